@@ -1,0 +1,1 @@
+"""Training samples: where they come from, their order, and their augmentation."""

@@ -1,0 +1,195 @@
+"""The cfg file: sections of text options, and their conversion to typed values."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxnet.errors import JaxnetError, StrPath, did_you_mean, warn
+from jaxnet.formats.files import read_lines
+
+ALEXEYAB, PJREDDIE = DIALECTS = ("alexeyab", "pjreddie")
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel holds cfgs/ inside the package; a checkout holds it beside the package.
+SHIPPED_CFGS = _PACKAGE / "cfgs" if (_PACKAGE / "cfgs").is_dir() else _PACKAGE.parent / "cfgs"
+
+# A semicolon before a number separates the items of a list; any other starts a comment.
+_COMMENT = re.compile(r"#.*|^;.*|;(?!\s*[-.\d]).*")
+
+
+def as_written(value: object) -> str:
+    """A Python value as a cfg would spell it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_written, value))
+    return str(int(value) if isinstance(value, bool) else value).strip()
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error held back until it matters, such as an option that only training needs."""
+
+    message: str
+    file: StrPath | None
+    line: int | None
+
+    def error(self) -> JaxnetError:
+        return JaxnetError(self.message, self.file, self.line)
+
+
+@dataclass
+class Section:
+    """One `[name]` block. It notes which keys were asked for, so that the rest can be reported.
+
+    Names and keys are lower case. An option that came from an argument has no line.
+    """
+
+    name: str
+    file: StrPath | None = None
+    line: int | None = None
+    options: dict[str, tuple[str, int | None]] = field(default_factory=dict)
+    asked: set[str] = field(default_factory=set)
+    training_problems: list[Problem] = field(default_factory=list)
+
+    def override(self, values: Mapping[str, object]) -> None:
+        for key, value in values.items():
+            self.options[key.strip().lower()] = (as_written(value), None)
+
+    def line_of(self, key: str) -> int | None:
+        return self.options[key][1] if key in self.options else self.line
+
+    def problem(self, message: str, key: str = "") -> Problem:
+        """`message` about the section, or about one option, which it then follows."""
+        subject = f"{key}={self.options[key][0]} " if key in self.options else f"{key} " if key else ""
+        return Problem(f"[{self.name}] {subject}{message}", self.file, self.line_of(key))
+
+    def error(self, message: str, key: str = "") -> JaxnetError:
+        return self.problem(message, key).error()
+
+    def warn(self, message: str, key: str = "") -> None:
+        warn(self.problem(message, key).message, self.file, self.line_of(key))
+
+    def text(self, key: str, default: str = "") -> str:
+        self.asked.add(key)
+        return self.options[key][0] if key in self.options else default
+
+    def numbers(self, key: str) -> tuple[float, ...]:
+        return tuple(self._number(key, item) for item in re.findall(r"[^\s,;]+", self.text(key)))
+
+    def integers(self, key: str) -> tuple[int, ...]:
+        return tuple(self._integer(key, number) for number in self.numbers(key))
+
+    def number(self, key: str, default: float, low: float = -math.inf, high: float = math.inf) -> float:
+        text = self.text(key)
+        if key not in self.options:
+            return default
+        if re.fullmatch(r"[1-9]\d*,\d{3}", text):
+            raise self.error("has a comma that may mark decimals or thousands; write it without", key)
+        value = self._number(key, text.replace(",", "."))
+        if not low <= value <= high:
+            wanted = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+            raise self.error(f"must be {wanted}", key)
+        return value
+
+    def integer(self, key: str, default: int, low: float = -math.inf, high: float = math.inf) -> int:
+        return self._integer(key, self.number(key, default, low, high))
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self.integer(key, default) != 0
+
+    def choice(self, key: str, default: str, choices: Collection[str]) -> str:
+        value = self.text(key, default).lower()
+        if value not in choices:
+            hint = did_you_mean(value, choices)
+            raise self.error(f"is not supported{hint}; use one of {', '.join(choices)}", key)
+        return value
+
+    def accept(self, *keys: str) -> None:
+        """Lets keys pass that have no effect on results."""
+        self.asked.update(keys)
+
+    def departs(self, key: str, neutral: float = 0) -> bool:
+        """Whether the key is set to anything but the value that switches it off."""
+        try:
+            return float(self.text(key, str(neutral))) != neutral
+        except ValueError:
+            return True
+
+    def refuse(self, *keys: str, neutral: float = 0) -> None:
+        """Stops at a Darknet option that would change the forward pass and is not implemented."""
+        for key in keys:
+            if self.departs(key, neutral):
+                raise self.error("is a Darknet option that jaxnet does not implement; remove it", key)
+
+    def lacking(self, *keys: str, neutral: float = 0) -> list[Problem]:
+        """A problem for each of these unimplemented training options that is in use."""
+        message = f"is a training option that jaxnet does not implement; set it to {neutral:g} or remove it"
+        return [self.problem(message, key) for key in keys if self.departs(key, neutral)]
+
+    def refuse_training(self, *keys: str, neutral: float = 0) -> None:
+        """Like `refuse`, for options that leave inference as it is."""
+        self.training_problems += self.lacking(*keys, neutral=neutral)
+
+    def drop_foreign(self, fork_keys: Mapping[str, str], dialect: str) -> None:
+        """Removes, with a warning, what the chosen fork would not read.
+
+        Args:
+            fork_keys: For a fork, the keys that it alone reads, separated by spaces.
+        """
+        for fork, keys in fork_keys.items():
+            for key in keys.split():
+                if fork != dialect and key in self.options:
+                    self.warn(f"has no effect in the {dialect} dialect; for it, use --dialect {fork}", key)
+                    del self.options[key]
+
+    def report_unknown_keys(self) -> None:
+        """Warns of each key in the file that nothing asked for. One given as an argument is an error."""
+        for key, (_, line) in self.options.items():
+            if key not in self.asked:
+                message = f"is not an option of this section{did_you_mean(key, self.asked)}"
+                if line is None:
+                    raise self.error(message, key)
+                self.warn(f"{message}, and has no effect", key)
+
+    def _number(self, key: str, text: str) -> float:
+        try:
+            if math.isfinite(value := float(text)):
+                return value
+        except ValueError:
+            pass
+        raise self.error(f"needs a number where it has {text!r}", key)
+
+    def _integer(self, key: str, value: float) -> int:
+        if value != int(value):
+            raise self.error("needs a whole number", key)
+        return int(value)
+
+
+def find_cfg(cfg: StrPath) -> Path:
+    """The path itself if it exists, else the shipped cfg of that name."""
+    path = Path(cfg)
+    shipped = {file.name: file for file in sorted(SHIPPED_CFGS.glob("*.cfg"))}
+    for candidate in (path, shipped.get(str(cfg)), shipped.get(f"{cfg}.cfg")):
+        if candidate and candidate.is_file():
+            return candidate
+    raise JaxnetError(f"no such cfg file; give a path, or a shipped cfg: {', '.join(shipped)}", path)
+
+
+def read_sections(path: StrPath) -> list[Section]:
+    sections: list[Section] = []
+    for position, (number, raw) in enumerate(read_lines(path, "cfg file")):
+        line = _COMMENT.sub("", raw).strip()
+        key, equals, value = (part.strip() for part in line.partition("="))
+        if header := re.fullmatch(r"\[\s*(\w+)\s*\]", line):
+            sections.append(Section(header[1].lower(), path, number))
+        elif equals and key and sections:
+            first, _ = sections[-1].options.setdefault(key.lower(), (value, number))
+            if first != value:
+                warn(f"{key} is set twice; as in Darknet the first value, {first}, is used", path, number)
+        elif line and (position > 0 or equals or "[" in line):  # the first line may be a title
+            expected = "key=value or [section]" if sections else "[net], which opens a cfg file,"
+            raise JaxnetError(f"expected {expected} but found {raw[:60]!r}", path, number)
+    if not sections:
+        raise JaxnetError("has no [net] section, so it is not a Darknet cfg file", path)
+    return sections

@@ -1,0 +1,54 @@
+"""Reading, finding and replacing files, with failures turned into `JaxnetError`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from jaxnet.errors import JaxnetError, StrPath
+
+
+def read_bytes(path: StrPath, what: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise JaxnetError(f"cannot read the {what}: {error.strerror}; check the path", path) from None
+
+
+def read_lines(path: StrPath, what: str) -> list[tuple[int, str]]:
+    """The file's non-blank lines, stripped, each with its line number."""
+    try:
+        text = read_bytes(path, what).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise JaxnetError(f"the {what} is not UTF-8 text; save it as UTF-8", path, line) from None
+    if "\0" in text:
+        raise JaxnetError(f"the {what} holds zero bytes, so it is not UTF-8 text; save it as UTF-8", path)
+    return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+
+def locate(written: str, *folders: Path) -> Path:
+    """Finds a path written in a file: from the current folder, as Darknet does, and then from `folders`.
+
+    A path that exists nowhere is returned as written.
+    """
+    path = Path(os.path.expanduser(written.strip("\"'").replace("\\", "/")))  # noqa: PTH111
+    return next((folder / path for folder in (Path(), *folders) if os.path.exists(folder / path)), path)  # noqa: PTH110
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """Opens a file that takes the place of `path` only once it is written whole."""
+    path = Path(path)
+    draft = path.parent / f".{path.name}.{os.getpid()}.part"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise JaxnetError(f"cannot write: {error.strerror}; choose another place", path) from None

@@ -1,0 +1,105 @@
+"""Boxes: formats, overlap, and non-maximum suppression."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_NMS_BLOCK = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """What was found in one image, most confident first.
+
+    Index it with a mask, a slice or positions to keep some: `found[found.scores > 0.5]`.
+
+    Attributes:
+        xyxy: float32 `[n, 4]`: left, top, right and bottom in pixels, not clipped to the image.
+        scores: float32 `[n]`.
+        class_ids: int `[n]`.
+        names: The class name of each detection.
+        image_size: The image's `(width, height)`.
+    """
+
+    xyxy: np.ndarray
+    scores: np.ndarray
+    class_ids: np.ndarray
+    names: tuple[str, ...]
+    image_size: tuple[int, int]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, which: Any) -> "Detections":
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        names = tuple(self.names[row] for row in rows)
+        return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows], names, self.image_size)
+
+    @property
+    def relative_cxcywh(self) -> np.ndarray:
+        """`[n, 4]`: centre and size in fractions of the image, as in a label file."""
+        return xyxy_to_cxcywh(self.xyxy / np.tile(self.image_size, 2))
+
+
+def cxcywh_to_xyxy(boxes: np.ndarray) -> np.ndarray:
+    centre, half = boxes[..., :2], boxes[..., 2:] / 2
+    return np.concatenate([centre - half, centre + half], axis=-1)
+
+
+def xyxy_to_cxcywh(boxes: np.ndarray) -> np.ndarray:
+    low, high = boxes[..., :2], boxes[..., 2:]
+    return np.concatenate([(low + high) / 2, high - low], axis=-1)
+
+
+def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`[n, m]` overlaps of xyxy boxes `[n, 4]` and `[m, 4]`."""
+    a, b = first.T[:, :, None], second.T[:, None, :]
+    width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
+    height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
+    shared = width * height
+    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    return shared / np.maximum(union, 1e-30)
+
+
+def suppress(xyxy: np.ndarray, scores: np.ndarray, limit: float, exponent: float | None = None) -> np.ndarray:
+    """Greedy non-maximum suppression, class by class.
+
+    Args:
+        xyxy: `[boxes, 4]`.
+        scores: `[boxes, classes]`, zero where a box is no candidate for the class.
+        limit: A box goes if it overlaps a better one by more than this.
+        exponent: With it, overlap is IoU - (centre distance² / enclosing diagonal²) ** exponent.
+
+    Returns:
+        `scores` with the suppressed entries set to zero.
+    """
+    result = np.zeros_like(scores)
+    for class_id in np.flatnonzero(scores.any(axis=0)):
+        waiting = np.flatnonzero(scores[:, class_id])
+        waiting = waiting[np.argsort(-scores[waiting, class_id], kind="stable")]
+        while len(waiting):  # in blocks, since an untrained net offers tens of thousands of boxes
+            block, waiting = waiting[:_NMS_BLOCK], waiting[_NMS_BLOCK:]
+            beats = np.triu(_too_close(xyxy[block], xyxy[block], limit, exponent), 1)
+            alive = np.ones(len(block), bool)
+            for row in np.flatnonzero(beats.any(axis=1)):
+                if alive[row]:
+                    alive[beats[row]] = False
+            kept = block[alive]
+            result[kept, class_id] = scores[kept, class_id]
+            if len(waiting):
+                waiting = waiting[~_too_close(xyxy[kept], xyxy[waiting], limit, exponent).any(axis=0)]
+    return result
+
+
+def _too_close(first: np.ndarray, second: np.ndarray, limit: float, exponent: float | None) -> np.ndarray:
+    iou = pairwise_iou(first, second)
+    close = iou > limit
+    if exponent is not None:  # the penalty only lowers the overlap, so other pairs need not pay for it
+        rows, columns = np.nonzero(close)
+        a, b = first[rows], second[columns]
+        distance = (a[:, :2] + a[:, 2:] - b[:, :2] - b[:, 2:]) / 2
+        diagonal = np.maximum(a[:, 2:], b[:, 2:]) - np.minimum(a[:, :2], b[:, :2])
+        penalty = (np.square(distance).sum(axis=1) / np.square(diagonal).sum(axis=1)) ** exponent
+        close[rows, columns] = iou[rows, columns] - penalty > limit
+    return close

@@ -1,0 +1,41 @@
+"""Labelled boxes on a picture."""
+
+import colorsys
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from jaxnet.vision.boxes import Detections
+from jaxnet.vision.image import ImageLike, read_image
+
+_GOLDEN_RATIO = 0.618034  # steps of this around the hue circle keep any number of classes apart
+
+
+def draw_boxes(image: ImageLike, detections: Detections) -> Image.Image:
+    """Returns a copy of the image with each detection outlined and labelled, in a colour for each class.
+
+    As in Darknet, a class whose name starts with `dont_show` is left out.
+    """
+    picture = Image.fromarray(read_image(image))
+    canvas = ImageDraw.Draw(picture)
+    side = (picture.width * picture.height) ** 0.5
+    thickness, font_size = max(1, round(side / 280)), max(9, round(side / 42))
+    font = ImageFont.load_default(font_size)
+    corners = np.clip(detections.xyxy, 0, np.tile(picture.size, 2) - 1).round().astype(int).tolist()
+    shown = [row for row, name in enumerate(detections.names) if not name.startswith("dont_show")]
+
+    for row in shown:
+        canvas.rectangle(corners[row], outline=_colour(detections.class_ids[row]), width=thickness)
+    for row in reversed(shown):  # labels lie over all outlines, the most confident on top
+        label = f"{detections.names[row]} {detections.scores[row]:.0%}"
+        width, height = canvas.textlength(label, font) + 2 * thickness, round(font_size * 1.25)
+        left, top = max(0, min(corners[row][0], picture.width - width)), max(0, corners[row][1] - height)
+        canvas.rectangle((left, top, left + width, top + height), fill=_colour(detections.class_ids[row]))
+        canvas.text((left + thickness, top), label, fill="black", font=font)
+    return picture
+
+
+def _colour(class_id: int) -> tuple[int, ...]:
+    return tuple(
+        round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + class_id * _GOLDEN_RATIO) % 1, 0.6, 1)
+    )

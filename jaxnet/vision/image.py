@@ -1,0 +1,73 @@
+"""Image files and objects to uint8 pixels."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from jaxnet.errors import JaxnetError, StrPath
+
+ImageLike = StrPath | Image.Image | np.ndarray
+
+IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+def read_image(image: ImageLike, channels: int = 3) -> np.ndarray:
+    """Returns upright uint8 pixels `[height, width, channels]`.
+
+    Args:
+        image: A path, a Pillow image, or a uint8 array that is grey, RGB or RGBA.
+        channels: 3 for RGB, 1 for grey.
+    """
+    if channels not in (1, 3):
+        raise JaxnetError(f"images have 1 or 3 channels, but the net has channels={channels}")
+    if isinstance(image, np.ndarray):
+        return _from_array(image, channels)
+    if isinstance(image, Image.Image):
+        return _from_pillow(image, channels)
+    try:
+        with Image.open(image) as opened:
+            return _from_pillow(opened, channels)
+    except UnidentifiedImageError:
+        raise JaxnetError("this is not an image, or it is damaged; replace or remove it", image) from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise JaxnetError(f"cannot read the image: {cause}; replace it or correct the path", image) from None
+
+
+def list_images(source: StrPath) -> list[Path]:
+    """The images of a folder in name order, or the one file given."""
+    source = Path(source)
+    if source.is_file():
+        return [source]
+    if not source.is_dir():
+        raise JaxnetError("no such image or folder; check the path", source)
+    images = [
+        p for p in source.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith(".")
+    ]
+    if not images:
+        raise JaxnetError("the folder holds no images (folders inside it are not searched)", source)
+    return sorted(images)
+
+
+def _from_pillow(image: Image.Image, channels: int) -> np.ndarray:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values instead of scaling them
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "P":
+        image = image.convert("RGBA")
+    return np.atleast_3d(np.asarray(image.convert("RGB" if channels == 3 else "L")))
+
+
+def _from_array(array: np.ndarray, channels: int) -> np.ndarray:
+    pixels = np.atleast_3d(array)
+    if (
+        array.dtype != np.uint8
+        or array.ndim not in (2, 3)
+        or pixels.shape[2] not in (1, 3, 4)
+        or not array.size
+    ):
+        raise JaxnetError(f"an image must be uint8 [height, width, 3], not {array.dtype} {list(array.shape)}")
+    if pixels.shape[2] == channels:
+        return pixels
+    return _from_pillow(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), channels)
