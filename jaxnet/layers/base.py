@@ -1,0 +1,193 @@
+"""What every layer kind provides, and the registry of kinds."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, Section
+from jaxnet.layers.ops.batch_norm import Peers
+
+Arrays = Mapping[str, jax.Array]
+Result = tuple[jax.Array, Arrays]  # the output, and new values for the layer's statistics
+
+
+class Shape(NamedTuple):
+    """Of one image's activations."""
+
+    height: int
+    width: int
+    channels: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self)
+
+    def __str__(self) -> str:
+        return f"{self.width} x {self.height} x {self.channels}"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One block of a `.weights` file.
+
+    Attributes:
+        role: A kernel decays, a statistic is not trained.
+        centre, spread, normal: It starts uniform within `centre ± spread`, or normal with that deviation.
+        file_axes: The order in which the file nests the axes of `shape`, if it is another.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    role: Literal["kernel", "offset", "statistic"]
+    centre: float = 0
+    spread: float = 0
+    normal: bool = False
+    file_axes: tuple[int, ...] | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def collection(self) -> str:
+        return "batch_stats" if self.role == "statistic" else "params"
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a layer stands.
+
+    Attributes:
+        sources: The layers that it reads, by absolute index. The net's input is -1.
+        net_size: The net's `(width, height)`.
+        previous: The section before, for messages.
+    """
+
+    index: int
+    sources: tuple[int, ...]
+    in_shapes: tuple[Shape, ...]
+    net_size: tuple[int, int]
+    dialect: str = ALEXEYAB
+    previous: Section | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def in_shape(self) -> Shape:
+        return self.in_shapes[0]
+
+
+@dataclass(frozen=True)
+class Mode:
+    """How a pass runs.
+
+    Attributes:
+        dtype: Of convolution operands and of activations between layers.
+        tuned: Whether to use the forms of `ops/` that are tuned for CPUs.
+        peers: The devices that hold the rest of this mini-batch.
+        keys: In training, a random key for each row.
+    """
+
+    train: bool = False
+    dtype: DTypeLike = jnp.float32
+    tuned: bool = False
+    peers: Peers = Peers()  # noqa: RUF009 (immutable)
+    keys: jax.Array | None = None
+
+
+@dataclass(frozen=True)
+class Layer(ABC):
+    """A parsed section: its options as typed fields, and a pure function of them.
+
+    Class attributes:
+        dialects: The forks that have this kind.
+        fork_keys: The keys that only one fork reads.
+        full_precision: Whether it takes float32 inputs whatever the net's precision.
+        needs_net_size: Whether it has options in pixels of the net's input.
+    """
+
+    kind: ClassVar[str]
+    dialects: ClassVar[tuple[str, ...]] = DIALECTS
+    fork_keys: ClassVar[Mapping[str, str]] = {}
+    full_precision: ClassVar[bool] = False
+    needs_net_size: ClassVar[bool] = False
+
+    site: Site
+    out_shape: Shape
+
+    @classmethod
+    def sources(cls, section: Section, index: int) -> tuple[int, ...]:
+        """Which layers it reads."""
+        return (index - 1,)
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        """Reads and checks the options, and settles the output shape."""
+
+    @abstractmethod
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        """Inputs and output are `[batch, height, width, channels]`."""
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        """In file order. This alone drives initial values, loading, saving and decay."""
+        return ()
+
+    def detail(self) -> str:
+        """A few words for the layer table."""
+        return ""
+
+    @property
+    def flops(self) -> int:
+        """Multiplications and additions for one image, where they are worth counting."""
+        return 0
+
+    @property
+    def random(self) -> bool:
+        """Whether it needs `Mode.keys` in training."""
+        return False
+
+    @property
+    def name(self) -> str:
+        """Its key in the variables."""
+        return f"{self.site.index:03}_{self.kind}"
+
+
+KINDS: dict[str, type[Layer]] = {}
+LayerType = TypeVar("LayerType", bound=type[Layer])
+
+
+def register(kind: str, *aliases: str) -> Callable[[LayerType], LayerType]:
+    def add(cls: LayerType) -> LayerType:
+        cls.kind = kind
+        for name in (kind, *aliases):
+            if KINDS.setdefault(name, cls) is not cls:
+                raise ValueError(f"[{name}] is registered twice")
+        return cls
+
+    return add
+
+
+def earlier_layers(section: Section, key: str, index: int) -> tuple[int, ...]:
+    """Absolute indices from a list in which negative numbers count back from layer `index`."""
+    found = tuple(number + index if number < 0 else number for number in section.integers(key))
+    if not found:
+        raise section.error(f"is missing; name the layers to read, as in {key}=-2", key)
+    for source in found:
+        if not 0 <= source < index:
+            cause = f"points to layer {source}, but this is layer {index} and can read only earlier ones"
+            raise section.error(f"{cause}; layers count from 0 after [net]", key)
+    return found
+
+
+def flatten(x: jax.Array) -> jax.Array:
+    """`[batch, size]` in Darknet's order: channel, row, column."""
+    return x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+
+
+def unflatten(x: jax.Array, shape: Shape) -> jax.Array:
+    return x.reshape(len(x), shape.channels, shape.height, shape.width).transpose(0, 2, 3, 1)

@@ -1,0 +1,1 @@
+"""Layers that define a loss."""

@@ -1,0 +1,115 @@
+"""The head of YOLOv3 and its successors (`yolo_layer.c`)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
+from jaxnet.layers.base import Arrays, Mode, Result, Site, register
+from jaxnet.layers.heads.anchors import Grid, read_anchors
+from jaxnet.layers.heads.base import Candidates, Detector, require_channels
+from jaxnet.layers.heads.iou import overlap_delta
+from jaxnet.layers.heads.yolo_delta import LossOptions, image_delta
+
+# Darknet's video demo tracks objects with these. They change neither the boxes nor the training.
+_TRACKING = "embedding_layer track_history_size sim_thresh dets_for_track dets_for_show track_ciou_norm"
+
+
+@register("yolo")
+@dataclass(frozen=True)
+class Yolo(Detector):
+    """Each slot's entries are its box, its objectness and its class scores."""
+
+    fork_keys = {
+        ALEXEYAB: "scale_x_y new_coords resize nms_kind beta_nms iou_loss iou_thresh iou_thresh_kind max_delta "
+        "iou_normalizer obj_normalizer cls_normalizer delta_normalizer counters_per_class label_smooth_eps "
+        "focal_loss objectness_smooth show_details"
+    }
+    needs_net_size = True
+    box_entries: ClassVar[int] = 4
+
+    grid: Grid
+    scale_x_y: float
+    new_coords: bool
+    options: LossOptions
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        section.accept(*_TRACKING.split())
+        section.refuse_training("random", "map")
+        classes, (height, width, _) = section.integer("classes", 20, low=1), site.in_shape
+        grid = replace(
+            read_anchors(section, site.net_size, section.integers("mask")), width=width, height=height
+        )
+        require_channels(section, site, len(grid.mask), classes, cls.box_entries + 1)
+        exponents = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, low=0)}
+        return cls(
+            site,
+            site.in_shape,
+            classes,
+            max_boxes=section.integer("max", 90 if site.dialect == PJREDDIE else 200, low=1),
+            jitter=section.number("jitter", 0.2, low=0, high=1),
+            resize=section.number("resize", 1, low=0.01),
+            nms_exponent=exponents[section.choice("nms_kind", "default", exponents)],
+            grid=grid,
+            scale_x_y=section.number("scale_x_y", 1),
+            new_coords=section.flag("new_coords"),
+            options=LossOptions.parse(section, classes, site.dialect),
+        )
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        return self._activate(inputs[0]).reshape(inputs[0].shape), {}
+
+    def _activate(self, x: jax.Array) -> jax.Array:
+        """`[batch, slots, entries]`."""
+        x = x.reshape(len(x), self.grid.slots, -1)
+        entry = jnp.arange(x.shape[2])[None, None]
+        if not self.new_coords:
+            x = jnp.where((entry == 2) | (entry == 3), x, jax.nn.sigmoid(x))
+        return jnp.where(entry < 2, x * self.scale_x_y - (self.scale_x_y - 1) / 2, x)
+
+    def decode(self, entries: jax.Array, places: jax.Array) -> jax.Array:
+        """Boxes `[n, 4]` from activated entries `[n, entries]`, and those slots' rows of `Grid.places`."""
+        stretch = 4 * entries[:, 2:4] ** 2 if self.new_coords else jnp.exp(entries[:, 2:4])
+        centres = (places[:, :2] + entries[:, :2]) / self.grid.size[None]
+        return jnp.concatenate([centres, stretch * places[:, 2:]], axis=1)
+
+    def candidates(self, output: jax.Array) -> Candidates:
+        entries = output.reshape(len(output), self.grid.slots, -1)
+        boxes, objectness = jax.vmap(self.decode, (0, None))(entries, self.grid.places()), entries[..., 4]
+        return Candidates(boxes, objectness, entries[..., 5:] * objectness[..., None])
+
+    def box_delta(
+        self, entries: jax.Array, places: jax.Array, truth: jax.Array, weight: jax.Array
+    ) -> jax.Array:
+        """`delta_yolo_box`, for `n` slots that each have a true box `[n, 4]` and a class weight `[n, 1]`."""
+        weight *= self.options.iou_normalizer
+        if self.options.iou_loss == "mse":
+            stretch = truth[:, 2:] / places[:, 2:]
+            sides = jnp.sqrt(stretch / 4) if self.new_coords else jnp.log(stretch)
+            target = jnp.concatenate([truth[:, :2] * self.grid.size[None] - places[:, :2], sides], axis=1)
+            return (2 - truth[:, 2:3] * truth[:, 3:]) * weight * (target - entries[:, :4])
+        delta = weight * overlap_delta(self.decode(entries, places), truth, self.options.iou_loss)
+        if not self.new_coords:
+            delta = delta.at[:, 2:].multiply(jnp.exp(entries[:, 2:4]))
+        return self.options.limited(delta)
+
+    def delta(self, x: jax.Array, truth: jax.Array, mode: Mode) -> tuple[jax.Array, jax.Array]:
+        delta, misfit, matches = jax.vmap(partial(image_delta, self))(self._activate(x), truth)
+        options = self.options
+        if options.iou_loss == "mse" or not options.show_details:
+            return delta.reshape(x.shape), jnp.square(delta).sum()
+        matches = jnp.maximum(mode.peers.mean(matches.sum()) * mode.peers.count, 1)
+        cost = options.iou_normalizer * misfit.sum() / matches
+        return delta.reshape(x.shape), cost + options.obj_normalizer * jnp.square(delta[..., 4:]).sum()
+
+    @property
+    def delta_scale(self) -> float:
+        return self.options.delta_normalizer
+
+    def detail(self) -> str:
+        return f"{self.classes} classes, mask {','.join(map(str, self.grid.mask))}, {self.options.iou_loss}"

@@ -1,0 +1,104 @@
+"""Batch normalisation in training, fused with the activation that follows it.
+
+Autodiff would store several intermediate maps and pass over memory once for each. This gradient
+keeps only the input, and needs two sums and one pass.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+EPSILON = 1e-5
+
+Triple = tuple[jax.Array, jax.Array, jax.Array]
+
+
+class Peers(NamedTuple):
+    """The devices that hold one mini-batch between them: runs of `count` neighbours along a mapped axis."""
+
+    axis_name: str | None = None
+    count: int = 1
+
+    def mean(self, x: jax.Array) -> jax.Array:
+        if self.count == 1:
+            return x
+        devices = lax.axis_size(self.axis_name)
+        if devices == self.count:
+            return lax.pmean(x, self.axis_name)
+        first = lax.axis_index(self.axis_name) // self.count * self.count
+        return lax.dynamic_slice_in_dim(lax.all_gather(x, self.axis_name), first, self.count).mean(axis=0)
+
+
+def channels_last(vector: jax.Array) -> jax.Array:
+    return vector.reshape(1, 1, 1, -1)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
+def batch_norm(
+    x: jax.Array,
+    scale: jax.Array,
+    bias: jax.Array,
+    activation: Callable[[jax.Array], jax.Array],
+    peers: Peers,
+    unbiased: bool,
+) -> Triple:
+    """Returns the float32 output, and the batch's mean and variance, which pass no gradient.
+
+    Args:
+        x: `[batch, height, width, channels]`.
+        unbiased: Whether the variance is over n - 1.
+    """
+    return _forward(x, scale, bias, activation, peers, unbiased)[0]
+
+
+def _forward(
+    x: jax.Array,
+    scale: jax.Array,
+    bias: jax.Array,
+    activation: Callable[[jax.Array], jax.Array],
+    peers: Peers,
+    unbiased: bool,
+) -> tuple[Triple, tuple[jax.Array, ...]]:
+    count, spread_count = _counts(x, peers, unbiased)
+    wide = x.astype(jnp.float32)
+    mean = peers.mean(_sum(wide)) / count
+    centred = wide - channels_last(mean)
+    variance = peers.mean(_sum(centred * centred)) / spread_count
+    inverse = lax.rsqrt(variance + EPSILON)
+    y = activation(centred * channels_last(inverse * scale) + channels_last(bias))
+    return (y, mean, variance), (x, scale, bias, mean, inverse)
+
+
+def _backward(
+    activation: Callable[[jax.Array], jax.Array],
+    peers: Peers,
+    unbiased: bool,
+    saved: tuple[jax.Array, ...],
+    cotangents: Triple,
+) -> Triple:
+    x, scale, bias, mean, inverse = saved
+    count, spread_count = _counts(x, peers, unbiased)
+    centred = x.astype(jnp.float32) - channels_last(mean)
+    gain = channels_last(inverse * scale)
+    (dz,) = jax.vjp(activation, centred * gain + channels_last(bias))[1](cotangents[0])
+    dbias, dscale = _sum(dz), _sum(dz * centred) * inverse
+    shift, tilt = peers.mean(jnp.stack([dbias / count, dscale * inverse / spread_count]))
+    dx = gain * (dz - channels_last(shift) - centred * channels_last(tilt))
+    return dx.astype(x.dtype), dscale, dbias
+
+
+batch_norm.defvjp(_forward, _backward)
+
+
+def _sum(x: jax.Array) -> jax.Array:
+    return x.sum(axis=(0, 1, 2))
+
+
+def _counts(x: jax.Array, peers: Peers, unbiased: bool) -> tuple[float, float]:
+    """This device's share of the divisors of mean and variance."""
+    count = x.size // x.shape[-1]
+    return count, max(count * peers.count - unbiased, 1) / peers.count

@@ -1,0 +1,1 @@
+"""From cfg sections to a Flax network with weights."""

@@ -1,0 +1,154 @@
+"""A net together with its weights."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE
+from jaxnet.formats.datafile import read_data, read_names
+from jaxnet.formats.weights import Header
+from jaxnet.layers.base import Shape
+from jaxnet.network.module import Network
+from jaxnet.network.precision import choose_precision
+from jaxnet.network.spec import NetSpec, read_cfg
+from jaxnet.network.summary import summarize
+from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Made by `load` and `fit`, and never changed. `dataclasses.replace` gives one with other variables.
+
+    Attributes:
+        variables: `{"params" | "batch_stats": {"012_convolutional": {"kernel": ...}}}`, all float32.
+        names: The class names, if they are known.
+        precision: Of the convolutions.
+        header: What its `.weights` file starts with.
+        source: The `.weights` file that it was read from, if any.
+    """
+
+    spec: NetSpec = field(repr=False)
+    variables: Variables = field(repr=False)
+    names: tuple[str, ...] | None = field(repr=False)
+    precision: str
+    header: Header
+    source: Path | None = None
+
+    @cached_property
+    def network(self) -> Network:
+        """The Flax module: `model.network.apply(model.variables, images)`."""
+        return Network(self.spec, jnp.dtype(self.precision))
+
+    @property
+    def seen(self) -> int:
+        """How many images it has been trained on."""
+        return self.header.seen
+
+    @property
+    def iteration(self) -> int:
+        return self.seen // self.spec.options.batch
+
+    def layer_outputs(self, images: ArrayLike) -> list[np.ndarray]:
+        """Each layer's output in inference, channels last.
+
+        Args:
+            images: `[batch, height, width, channels]`, floats in 0..1 or uint8.
+        """
+        outputs = self.run("layer_outputs", checked_inputs(images, self.spec.options.input_shape))
+        return [np.asarray(output) for output in outputs]
+
+    def run(self, method: str, images: np.ndarray) -> Any:
+        """Calls a method of the network, compiled once for all models of this cfg."""
+        return _compiled(self.network, method)(self.variables, images)
+
+    def save(self, path: StrPath, layers: int | None = None) -> None:
+        """Writes Darknet `.weights`.
+
+        Args:
+            layers: Keeps only so many, and sets `seen` to 0, which makes a file such as `.conv.29`.
+        """
+        if layers is not None and not 0 < layers <= len(self.spec.layers):
+            raise JaxnetError(f"cannot keep {layers} layers of {len(self.spec.layers)}", self.spec.file)
+        header = self.header if layers is None else replace(self.header, seen=0)
+        write_layers(path, header, self.spec.layers[:layers], self.variables)
+
+    def summary(self) -> str:
+        """The layer table."""
+        return summarize(self.spec)
+
+
+@lru_cache(maxsize=32)
+def _compiled(network: Network, method: str) -> Callable[..., Any]:
+    return jax.jit(partial(network.apply, method=method))
+
+
+def checked_inputs(inputs: ArrayLike, shape: Shape) -> np.ndarray:
+    """uint8 or float32 `[batch, *shape]`. A net of flat inputs also takes `[batch, inputs]`."""
+    array = np.asarray(inputs)
+    array = array[:, None, None] if array.ndim == 2 and shape[:2] == (1, 1) else array
+    if array.shape[1:] != shape or not len(array):
+        wanted = f"[batch, {shape.height}, {shape.width}, {shape.channels}]"
+        raise JaxnetError(f"the net takes {wanted} (height, width, channels), but got {list(array.shape)}")
+    if array.dtype != np.uint8 and array.dtype.kind in "iu":
+        raise JaxnetError(f"inputs must be floats in 0..1 or uint8, not {array.dtype}")
+    return array if array.dtype == np.uint8 else array.astype(np.float32, copy=False)
+
+
+def fresh_header(dialect: str, seen: int = 0) -> Header:
+    """As that fork writes it."""
+    return Header(revision=0 if dialect == PJREDDIE else 5, seen=seen)
+
+
+def load(
+    cfg: StrPath,
+    weights: StrPath | None = None,
+    names: StrPath | Sequence[str] | None = None,
+    precision: str = "auto",
+    dialect: str = ALEXEYAB,
+    partial: bool = False,
+    *,
+    seed: int = 0,
+    overrides: Mapping[str, object] | None = None,
+) -> Model:
+    """Builds a model from Darknet's files.
+
+    Args:
+        cfg: A path, or the name of a cfg that ships with jaxnet.
+        weights: A `.weights` file. Without one the weights are random.
+        names: The class names, or a names file, or a `.data` file that points to one.
+        precision: `auto`, `float32`, `bfloat16` or `float16`.
+        dialect: `alexeyab` or `pjreddie`.
+        partial: Accepts a file that ends between two layers, such as `.conv.29`. The rest start random.
+        seed: Of the random weights.
+        overrides: Values for keys of `[net]`.
+
+    >>> load("yolo.cfg", overrides={"width": 160}).spec.options.input_shape.width
+    160
+    """
+    if seed < 0:
+        raise JaxnetError(f"the seed must be 0 or more, not {seed}")
+    spec = read_cfg(cfg, dialect, overrides=overrides)
+    header, loaded = (fresh_header(dialect), []) if weights is None else read_layers(weights, spec, partial)
+    class_names = None if names is None else _class_names(names, spec)
+    variables = jax.device_put(initial_variables(spec, seed, loaded))
+    source = None if weights is None else Path(weights)
+    return Model(spec, variables, class_names, choose_precision(precision), header, source)
+
+
+def _class_names(names: StrPath | Sequence[str], spec: NetSpec) -> tuple[str, ...] | None:
+    classes = spec.detectors[-1].classes if spec.detectors else spec.layers[-1].out_shape.size
+    if isinstance(names, str | os.PathLike):
+        is_data = Path(names).suffix.lower() == ".data"
+        return read_data(names).class_names(classes) if is_data else read_names(names, classes)
+    if len(names) != classes:
+        raise JaxnetError(f"{len(names)} names were given for classes={classes}", spec.file)
+    return tuple(names)

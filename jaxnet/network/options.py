@@ -1,0 +1,114 @@
+"""The `[net]` section."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from jaxnet.data.augment import Augmentation
+from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Problem, Section
+from jaxnet.layers.base import Shape
+from jaxnet.network.schedule import Schedule
+
+_FORK_KEYS = {
+    ALEXEYAB: "mosaic mosaic_bound mixup cutmix blur gaussian_noise ema_alpha",
+    PJREDDIE: "random clip",
+}
+# These tune Darknet's memory, its half precision or what it shows.
+_NO_EFFECT = (
+    "use_cuda_graph loss_scale optimized_memory workspace_size_limit_mb max_chart_loss show_receptive_field "
+    "try_fix_nan"
+)
+_UNBUILT_TRAINING = (
+    "adam ema_alpha clip random dynamic_minibatch weights_reject_freq equidistant_point adversarial_lr"
+    " attention badlabels_rejection_percentage num_sigmas_reject_badlabels notruth"
+)
+_UNBUILT_LOADING = "mosaic mixup cutmix blur gaussian_noise track contrastive unsupervised"
+# Settings of the options above, which mean nothing while those are off.
+_DEPENDENT = (
+    "b1 b2 eps resize_step mosaic_bound augment_speed sequential_subdivisions seq_scales "
+    "contrastive_jit_flip contrastive_color"
+)
+_CLASSIFIERS_ONLY = {
+    "angle": 0,
+    "aspect": 1,
+    "label_smooth_eps": 0,
+    "center": 0,
+    "min_crop": 0,
+    "max_crop": 0,
+    "min_ratio": 0,
+    "max_ratio": 0,
+}
+
+
+@dataclass(frozen=True)
+class NetOptions:
+    """The cfg's options of the same names.
+
+    Attributes:
+        batch: Images in an update, over all devices.
+        max_batches: The last iteration, or 0 for none.
+        loading_problems: Why training from files cannot go ahead. Ready batches are not affected.
+        classifier_options: A notice for each option in use that a detector's loader has no use for.
+    """
+
+    input_shape: Shape
+    batch: int
+    subdivisions: int
+    max_batches: int
+    momentum: float
+    decay: float
+    schedule: Schedule
+    augmentation: Augmentation
+    loading_problems: tuple[Problem, ...]
+    classifier_options: tuple[Problem, ...]
+
+    @classmethod
+    def parse(cls, section: Section, dialect: str) -> Self:
+        section.drop_foreign(_FORK_KEYS, dialect)
+        section.accept(*_NO_EFFECT.split(), *_DEPENDENT.split())
+        section.refuse("time_steps", neutral=1)
+        section.refuse_training(*_UNBUILT_TRAINING.split())
+        shape, max_batches = _read_shape(section), section.integer("max_batches", 0, low=0)
+        unused = [key for key, neutral in _CLASSIFIERS_ONLY.items() if section.departs(key, neutral)]
+        notice = "has no effect on a detector's training, as in Darknet"
+        return cls(
+            shape,
+            *_read_batch(section),
+            max_batches,
+            momentum=section.number("momentum", 0.9, low=0, high=1),
+            decay=section.number("decay", 0.0001, low=0),
+            schedule=Schedule.parse(section, max_batches),
+            augmentation=Augmentation(
+                width=shape.width,
+                height=shape.height,
+                letter_box=section.flag("letter_box", dialect == PJREDDIE),
+                flip=section.flag("flip", True),
+                hue=section.number("hue", 0, low=0),
+                saturation=section.number("saturation", 1, low=1e-6),
+                exposure=section.number("exposure", 1, low=1e-6),
+            ),
+            loading_problems=tuple(section.lacking(*_UNBUILT_LOADING.split())),
+            classifier_options=tuple(section.problem(notice, key) for key in unused),
+        )
+
+
+def _read_shape(section: Section) -> Shape:
+    sides = {key: section.integer(key, 0, low=0) for key in Shape._fields}
+    shape, inputs = Shape(**sides), section.integer("inputs", 0, low=0)
+    if inputs and not shape.size:
+        return Shape(1, 1, inputs)
+    if not shape.size:
+        missing = next(key for key, side in sides.items() if not side)
+        raise section.error("is needed; give width, height and channels, each above 0", missing)
+    if inputs not in (0, shape.size):
+        raise section.error(f"differs from width x height x channels = {shape.size}; remove it", "inputs")
+    return shape
+
+
+def _read_batch(section: Section) -> tuple[int, int]:
+    batch, subdivisions = section.integer("batch", 1, low=1), section.integer("subdivisions", 1, low=1)
+    whole = max(batch // subdivisions, 1) * subdivisions
+    if whole != batch:
+        section.warn(
+            f"is no multiple of subdivisions={subdivisions}, so as in Darknet it is {whole}", "batch"
+        )
+    return whole, subdivisions

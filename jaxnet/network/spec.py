@@ -1,0 +1,134 @@
+"""From a cfg file to a `NetSpec`. Shapes are settled and errors raised before any array exists."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from jaxnet.errors import JaxnetError, StrPath, did_you_mean
+from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, Problem, Section, find_cfg, read_sections
+from jaxnet.formats.weights import Header
+from jaxnet.layers.base import KINDS, Layer, Shape, Site
+from jaxnet.layers.heads.base import Detector, Head
+from jaxnet.network.options import NetOptions
+
+_NET = ("net", "network")
+_USUAL_STRIDE = 32
+
+
+@dataclass(frozen=True)
+class NetSpec:
+    """A cfg file as typed, hashable values.
+
+    Attributes:
+        layers: One for each section after `[net]`, each with its `kind` and `out_shape`.
+        training_problems: Why it cannot be trained, although it can be run.
+    """
+
+    options: NetOptions
+    layers: tuple[Layer, ...]
+    dialect: str
+    file: Path = field(compare=False)
+    training_problems: tuple[Problem, ...] = field(compare=False, repr=False)
+
+    @property
+    def weights_bytes(self) -> int:
+        """The size of its `.weights` file."""
+        return Header().layout.size + 4 * sum(
+            tensor.size for layer in self.layers for tensor in layer.tensors()
+        )
+
+    @cached_property
+    def heads(self) -> tuple[Head, ...]:
+        return tuple(layer for layer in self.layers if isinstance(layer, Head))
+
+    @cached_property
+    def detectors(self) -> tuple[Detector, ...]:
+        return tuple(head for head in self.heads if isinstance(head, Detector))
+
+
+def read_cfg(
+    path: StrPath, dialect: str = ALEXEYAB, *, overrides: Mapping[str, object] | None = None
+) -> NetSpec:
+    """Reads and checks a cfg file, without making any array.
+
+    Args:
+        path: A file, or the name of a cfg that ships with jaxnet.
+        dialect: `"alexeyab"` or `"pjreddie"`: whose Darknet to follow where the two disagree.
+        overrides: Values for keys of `[net]`, such as `{"width": 608}`.
+
+    >>> len(read_cfg("yolo.cfg").detectors)
+    2
+    """
+    if dialect not in DIALECTS:
+        raise JaxnetError(f"dialect {dialect!r} is unknown; use {' or '.join(DIALECTS)}")
+    file = find_cfg(path)
+    net, *sections = read_sections(file)
+    if net.name not in _NET:
+        raise net.error("comes first, but a cfg must open with [net]")
+    if not sections:
+        raise net.error("is followed by no layer; the file may be cut short")
+    net.override(overrides or {})
+    options = NetOptions.parse(net, dialect)
+    layers = _parse_layers(net, sections, options.input_shape, dialect)
+    for section in (net, *sections):
+        section.report_unknown_keys()
+    problems = tuple(problem for section in (net, *sections) for problem in section.training_problems)
+    return NetSpec(options, layers, dialect, file, problems)
+
+
+def layer_class(section: Section, dialect: str) -> type[Layer]:
+    if section.name not in KINDS:
+        hint = did_you_mean(section.name, KINDS)
+        raise section.error(
+            "may come only once" if section.name in _NET else f"is no layer that jaxnet has{hint}"
+        )
+    kind = KINDS[section.name]
+    if dialect not in kind.dialects:
+        raise section.error(f"exists only in {kind.dialects[0]}'s Darknet; use --dialect {kind.dialects[0]}")
+    section.drop_foreign(kind.fork_keys, dialect)
+    return kind
+
+
+def parse_layer(kind: type[Layer], section: Section, site: Site) -> Layer:
+    layer = kind.parse(section, site)
+    if min(layer.out_shape) < 1:
+        raise section.error(f"leaves nothing of its {site.in_shape} input; raise the net's width and height")
+    return layer
+
+
+def _parse_layers(net: Section, sections: Sequence[Section], shape: Shape, dialect: str) -> tuple[Layer, ...]:
+    layers: list[Layer] = []
+    for index, section in enumerate(sections):
+        kind = layer_class(section, dialect)
+        section.refuse("dontload", "dontloadscales", "numload")
+        section.refuse_training(
+            "stopbackward", "onlyforward", "dont_update", "burnin_update", "train_only_bn", "clip"
+        )
+        section.refuse_training("learning_rate", "smooth", neutral=1)
+        sources = kind.sources(section, index)
+        shapes = tuple(layers[source].out_shape if source >= 0 else shape for source in sources)
+        previous = sections[index - 1] if index else None
+        site = Site(index, sources, shapes, (shape.width, shape.height), dialect, previous)
+        try:
+            layers.append(parse_layer(kind, section, site))
+        except JaxnetError as error:
+            raise _blame_size(net, shape, section, site) or error from None
+    detectors = [layer for layer in layers if isinstance(layer, Detector)]
+    for head in detectors:
+        if head.classes != detectors[0].classes:
+            cause = f"differs from classes={detectors[0].classes} of the first head; make all heads agree"
+            raise sections[head.site.index].error(cause, "classes")
+    return tuple(layers)
+
+
+def _blame_size(net: Section, shape: Shape, section: Section, site: Site) -> JaxnetError | None:
+    """Maps that nearly fit each other come from an input size that does not halve evenly."""
+    for key in ("width", "height"):
+        sides, size = sorted({getattr(each, key) for each in site.in_shapes}), getattr(shape, key)
+        if size % _USUAL_STRIDE and 1 < sides[0] < sides[-1] < 2 * sides[0]:
+            below = size // _USUAL_STRIDE * _USUAL_STRIDE
+            cause = f"[{section.name}] on line {section.line} joins maps of {key} {sides[0]} and {sides[-1]}"
+            cure = " or ".join(str(side) for side in (below, below + _USUAL_STRIDE) if side)
+            return net.error(f"is not a multiple of {_USUAL_STRIDE}, so {cause}; use {cure}", key)
+    return None
