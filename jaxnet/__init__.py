@@ -1,0 +1,62 @@
+"""jaxnet: Darknet, rebuilt as pure functions in JAX.
+
+The names below are imported on first use, so that reading a message or `--help` does not wait for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxnet.errors import JaxnetError, JaxnetWarning
+
+if TYPE_CHECKING:
+    from jaxnet.api import evaluate, fit
+    from jaxnet.network.model import Model, load
+    from jaxnet.network.module import layer
+    from jaxnet.network.spec import NetSpec, read_cfg
+    from jaxnet.tasks.detection import detect
+    from jaxnet.training.history import Update
+    from jaxnet.vision.boxes import Detections
+    from jaxnet.vision.drawing import draw_boxes
+    from jaxnet.vision.image import read_image
+
+__all__ = [
+    "Detections",
+    "JaxnetError",
+    "JaxnetWarning",
+    "Model",
+    "NetSpec",
+    "Update",
+    "detect",
+    "draw_boxes",
+    "evaluate",
+    "fit",
+    "layer",
+    "load",
+    "read_cfg",
+    "read_image",
+]
+
+_HOMES = {
+    "Detections": "vision.boxes",
+    "Model": "network.model",
+    "NetSpec": "network.spec",
+    "Update": "training.history",
+    "detect": "tasks.detection",
+    "draw_boxes": "vision.drawing",
+    "evaluate": "api",
+    "fit": "api",
+    "layer": "network.module",
+    "load": "network.model",
+    "read_cfg": "network.spec",
+    "read_image": "vision.image",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxnet' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxnet.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

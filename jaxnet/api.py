@@ -1,0 +1,88 @@
+"""`fit` and `evaluate`: they choose the task, then wire data, model and loop together."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.formats.datafile import read_data
+from jaxnet.network.model import Model
+from jaxnet.network.spec import NetSpec
+from jaxnet.tasks.detection import last_head
+from jaxnet.tasks.detector_training import DetectorTask, evaluate_detector
+from jaxnet.tasks.ready import ReadyBatches
+from jaxnet.training.history import Update
+from jaxnet.training.loop import Settings, Task, train
+
+
+def fit(
+    model: Model,
+    data: StrPath | Iterable[tuple[ArrayLike, ArrayLike]],
+    steps: int | None = None,
+    out: StrPath | None = None,
+    seed: int = 0,
+    devices: int | None = None,
+    *,
+    clear: bool = False,
+    save_every: int = 100,
+    on_update: Callable[[Update], object] | None = None,
+) -> Model:
+    """Trains by the cfg's recipe from the model's `seen` counter on, and returns a new model.
+
+    Args:
+        data: A `.data` file, or `(inputs, truth)` pairs, each one update. `inputs` is floats in 0..1 or uint8.
+            A detector's `truth` is `[batch, boxes, 5]`: rows `(class, cx, cy, w, h)`, padded with zeros.
+        steps: Stops after so many updates, if `max_batches` or the end of the pairs does not come first.
+        out: A folder for weights, history and resume state. A run that it already holds is continued.
+        seed: Of the order of the images, their augmentation, and dropout.
+        devices: How many to use; by default all. The result is the same, up to rounding.
+        clear: Counts from iteration 0, and moves any run in `out` aside.
+        save_every: Updates between two saves.
+        on_update: Is called with an `Update` for each one.
+    """
+    for name, value, least in (("steps", steps, 0), ("seed", seed, 0), ("save_every", save_every, 1)):
+        if value is not None and value < least:
+            raise JaxnetError(f"{name} must be at least {least}, not {value}")
+    require_trainable(model.spec)
+    task: Task
+    if isinstance(data, str | os.PathLike):
+        data_file = read_data(data)
+        model = replace(model, names=data_file.class_names(last_head(model.spec).classes) or model.names)
+        task = DetectorTask(model.spec, data_file)
+    else:
+        task = ReadyBatches(model.spec, data)
+    folder = None if out is None else Path(out)
+    settings = Settings(
+        steps=steps,
+        out=folder,
+        seed=seed,
+        devices=devices,
+        clear=clear,
+        save_every=save_every,
+        on_update=on_update,
+    )
+    return train(model, task, settings)
+
+
+def evaluate(model: Model, data: StrPath) -> dict[str, Any]:
+    """Scores the `valid` list of a `.data` file.
+
+    Returns:
+        `map50` as Darknet defines it; `coco_ap`, `coco_ap50` and `coco_ap75` from pycocotools; the number
+        of `images`; and `classes`, which has for each its `name`, `ap`, `truths`, and `true_positives` and
+        `false_positives` above a score of 0.25.
+    """
+    return evaluate_detector(model, read_data(data))
+
+
+def require_trainable(spec: NetSpec) -> None:
+    for problem in spec.training_problems:
+        raise problem.error()
+    if not spec.heads:
+        raise JaxnetError("no layer defines a loss; end the net with a head such as [yolo]", spec.file)
+    if not any(layer.tensors() for layer in spec.layers):
+        raise JaxnetError("no layer has weights, so there is nothing to train", spec.file)

@@ -1,0 +1,68 @@
+"""Find objects in images, and save a labelled picture of each and result.json."""
+
+import argparse
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import jaxnet
+from jaxnet.cli import flags
+from jaxnet.formats.datafile import read_data
+from jaxnet.formats.files import replacing
+from jaxnet.formats.results import result_frame, write_json
+from jaxnet.vision.image import list_images
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="an image, or a folder of images")
+    flags.add_cfg(parser)
+    parser.add_argument("--weights", type=Path, required=True, metavar="FILE")
+    names = parser.add_mutually_exclusive_group()
+    names.add_argument("--data", type=Path, help="a .data file, for its class names")
+    names.add_argument("--names", type=Path, metavar="FILE", help="class names, one on each line")
+    parser.add_argument("--thresh", type=float, default=0.25, metavar="T", help="least score (%(default)s)")
+    parser.add_argument("--nms", type=float, default=0.45, metavar="T", help="most overlap (%(default)s)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="where to write result.json (in --out)")
+    parser.add_argument(
+        "--out", type=Path, default="predictions", metavar="DIR", help="folder for the pictures (%(default)s)"
+    )
+    flags.add_precision(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from jaxnet.tasks.detection import detect_all, last_head
+
+    flags.check_json_flag(arguments)
+    images = [image for source in arguments.sources for image in list_images(source)]
+    model = flags.load_model(arguments, arguments.names)
+    if arguments.data:
+        model = replace(model, names=read_data(arguments.data).class_names(last_head(model.spec).classes))
+    frames = []
+    for image, found in zip(images, detect_all(model, images, arguments.thresh, arguments.nms), strict=True):
+        picture = _unused(arguments.out, image.stem, ".jpg")
+        with replacing(picture) as file:
+            jaxnet.draw_boxes(image, found).save(file, "JPEG", quality=92)
+        objects = zip(
+            found.class_ids.tolist(),
+            found.names,
+            found.relative_cxcywh.tolist(),
+            found.scores.tolist(),
+            strict=True,
+        )
+        frames.append(result_frame(len(frames) + 1, str(image), objects))
+        print(f"{image}: {_tally(found.names)} -> {picture}")
+    result = arguments.json or _unused(arguments.out, "result", ".json")
+    write_json(result, frames)
+    print(f"Wrote {result}")
+
+
+def _unused(folder: Path, stem: str, suffix: str) -> Path:
+    """A name that replaces nothing: neither a source, nor an earlier result, nor a namesake's picture."""
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for stem in stems if not (path := folder / f"{stem}{suffix}").exists())
+
+
+def _tally(names: Sequence[str]) -> str:
+    return ", ".join(f"{count} x {name}" for name, count in Counter(names).most_common()) or "nothing"

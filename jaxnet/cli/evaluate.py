@@ -1,0 +1,32 @@
+"""Score weights on the valid list of a .data file."""
+
+import argparse
+from pathlib import Path
+
+import jaxnet
+from jaxnet.cli import flags
+from jaxnet.formats.results import write_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_cfg(parser)
+    parser.add_argument("--weights", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+    flags.add_precision(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    flags.check_json_flag(arguments)
+    scores = jaxnet.evaluate(flags.load_model(arguments), arguments.data)
+    width = max(len("class"), *(len(row["name"]) for row in scores["classes"]))
+    print(f"{'class':<{width}}   boxes    AP50      TP      FP   (TP and FP above a score of 0.25)")
+    for row in scores["classes"]:
+        counts = f"{row['true_positives']:>7} {row['false_positives']:>7}"
+        print(f"{row['name']:<{width}} {row['truths']:>7} {row['ap']:>7.4f} {counts}")
+    empty = sum(not row["truths"] for row in scores["classes"])
+    note = f" ({empty} classes have no box, and as in Darknet count as 0)" if empty else ""
+    print(f"\nmAP@0.50 = {scores['map50']:.4f} on {scores['images']} images{note}")
+    print("COCO AP  = {coco_ap:.4f} (AP50 {coco_ap50:.4f}, AP75 {coco_ap75:.4f})".format(**scores))
+    if arguments.json:
+        write_json(arguments.json, scores)

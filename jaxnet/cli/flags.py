@@ -1,0 +1,76 @@
+"""The flags that several commands share. Nothing here imports JAX before it is needed."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jaxnet
+from jaxnet.errors import JaxnetError
+from jaxnet.formats.cfg import ALEXEYAB, DIALECTS
+from jaxnet.vision.image import IMAGE_SUFFIXES
+
+if TYPE_CHECKING:
+    from jaxnet.network.model import Model
+
+
+def add_cfg(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg", required=True, help="a cfg file, or the name of one that ships, such as yolo.cfg"
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=_setting,
+        metavar="KEY=VALUE",
+        help="override a key of [net]",
+    )
+    parser.add_argument(
+        "--dialect",
+        choices=DIALECTS,
+        default=ALEXEYAB,
+        type=str.lower,
+        help="whose Darknet to follow (%(default)s)",
+    )
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    choices = ("auto", "float32", "bfloat16", "float16")
+    parser.add_argument(
+        "--precision", choices=choices, default="auto", help="of the convolutions (%(default)s)"
+    )
+
+
+def load_model(
+    arguments: argparse.Namespace, names: Path | None = None, partial: bool = False, seed: int = 0
+) -> "Model":
+    return jaxnet.load(
+        arguments.cfg,
+        arguments.weights,
+        names,
+        arguments.precision,
+        arguments.dialect,
+        partial,
+        seed=seed,
+        overrides=dict(arguments.set),
+    )
+
+
+def check_json_flag(arguments: argparse.Namespace) -> None:
+    """`--json` replaces its file, so a slip such as `--json *.jpg` must not cost the user one of theirs."""
+    path = arguments.json
+    if (
+        path
+        and path.is_file()
+        and path.suffix.lower() in {*IMAGE_SUFFIXES, ".cfg", ".data", ".names", ".weights"}
+    ):
+        raise JaxnetError(
+            "--json would replace this file with JSON; give the flag a name such as result.json", path
+        )
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE, as in batch=32")
+    return key, value

@@ -1,0 +1,66 @@
+"""Chooses the command, and turns a user's mistake into one message and an exit code."""
+
+import argparse
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any
+
+from jaxnet.cli import detect, evaluate, summary, train
+from jaxnet.cli.allocator import keep_freed_memory
+from jaxnet.errors import JaxnetError, JaxnetWarning
+
+_COMMANDS = {"train": train, "detect": detect, "evaluate": evaluate, "summary": summary}
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="jaxnet", description="Train and run Darknet models with JAX.")
+    parser.add_argument("--version", action="version", version=f"jaxnet {version('jaxnet')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        command.add_arguments(
+            commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        )
+    arguments = parser.parse_args(argv)
+    keep_freed_memory()
+    try:
+        with _plain_messages():
+            _COMMANDS[arguments.command].run(arguments)
+    except JaxnetError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0
+
+
+class _Printer(logging.Handler):
+    """Prints to whatever `sys.stdout` is now, which a progress bar replaces while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), flush=True)
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """The library's notes as lines, and its warnings once each and without Python's source line."""
+    log, printer, usual = logging.getLogger("jaxnet"), _Printer(), warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is JaxnetWarning:
+            print(f"warning: {message}", file=sys.stderr)
+        else:
+            usual(message, category, *place, **more)
+
+    log.addHandler(printer)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings(action="default", category=JaxnetWarning):
+            warnings.showwarning = show
+            yield
+    finally:
+        log.removeHandler(printer)

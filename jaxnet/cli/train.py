@@ -1,0 +1,65 @@
+"""Train a cfg, or go on with an interrupted run."""
+
+import argparse
+from pathlib import Path
+
+import jaxnet
+from jaxnet.cli import flags
+from jaxnet.cli.progress import showing_progress
+from jaxnet.data.demo import write_demo
+from jaxnet.formats.cfg import find_cfg
+from jaxnet.formats.datafile import read_data
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_cfg(parser)
+    parser.add_argument(
+        "--data", type=Path, help="by default the .data beside the cfg, else a generated demo set"
+    )
+    parser.add_argument("--weights", type=Path, metavar="FILE", help="whole or cut weights to start from")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="by default the .data's backup, else runs/<cfg>"
+    )
+    parser.add_argument("--steps", type=int, metavar="N", help="stop after N more updates")
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="of weights, order and augmentation (0)"
+    )
+    parser.add_argument(
+        "--clear", action="store_true", help="start at iteration 0; an earlier run is moved aside"
+    )
+    parser.add_argument("--devices", type=int, metavar="N", help="how many to use (all)")
+    parser.add_argument(
+        "--save-every", type=int, default=100, metavar="N", help="updates between saves (100)"
+    )
+    flags.add_precision(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from jaxnet.api import require_trainable
+    from jaxnet.tasks.detection import last_head
+
+    cfg = find_cfg(arguments.cfg)
+    beside = cfg.with_suffix(".data")
+    data = arguments.data or (beside if beside.is_file() else None)
+    out = arguments.out or (data and read_data(data).backup) or Path("runs", cfg.stem)
+    if not data:
+        print(
+            f"No --data was given, so this trains on the built-in demo set, kept in {out / 'demo'}",
+            flush=True,
+        )
+    model = flags.load_model(arguments, partial=True, seed=arguments.seed)
+    require_trainable(model.spec)
+    data = data or write_demo(out / "demo", last_head(model.spec).classes)
+    with showing_progress() as show:
+        trained = jaxnet.fit(
+            model,
+            data,
+            arguments.steps,
+            out,
+            arguments.seed,
+            arguments.devices,
+            clear=arguments.clear,
+            save_every=arguments.save_every,
+            on_update=show,
+        )
+    print(f"The weights of iteration {trained.iteration} are in {out / f'{cfg.stem}_final.weights'}")

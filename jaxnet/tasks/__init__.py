@@ -1,0 +1,1 @@
+"""A task adds data and a score to the loss that the cfg defines."""

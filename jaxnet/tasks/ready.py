@@ -1,0 +1,78 @@
+"""Training on batches that the caller has prepared."""
+
+import itertools
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxnet.data.loader import Batch
+from jaxnet.errors import JaxnetError, warn
+from jaxnet.layers.base import Shape
+from jaxnet.network.model import Model, checked_inputs
+from jaxnet.network.spec import NetSpec
+
+
+@dataclass(frozen=True)
+class ReadyBatches:
+    """Each `(inputs, truth)` pair is one update, used as it is. There is nothing to score."""
+
+    spec: NetSpec
+    pairs: Iterable[Any]
+    score_names: tuple[str, ...] = ()
+    samples: int = 0
+
+    def batches(self, seed: int, start: int) -> Generator[Batch, None, None]:
+        sizes = {self.spec.options.batch}
+        for number, pair in zip(itertools.count(1), self.pairs):
+            try:
+                batch = self._checked(pair)
+            except JaxnetError as error:
+                raise JaxnetError(f"batch {number} of the data: {error}") from None
+            if len(batch.inputs) not in sizes:
+                sizes.add(len(batch.inputs))
+                cause = f"batch={self.spec.options.batch}, but the data has a batch of {len(batch.inputs)}"
+                warn(f"{cause}, which is used as it is", self.spec.file)
+            yield batch
+
+    def score(self, model: Model) -> Mapping[str, float]:
+        return {}
+
+    def _checked(self, pair: Any) -> Batch:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise JaxnetError("expected a pair (inputs, truth); give a single pair as [(inputs, truth)]")
+        inputs, truth = (
+            checked_inputs(pair[0], self.spec.options.input_shape),
+            np.asarray(pair[1], np.float32),
+        )
+        if truth.shape[:1] != inputs.shape[:1]:
+            raise JaxnetError(f"it has {len(inputs)} inputs, but its truth is {list(truth.shape)}")
+        if self.spec.detectors:
+            return Batch(inputs, _checked_boxes(truth, self.spec.detectors[-1].classes))
+        return Batch(inputs, _checked_targets(truth, self.spec.heads[-1].site.in_shape))
+
+
+def _checked_boxes(truth: np.ndarray, classes: int) -> np.ndarray:
+    """Padded to a power of two, so that few box counts need compiling for."""
+    if truth.ndim != 3 or truth.shape[2] != 5:
+        raise JaxnetError(f"a detector's truth is [batch, boxes, 5], not {list(truth.shape)}")
+    if not np.isin(truth[..., 0], np.arange(classes)).all():
+        raise JaxnetError(f"each row is (class, cx, cy, w, h), with a class from 0 to {classes - 1}")
+    if not ((truth[..., 1:] >= 0) & (truth[..., 1:] <= (1, 1, 2, 2))).all():
+        raise JaxnetError("boxes are (cx, cy, w, h) in fractions of the image, from 0 to 1")
+    room = max(16, 2 ** (truth.shape[1] - 1).bit_length())
+    return np.pad(truth, [(0, 0), (0, room - truth.shape[1]), (0, 0)])
+
+
+def _checked_targets(truth: np.ndarray, shape: Shape) -> np.ndarray:
+    if truth.shape[1:] == (shape.size,):  # a flat truth is in Darknet's order, as the head's input is
+        return truth.reshape(-1, shape.channels, shape.height, shape.width).transpose(0, 2, 3, 1)
+    if truth.shape[1:] != shape:
+        wanted = (
+            f"[batch, {shape.channels}]" if shape[:2] == (1, 1) else f"[batch, {', '.join(map(str, shape))}]"
+        )
+        raise JaxnetError(
+            f"the truth must be {wanted}, like the input of the last layer, not {list(truth.shape)}"
+        )
+    return truth

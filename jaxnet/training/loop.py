@@ -1,0 +1,198 @@
+"""The one training loop: it steps, scores, saves and reports."""
+
+import itertools
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import jax
+import numpy as np
+
+from jaxnet.data.loader import Batch
+from jaxnet.errors import JaxnetError
+from jaxnet.network.model import Model, fresh_header
+from jaxnet.training.folder import RunFolder
+from jaxnet.training.history import Update
+from jaxnet.training.layout import choose_layout
+from jaxnet.training.signals import deferred_stop
+from jaxnet.training.step import Outcome, Step
+
+_log = logging.getLogger("jaxnet")
+_SAVE_SECONDS = 300
+_UNREAD = 2  # losses are read this many updates late, so that an accelerator's queue never runs dry
+
+
+class Task(Protocol):
+    """Data and a score. The loss is the cfg's."""
+
+    @property
+    def score_names(self) -> tuple[str, ...]:
+        """The keys of `score`, if it has any. The first decides which weights are best."""
+
+    @property
+    def samples(self) -> int:
+        """How many make an epoch."""
+
+    def batches(self, seed: int, start: int) -> Generator[Batch, None, None]:
+        """One for each update that follows iteration `start`."""
+
+    def score(self, model: Model) -> Mapping[str, float]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """See `jaxnet.fit`."""
+
+    steps: int | None
+    out: Path | None
+    seed: int
+    devices: int | None
+    clear: bool
+    save_every: int
+    on_update: Callable[[Update], object] | None
+
+
+def train(model: Model, task: Task, settings: Settings) -> Model:
+    if settings.clear:
+        model = replace(model, header=replace(model.header, seen=0))
+    return _Run(model, task, settings).finish()
+
+
+class _Run:
+    def __init__(self, model: Model, task: Task, settings: Settings) -> None:
+        self.start, self.task, self.settings, self.options = model, task, settings, model.spec.options
+        self.folder = settings.out and RunFolder(settings.out, model, task.score_names, settings.clear)
+        self.step = Step(
+            model.network, choose_layout(self.options.batch, self.options.subdivisions, settings.devices)
+        )
+        self.seen, state = model.seen, self.step.initial_state(model.variables)
+        if self.folder and self.folder.resumes:
+            self.seen, state = self.folder.progress.seen, self.folder.restore(state)
+        elif 0 < self.options.max_batches <= model.iteration:
+            cause = f"it is at iteration {model.iteration} and max_batches is {self.options.max_batches}"
+            cure = "pass --clear (clear=True) to count from 0, or raise max_batches"
+            raise JaxnetError(
+                f"{cause}, so nothing would be trained; {cure}", model.source or model.spec.file
+            )
+        self.state = self.step.place(state)
+        ends = [self.options.max_batches] if self.options.max_batches else []
+        self.end = min(
+            ends + ([] if settings.steps is None else [self.iteration + settings.steps]), default=None
+        )
+        self.unread: deque[tuple[Update, Outcome]] = deque()
+        self.unsaved: list[Update] = []
+        self.saved_at = time.monotonic()
+
+    @property
+    def iteration(self) -> int:
+        return self.seen // self.options.batch
+
+    def model(self) -> Model:
+        """A copy, since the next step uses up the state."""
+        variables = jax.device_put(jax.tree.map(np.array, self.state.variables))
+        return replace(
+            self.start,
+            variables=variables,
+            header=fresh_header(self.start.spec.dialect, self.seen),
+            source=None,
+        )
+
+    def finish(self) -> Model:
+        if 0 < self.options.max_batches <= self.iteration:
+            cure = "raise max_batches to go on, or pass --clear to start anew"
+            _log.info(
+                "The run in %s has already reached iteration %d; %s", self.settings.out, self.iteration, cure
+            )
+            return self.model()
+        self._announce()
+        first, count = self.iteration, None if self.end is None else self.end - self.iteration
+        with deferred_stop() as stop, closing(self.task.batches(self.settings.seed, first)) as batches:
+            try:
+                for batch in itertools.islice(batches, count):
+                    self._update(batch)
+                    if stop:
+                        break
+            except JaxnetError:  # a bad image must not cost the updates since the last save
+                if self.unread:
+                    self._pause(score=False, final=False)
+                raise
+            if self.iteration == first and count != 0:
+                raise JaxnetError("the data gave no batch; a generator can be used only once")
+            if self.iteration != self.end or count == 0:
+                self._pause(score=False, final=not stop)
+            if stop and self.folder:
+                _log.info(
+                    "Stopped and saved at iteration %d; the same command goes on from there", self.iteration
+                )
+        return self.model()
+
+    def _announce(self) -> None:
+        count, kind = self.step.layout.devices, jax.local_devices()[0].device_kind
+        verb = "Resuming" if self.folder and self.folder.resumes else "Training"
+        span = f"from iteration {self.iteration} " + (
+            "until stopped" if self.end is None else f"to {self.end}"
+        )
+        where = f"{count} x {kind}" if count > 1 else kind
+        _log.info("%s %s on %s in %s, %s", verb, self.start.spec.file.name, where, self.start.precision, span)
+
+    def _update(self, batch: Batch) -> None:
+        rows, iteration = len(batch.inputs), self.iteration + 1
+        if rows != self.step.layout.batch:
+            self.step = replace(
+                self.step, layout=choose_layout(rows, self.options.subdivisions, self.step.layout.devices)
+            )
+        rate = self.options.schedule.rate(iteration)
+        self.state, outcome = self.step(self.state, batch, rate, self.settings.seed, iteration)
+        self.seen += self.options.batch
+        self.unread.append((Update(iteration, self.end, np.nan, rate, rows), outcome))
+
+        last, score = iteration == self.end, self._is_scored(iteration)
+        due = iteration % self.settings.save_every == 0 or time.monotonic() - self.saved_at > _SAVE_SECONDS
+        if last or score or (due and self.folder):
+            self._pause(score, final=last)
+        while len(self.unread) > _UNREAD:
+            self._report(self._read())
+
+    def _is_scored(self, iteration: int) -> bool:
+        """As in Darknet: every four epochs, at least 100 iterations apart, and not during burn-in."""
+        if not self.task.score_names or not (self.folder or self.settings.on_update):
+            return False
+        interval = max(100, 4 * self.task.samples // self.options.batch)
+        return iteration == self.end or (
+            iteration % interval == 0 and iteration >= self.options.schedule.burn_in
+        )
+
+    def _read(self) -> Update:
+        update, outcome = self.unread.popleft()
+        if outcome.diverged:
+            self.unread.clear()
+            cause = (
+                f"training diverged at iteration {update.iteration}: the loss or its gradient is not finite"
+            )
+            cure = f"lower learning_rate (now {self.options.schedule.learning_rate:g}) or lengthen burn_in"
+            raise JaxnetError(
+                f"{cause}; {cure}. Nothing later than the last save was kept", self.start.spec.file
+            )
+        return replace(update, loss=float(outcome.loss))
+
+    def _report(self, update: Update) -> None:
+        if self.folder:
+            self.unsaved.append(update)
+        if self.settings.on_update:
+            self.settings.on_update(update)
+
+    def _pause(self, score: bool, final: bool) -> None:
+        """Catches up with the device, scores and saves."""
+        while self.unread:
+            update = self._read()
+            if score and not self.unread:
+                update = replace(update, scores=self.task.score(self.model()))
+            self._report(update)
+        if self.folder:
+            self.folder.save(self.model(), self.state, self.unsaved, final)
+        self.unsaved, self.saved_at = [], time.monotonic()

@@ -1,0 +1,42 @@
+import os
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+
+from tests.support import FAULTS
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public data sets and weights, which are not ours to ship. CI has them."""
+    if not SHARED_DATA.is_dir():
+        reason = "needs the public data in ../shared/data"
+        pytest.fail(reason) if os.environ.get("JAXNET_REQUIRE_DATA") else pytest.skip(reason)
+    return SHARED_DATA
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The current folder is a copy of a sound miniature Darknet project."""
+    shutil.copytree(FAULTS / "clean", tmp_path / "project")
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def write_cfg(tmp_path):
+    """Writes a cfg from words: `[net] width=8 [maxpool]` becomes three lines."""
+
+    def write(words, name="net.cfg"):
+        (tmp_path / name).write_text("\n".join(words.split()) + "\n")
+        return tmp_path / name
+
+    return write

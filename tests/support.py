@@ -1,0 +1,46 @@
+"""Paths and comparisons that several test files share."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+FAULTS = ROOT / "tests" / "fixtures" / "faults"
+REFERENCE = ROOT / "tests" / "fixtures" / "reference"
+CASES = {case["name"]: case for case in json.loads((REFERENCE / "index.json").read_text())["cases"]}
+
+
+def case_arrays(name):
+    with np.load(REFERENCE / name / "case.npz") as arrays:
+        return dict(arrays)
+
+
+def assert_close(found, expected, limit, what=""):
+    """The measure of the reference cases: the largest error against the largest value."""
+    assert np.shape(found) == np.shape(expected), what
+    scale = max(1, np.abs(expected).max(initial=0))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=limit * scale, err_msg=what)
+
+
+def assert_same_training(found, expected, initial, limit):
+    """Each tensor's error is small against how far training moved it."""
+    for (path, tensor), wanted, start in zip(
+        jax.tree.leaves_with_path(found), jax.tree.leaves(expected), jax.tree.leaves(initial), strict=True
+    ):
+        tensor, wanted, start = map(np.asarray, (tensor, wanted, start))
+        allowed = limit * np.abs(wanted - start).max() + 1e-6 * max(1, np.abs(wanted).max())
+        np.testing.assert_allclose(tensor, wanted, rtol=0, atol=allowed, err_msg=jax.tree_util.keystr(path))
+
+
+def random_batches(spec, count, seed=0):
+    """Noise images, each with three boxes."""
+    rng, batch, classes = np.random.default_rng(seed), spec.options.batch, spec.detectors[-1].classes
+    return [
+        (
+            rng.random((batch, *spec.options.input_shape), np.float32),
+            np.dstack([rng.integers(classes, size=(batch, 3)), rng.uniform(0.15, 0.7, (batch, 3, 4))]),
+        )
+        for _ in range(count)
+    ]
