@@ -34,9 +34,9 @@ def fit(
     """Trains by the cfg's recipe from the model's `seen` counter on, and returns a new model.
 
     Args:
-        data: A `.data` file, or `(inputs, truth)` pairs, each one update. `inputs` is floats in 0..1 or uint8.
-            A detector's `truth` is `[batch, boxes, 5]`: rows `(class, cx, cy, w, h)`, padded with zeros.
-        steps: Stops after so many updates, if `max_batches` or the end of the pairs does not come first.
+        data: A `.data` file, or `(inputs, truth)` pairs, each one update. `inputs` is floats in 0..1 or
+            uint8. A detector's `truth` is `[batch, boxes, 5]`: rows `(class, cx, cy, w, h)`, zero-padded.
+        steps: Stops after so many updates, unless `max_batches` or the end of the pairs comes first.
         out: A folder for weights, history and resume state. A run that it already holds is continued.
         seed: Of the order of the images, their augmentation, and dropout.
         devices: How many to use; by default all. The result is the same, up to rounding.

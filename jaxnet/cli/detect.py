@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = flags.load_model(arguments, arguments.names)
     if arguments.data:
         model = replace(model, names=read_data(arguments.data).class_names(last_head(model.spec).classes))
-    frames = []
+    frames: list[object] = []
     for image, found in zip(images, detect_all(model, images, arguments.thresh, arguments.nms), strict=True):
         picture = _unused(arguments.out, image.stem, ".jpg")
         with replacing(picture) as file:

@@ -130,7 +130,7 @@ class LayerModule(nn.Module):
 
     @nn.compact
     def __call__(self, *inputs: jax.Array, train: bool = False) -> jax.Array:
-        """Takes `[batch, height, width, channels]`: the previous layer's output, and then any other sources."""
+        """Takes `[batch, height, width, channels]`: the previous layer's output, then other sources."""
         parsed, mode = self._parse(inputs), _mode(train, self.dtype, None)
         if train and parsed.random:
             mode = replace(mode, keys=_row_keys(self, jnp.arange(len(inputs[0]))))
@@ -179,7 +179,7 @@ def layer(
     Args:
         input_size: For a head with anchors, the `(width, height)` of the net's input.
 
-    >>> conv = layer("convolutional", filters=8, size=3, stride=2, pad=1, batch_normalize=1, activation="mish")
+    >>> conv = layer("convolutional", filters=8, size=3, stride=2, pad=1, activation="mish")
     >>> output, variables = conv.init_with_output(jax.random.key(0), jnp.ones((1, 32, 32, 3)))
     >>> output.shape
     (1, 16, 16, 8)

@@ -70,9 +70,16 @@ class NetOptions:
         shape, max_batches = _read_shape(section), section.integer("max_batches", 0, low=0)
         unused = [key for key, neutral in _CLASSIFIERS_ONLY.items() if section.departs(key, neutral)]
         notice = "has no effect on a detector's training, as in Darknet"
+        batch, subdivisions = _read_batch(section)
+        problems = section.lacking(*_UNBUILT_LOADING.split())
+        if batch == 1:
+            problems.append(
+                section.problem("is a setting for inference; to train, use a batch such as 64", "batch")
+            )
         return cls(
             shape,
-            *_read_batch(section),
+            batch,
+            subdivisions,
             max_batches,
             momentum=section.number("momentum", 0.9, low=0, high=1),
             decay=section.number("decay", 0.0001, low=0),
@@ -86,7 +93,7 @@ class NetOptions:
                 saturation=section.number("saturation", 1, low=1e-6),
                 exposure=section.number("exposure", 1, low=1e-6),
             ),
-            loading_problems=tuple(section.lacking(*_UNBUILT_LOADING.split())),
+            loading_problems=tuple(problems),
             classifier_options=tuple(section.problem(notice, key) for key in unused),
         )
 

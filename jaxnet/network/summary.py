@@ -13,7 +13,8 @@ def summarize(spec: NetSpec) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     aligns = [str.ljust if title in _LEFT_ALIGNED else str.rjust for title in _COLUMNS]
     lines = [
-        "  ".join(align(*pair) for align, *pair in zip(aligns, row, widths, strict=True)) for row in rows
+        "  ".join(align(cell, width) for align, cell, width in zip(aligns, row, widths, strict=True))
+        for row in rows
     ]
     parameters, flops = sum(map(_parameters, spec.layers)), sum(layer.flops for layer in spec.layers)
     total = f"{len(spec.layers)} layers, {parameters:,} parameters, {flops / 1e9:.3f} BFLOPs an image"

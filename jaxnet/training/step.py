@@ -106,7 +106,7 @@ class Step:
         finite = (jnp.abs(everything) * jnp.maximum(rate, 1) < _NEAR_OVERFLOW).all()
         kept = jax.tree.map(lambda fresh, old: jnp.where(finite, fresh, old), new, tuple(state[:3]))
         outcome = Outcome(cost / len(self.network.spec.heads), finite, ~finite & (state.loss_scale <= 1))
-        return TrainState(*kept, *self._next_scale(state, finite)), outcome
+        return TrainState._make((*kept, *self._next_scale(state, finite))), outcome
 
     def _accumulate(self, state: TrainState, parts: tuple[jax.Array, ...], key: jax.Array) -> tuple[Any, ...]:
         """This device's mean gradient and mean cost for an image, and its new rolling statistics."""

@@ -25,9 +25,9 @@ class Yolo(Detector):
     """Each slot's entries are its box, its objectness and its class scores."""
 
     fork_keys = {
-        ALEXEYAB: "scale_x_y new_coords resize nms_kind beta_nms iou_loss iou_thresh iou_thresh_kind max_delta "
-        "iou_normalizer obj_normalizer cls_normalizer delta_normalizer counters_per_class label_smooth_eps "
-        "focal_loss objectness_smooth show_details"
+        ALEXEYAB: "scale_x_y new_coords resize nms_kind beta_nms iou_loss iou_thresh iou_thresh_kind "
+        "max_delta iou_normalizer obj_normalizer cls_normalizer delta_normalizer counters_per_class "
+        "label_smooth_eps focal_loss objectness_smooth show_details"
     }
     needs_net_size = True
     box_entries: ClassVar[int] = 4
@@ -103,7 +103,7 @@ class Yolo(Detector):
         options = self.options
         if options.iou_loss == "mse" or not options.show_details:
             return delta.reshape(x.shape), jnp.square(delta).sum()
-        matches = jnp.maximum(mode.peers.mean(matches.sum()) * mode.peers.count, 1)
+        matches = jnp.maximum(mode.peers.mean(matches.sum()) * mode.peers.size, 1)
         cost = options.iou_normalizer * misfit.sum() / matches
         return delta.reshape(x.shape), cost + options.obj_normalizer * jnp.square(delta[..., 4:]).sum()
 

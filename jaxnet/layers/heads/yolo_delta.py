@@ -203,7 +203,7 @@ def _from_matches(
 
 
 def _first_lesson(options: LossOptions, scores: jax.Array, class_ids: jax.Array) -> jax.Array:
-    """`delta_yolo_class` for a slot's first truth, which writes every class. Later ones write only their own."""
+    """`delta_yolo_class` for a slot's first truth, which writes every class and not only its own."""
     own = jax.nn.one_hot(class_ids, scores.shape[1], dtype=bool)
     if options.focal_loss:
         p = jnp.where(own, scores, 0).sum(axis=1, keepdims=True) + 1e-15

@@ -18,19 +18,19 @@ Triple = tuple[jax.Array, jax.Array, jax.Array]
 
 
 class Peers(NamedTuple):
-    """The devices that hold one mini-batch between them: runs of `count` neighbours along a mapped axis."""
+    """The devices that hold one mini-batch between them: runs of `size` neighbours along a mapped axis."""
 
     axis_name: str | None = None
-    count: int = 1
+    size: int = 1
 
     def mean(self, x: jax.Array) -> jax.Array:
-        if self.count == 1:
+        if self.size == 1:
             return x
         devices = lax.axis_size(self.axis_name)
-        if devices == self.count:
+        if devices == self.size:
             return lax.pmean(x, self.axis_name)
-        first = lax.axis_index(self.axis_name) // self.count * self.count
-        return lax.dynamic_slice_in_dim(lax.all_gather(x, self.axis_name), first, self.count).mean(axis=0)
+        first = lax.axis_index(self.axis_name) // self.size * self.size
+        return lax.dynamic_slice_in_dim(lax.all_gather(x, self.axis_name), first, self.size).mean(axis=0)
 
 
 def channels_last(vector: jax.Array) -> jax.Array:
@@ -101,4 +101,4 @@ def _sum(x: jax.Array) -> jax.Array:
 def _counts(x: jax.Array, peers: Peers, unbiased: bool) -> tuple[float, float]:
     """This device's share of the divisors of mean and variance."""
     count = x.size // x.shape[-1]
-    return count, max(count * peers.count - unbiased, 1) / peers.count
+    return count, max(count * peers.size - unbiased, 1) / peers.size

@@ -42,7 +42,7 @@ def convolve(x: jax.Array, kernel: jax.Array, window: Window, groups: int, tuned
         return _depthwise(jnp.repeat(x, kernel.shape[3] // groups, axis=3), kernel[:, :, 0], window)
     inputs = jnp.moveaxis(x.reshape(*x.shape[:3], groups, -1), 3, 0)
     kernels = jnp.moveaxis(kernel.reshape(*kernel.shape[:3], groups, -1), 3, 0)
-    y = jnp.moveaxis(lax.map(lambda pair: _ungrouped(*pair, window), (inputs, kernels)), 0, 3)
+    y = jnp.moveaxis(lax.map(lambda pair: _ungrouped(pair[0], pair[1], window), (inputs, kernels)), 0, 3)
     return y.reshape(*y.shape[:3], -1)
 
 
