@@ -1,0 +1,113 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxnet
+from jaxnet.cli.main import main
+
+NET = ["--cfg", "net.cfg", "--weights", "net.weights"]
+
+
+def test_train_finds_the_data_beside_the_cfg_and_its_backup_folder(project, capsys):
+    Path("obj.data").rename("net.data")
+    assert main(["train", *NET, "--devices", "1", "--steps", "3"]) == 0
+    output = capsys.readouterr().out
+    assert "on cpu in float32, from iteration 0 to 3" in output
+    assert "map50" in output
+    assert main(["train", *NET, "--devices", "1", "--steps", "2"]) == 0
+    assert "Resuming" in capsys.readouterr().out
+    assert jaxnet.load("net.cfg", "backup/net_final.weights").iteration == 5
+
+
+def test_train_as_a_module_in_an_empty_folder(tmp_path):
+    command = [
+        sys.executable,
+        "-W",
+        "error::RuntimeWarning",
+        "-m",
+        "jaxnet.train",
+        "--cfg",
+        "yolo.cfg",
+        "--steps",
+        "2",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    assert "demo set" in result.stdout.splitlines()[0]
+    assert jaxnet.load("yolo.cfg", tmp_path / "runs/yolo/yolo_final.weights").iteration == 2
+
+
+def test_detect_writes_a_picture_and_a_frame_for_each_image(project):
+    Path("more").mkdir()
+    shutil.copy("obj/b.png", "more/a.png")
+    assert main(["detect", *NET, "--data", "obj.data", "--json", "found.json", "more/a.png", "obj"]) == 0
+    frames = json.loads(Path("found.json").read_text())
+    assert [frame["filename"] for frame in frames] == [
+        "more/a.png",
+        "obj/a.png",
+        "obj/b.png",
+        "obj/c.jpg",
+        "obj/d.png",
+    ]
+    assert [frame["frame_id"] for frame in frames] == [1, 2, 3, 4, 5]
+    assert [bool(frame["objects"]) for frame in frames] == [True, True, True, True, False]
+    assert frames[0]["objects"] == frames[2]["objects"]
+    found = sorted(frames[1]["objects"], key=lambda entry: entry["class_id"])
+    assert [entry["name"] for entry in found] == ["block", "frame"]
+    rows = [[entry["class_id"], *entry["relative_coordinates"].values()] for entry in found]
+    np.testing.assert_allclose(rows, sorted(np.loadtxt("obj/a.txt").tolist()), atol=0.05)
+    assert len(list(Path("predictions").glob("*.jpg"))) == 5
+
+
+def test_detect_replaces_no_source(project):
+    before = Path("obj/c.jpg").read_bytes()
+    assert main(["detect", *NET, "--out", "obj", "obj/c.jpg"]) == 0
+    assert main(["detect", *NET, "--json", "obj/c.jpg", "obj/a.png"]) == 1
+    assert Path("obj/c.jpg").read_bytes() == before
+    assert Path("obj/result.json").exists()
+
+
+def test_evaluate(project, capsys):
+    assert main(["evaluate", *NET, "--data", "obj.data", "--json", "scores.json"]) == 0
+    scores = json.loads(Path("scores.json").read_text())
+    assert scores["map50"] == 1
+    assert 0.5 < scores["coco_ap"] <= 1
+    assert "mAP@0.50 = 1.0000 on 4 images" in capsys.readouterr().out
+
+
+def test_summary(project, capsys):
+    assert main(["summary", "--cfg", "net.cfg", "--set", "width=128"]) == 0
+    output = capsys.readouterr().out
+    assert "128 x 64 x 3" in output
+    assert f"{Path('net.weights').stat().st_size:,} bytes" in output
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("summary --cfg nothing.cfg", "nothing.cfg: no such cfg file"),
+        ("summary --cfg net.cfg --set widht=32", "did you mean width"),
+        ("train --cfg net.cfg --data nothing.data", "nothing.data: cannot read"),
+        ("train --cfg net.cfg --data obj.data --weights nothing", "nothing: cannot read"),
+        ("train --cfg net.cfg --data obj.data --out obj.names/run", "cannot write"),
+        ("train --cfg net.cfg --data obj.data --set mosaic=1", "mosaic=1"),
+        ("train --cfg yolo.cfg --data obj.data", "classes = 2, but the cfg has classes=4"),
+        ("detect --cfg yolo.cfg --weights net.weights obj", "ends inside layer"),
+        ("detect --cfg net.cfg --weights net.weights nothing.jpg", "nothing.jpg: no such image"),
+        ("detect --cfg net.cfg --weights net.weights --thresh 25 obj", "from 0 to 1"),
+    ],
+)
+def test_a_mistake_is_one_message(project, capsys, words, message):
+    assert main(words.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_help_does_not_import_jax():
+    code = "import sys, jaxnet.cli.main; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,54 @@
+"""Miniature projects with one fault each. `fixtures/faults/README.md` explains the verdicts."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from jaxnet.cli.main import main
+from tests.support import FAULTS
+
+VERDICTS = json.loads((FAULTS / "expected.json").read_text())
+COMMANDS = {
+    "train": "train --data obj.data --devices 1",
+    "map": "evaluate --data obj.data --json out.json",
+    "test": "detect --data obj.data --json out.json",
+}
+
+
+def run(name, command, folder, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FAULTS / name, folder / name, dirs_exist_ok=True))
+    images = [line for line in Path("train.txt").read_text("utf-8-sig").splitlines() if line.strip()]
+    return main(
+        [*COMMANDS[command].split(), "--cfg=net.cfg", "--weights=net.weights", *images * (command == "test")]
+    )
+
+
+def essentials(command):
+    result = json.loads(Path("out.json").read_text())
+    if command == "map":
+        return result["map50"], [(row["name"], row["truths"]) for row in result["classes"]]
+    return [sorted(entry["name"] for entry in frame["objects"]) for frame in result]
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [(name, command) for name, v in VERDICTS.items() for command in v["commands"] + v.get("same_for", [])],
+)
+def test_verdict(name, command, tmp_path, monkeypatch, capsys):
+    verdict = VERDICTS[name]
+    expect = verdict["expect"] if command in verdict["commands"] else "same"
+    code, messages = run(name, command, tmp_path, monkeypatch), capsys.readouterr().err.splitlines()
+    assert (code != 0) == (expect == "error")
+    assert any(Path().rglob("net_final.weights")) == (command == "train" and code == 0)
+    if expect == "same":
+        assert not messages
+        if command != "train":
+            found = essentials(command)
+            run("clean", command, tmp_path, monkeypatch)
+            assert found == essentials(command)
+    else:
+        (message,) = messages
+        assert all(str(verdict[key]) in message for key in ("file", "line") if verdict[key])
+        assert all(any(word in message.lower() for word in words) for words in verdict["mention"])

@@ -1,0 +1,114 @@
+"""Each tuned operation against the plain form, in value and gradient."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxnet.layers.activations import ACTIVATIONS
+from jaxnet.layers.ops.batch_norm import Peers, batch_norm
+from jaxnet.layers.ops.convolution import Window, convolve
+from jaxnet.layers.ops.pooling import max_pool
+from tests.support import assert_close
+
+
+def assert_same_function(tuned, plain, *arguments, limit=1e-5):
+    def value_and_gradients(function, *arguments):
+        value, pull = jax.vjp(function, *arguments)
+        return value, *pull(jnp.sin(jnp.arange(value.size)).reshape(value.shape).astype(value.dtype))
+
+    both = jax.jit(lambda *given: (value_and_gradients(tuned, *given), value_and_gradients(plain, *given)))
+    for found, expected in zip(*both(*arguments), strict=True):
+        assert found.dtype == expected.dtype
+        assert_close(np.float32(found), np.float32(expected), limit)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("window", "groups", "filters"),
+    [
+        (Window(3, (1, 1), 1), 1, 5),
+        (Window(3, (2, 2), 1), 1, 5),
+        (Window(3, (1, 1), 0), 1, 5),
+        (Window(2, (1, 1), 3), 1, 5),
+        (Window(3, (1, 1), 2, 2), 1, 5),
+        (Window(4, (3, 2), 2, 2), 1, 5),
+        (Window(1), 1, 5),
+        (Window(1, (2, 2), 1), 1, 5),
+        (Window(3, (1, 1), 1), 6, 6),
+        (Window(5, (2, 2), 2), 6, 6),
+        (Window(2, (3, 1), 3, 2), 6, 12),
+        (Window(3, (2, 2), 1), 2, 4),
+        (Window(1), 3, 9),
+    ],
+    ids=str,
+)
+def test_convolution(window, groups, filters):
+    forms = (partial(convolve, window=window, groups=groups, tuned=tuned) for tuned in (True, False))
+    assert_same_function(*forms, normal(2, 9, 12, 6), normal(window.size, window.size, 6 // groups, filters))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_convolution_of_maps_too_large_for_one_piece(stride):
+    forms = (
+        partial(convolve, window=Window(3, (stride, stride), 1), groups=1, tuned=t) for t in (True, False)
+    )
+    assert_same_function(*forms, normal(6, 70, 75, 2), normal(3, 3, 2, 3), limit=1e-4)
+
+
+@pytest.mark.parametrize("groups", [1, 6])
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_convolution_in_half_precision(groups, dtype):
+    forms = (partial(convolve, window=Window(3, (1, 1), 1), groups=groups, tuned=t) for t in (True, False))
+    arguments = normal(2, 9, 12, 6).astype(dtype), normal(3, 3, 6 // groups, 6).astype(dtype)
+    assert_same_function(*forms, *arguments, limit=2e-2)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"),
+    [
+        (2, (2, 2), 1),
+        (2, (1, 1), 1),
+        (3, (2, 2), 2),
+        (3, (2, 3), 0),
+        (5, (1, 1), 4),
+        (2, (3, 3), 1),
+        (13, (1, 1), 12),
+    ],
+)
+def test_max_pool_pays_the_first_of_equal_maxima(size, stride, padding):
+    forms = (partial(max_pool, size=size, stride=stride, padding=padding, tuned=t) for t in (True, False))
+    assert_same_function(*forms, normal(2, 9, 12, 3).round())
+
+
+@pytest.mark.parametrize("activation", ["linear", "leaky", "mish"])
+def test_batch_norm_against_flax(activation):
+    def fused(x, scale, bias):
+        return batch_norm(x, scale, bias, ACTIVATIONS[activation], Peers(), False)[0]
+
+    def plain(x, scale, bias):
+        variables = {"params": {"scale": scale, "bias": bias}}
+        y, _ = nn.BatchNorm(use_running_average=False).apply(variables, x, mutable=True)
+        return {"linear": y, "leaky": jax.nn.leaky_relu(y, 0.1), "mish": jax.nn.mish(y)}[activation]
+
+    assert_same_function(
+        fused, plain, 2 * normal(3, 5, 7, 4) + 1, normal(4), normal(4, 1).ravel(), limit=1e-4
+    )
+
+
+def test_batch_norm_over_n_minus_one_has_the_true_gradient():
+    def fused(x):
+        return batch_norm(x, jnp.ones(4), jnp.zeros(4), ACTIVATIONS["linear"], Peers(), True)[0]
+
+    def plain(x):
+        return (x - x.mean((0, 1, 2), keepdims=True)) / jnp.sqrt(
+            x.var((0, 1, 2), ddof=1, keepdims=True) + 1e-5
+        )
+
+    assert_same_function(fused, plain, normal(2, 2, 1, 4))

@@ -1,0 +1,28 @@
+import doctest
+import importlib
+import pkgutil
+import tomllib
+
+import pytest
+
+import jaxnet
+from tests.support import ROOT
+
+MODULES = list(pkgutil.walk_packages(jaxnet.__path__, "jaxnet."))
+
+
+def test_every_export_exists_and_none_is_named_like_a_submodule():
+    assert all(getattr(jaxnet, name).__doc__ for name in jaxnet.__all__)
+    assert not {f"jaxnet.{name}" for name in jaxnet.__all__} & {module.name for module in MODULES}
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert set(listed) == {"jaxnet", "jaxnet.cfgs", *(module.name for module in MODULES if module.ispkg)}
+
+
+@pytest.mark.parametrize("name", ["spec", "module", "model"])
+def test_docstring_examples(name):
+    result = doctest.testmod(importlib.import_module(f"jaxnet.network.{name}"))
+    assert result.attempted
+    assert not result.failed
