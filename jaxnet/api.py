@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.datafile import read_data
+from jaxnet.layers.heads.detector import Detector
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.detection import last_head
@@ -48,6 +49,9 @@ def fit(
         if value is not None and value < least:
             raise JaxnetError(f"{name} must be at least {least}, not {value}")
     require_trainable(model.spec)
+    for section in model.spec.sections:
+        for notice in section.training_notices:
+            notice.warn()
     task: Task
     if isinstance(data, str | os.PathLike):
         data_file = read_data(data)
@@ -80,9 +84,22 @@ def evaluate(model: Model, data: StrPath) -> dict[str, Any]:
 
 
 def require_trainable(spec: NetSpec) -> None:
-    for problem in spec.training_problems:
-        raise problem.error()
+    for section in spec.sections:
+        for problem in section.training_problems:
+            raise problem.error()
     if not spec.heads:
         raise JaxnetError("no layer defines a loss; end the net with a head such as [yolo]", spec.file)
+    if (
+        len(
+            {
+                isinstance(head, Detector) or head.pairs_images or head.site.in_shape.size
+                for head in spec.heads
+            }
+        )
+        > 1
+    ):
+        raise JaxnetError(
+            "its heads need different kinds or sizes of truth, but a batch has only one", spec.file
+        )
     if not any(layer.tensors() for layer in spec.layers):
         raise JaxnetError("no layer has weights, so there is nothing to train", spec.file)

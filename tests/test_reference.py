@@ -7,38 +7,18 @@ import numpy as np
 import pytest
 
 import jaxnet
-from jaxnet.layers.base import Mode
+from jaxnet.layers.base import Mode, Moment
 from jaxnet.vision.boxes import cxcywh_to_xyxy, suppress
 from jaxnet.vision.colour import distort
 from jaxnet.vision.resize import letterbox, stretch, undo_letterbox
 from tests.support import CASES, REFERENCE, assert_close, assert_same_training, case_arrays
 
-# These use layers or options that jaxnet refuses by name.
-UNBUILT = """
-fwd_act_elu fwd_act_gelu fwd_act_hard_mish fwd_act_hardtan fwd_act_lhtan fwd_act_loggy
-fwd_act_normalize_channels fwd_act_normalize_channels_softmax fwd_act_normalize_channels_softmax_maxval
-fwd_act_plse fwd_act_ramp fwd_act_relie fwd_act_revleaky fwd_act_selu fwd_act_stair fwd_act_tanh
-fwd_batchnorm fwd_connected fwd_conv_antialiasing fwd_conv_flipped fwd_conv_share_index fwd_conv_xnor
-fwd_crnn fwd_crop fwd_detection fwd_dropout fwd_gaussian_yolo fwd_gru fwd_header_v0_1 fwd_implicit fwd_local
-fwd_local_avgpool fwd_lrn fwd_lstm fwd_maxpool_depth fwd_pj_batchnorm fwd_pj_deconvolutional fwd_pj_gru
-fwd_pj_header_transposed fwd_pj_logistic_l2norm fwd_pj_lstm fwd_pj_region fwd_pj_rnn fwd_pj_shortcut
-fwd_region fwd_region_tree fwd_reorg fwd_reorg3d fwd_reorg_reverse fwd_rnn fwd_sam fwd_shortcut_weights
-fwd_softmax fwd_softmax_groups fwd_softmax_tree lr_exp lr_poly lr_poly_burn_in lr_sgdr
-lr_sgdr_default_burn_in lr_sigmoid lr_step train_adam train_adam_bn train_batchnorm_layer train_cost_masked
-train_cost_smooth train_cost_sse train_crnn train_detection train_gaussian_yolo train_gaussian_yolo_giou
-train_layer_learning_rate train_pj_connected train_pj_connected_bn train_pj_cost_l1 train_pj_detection
-train_pj_gru train_pj_logistic train_pj_region train_pj_rnn train_region_crossing train_region_early
-train_region_late train_softmax_cost train_stopbackward
-"""
-
 # pjreddie's batch norm differentiates another variance than it computes. jaxnet takes the true gradient.
-WRONG_GRADIENT = ["train_pj_bn"]
+WRONG_GRADIENT = ["train_pj_bn", "train_pj_connected_bn"]
 
 
 def cases(kind, having="name"):
-    return [
-        n for n, case in CASES.items() if case["kind"] == kind and having in case and n not in UNBUILT.split()
-    ]
+    return [name for name, case in CASES.items() if case["kind"] == kind and having in case]
 
 
 def load(name, weights="net.weights"):
@@ -46,27 +26,55 @@ def load(name, weights="net.weights"):
     return jaxnet.load(REFERENCE / name / "net.cfg", REFERENCE / name / weights, dialect=dialect)
 
 
-def channels_last(array):
-    return np.moveaxis(array, -3, -1)
+def channels_last(rows):
+    return np.moveaxis(rows, 1, -1)
+
+
+def as_recorded(output, expected):
+    """AlexeyAB's region head stores its output channels last, and every other layer channels first."""
+    return (output if expected.ndim == 5 else np.moveaxis(output, -1, 1)).reshape(expected.shape)
+
+
+def boxes_of_cells(records, side):
+    """YOLOv1's truth has a record for each cell: present, one-hot class, and a box measured from the cell."""
+    cells = np.arange(side * side)
+    centres = (records[..., -4:-2] + np.column_stack([cells % side, cells // side])) / side
+    return np.dstack([records[..., 1:-4].argmax(axis=2), centres, records[..., -2:]]) * records[..., :1]
 
 
 def training_pairs(name, model):
-    arrays = case_arrays(name)
-    truth = arrays["truth"][..., [4, 0, 1, 2, 3]] if model.spec.detectors else arrays["truth"]
-    return list(zip(channels_last(arrays["input"]), truth, strict=True))
+    arrays, head = case_arrays(name), model.spec.heads[-1]
+    if head.kind == "detection":
+        truths = [boxes_of_cells(records, head.side) for records in arrays["truth"]]
+    else:
+        truths = (
+            arrays["truth"][..., [4, 0, 1, 2, 3]]
+            if model.spec.detectors
+            else map(channels_last, arrays["truth"])
+        )
+    return list(zip(map(channels_last, arrays["input"]), truths, strict=True))
+
+
+def test_every_case_is_covered():
+    assert len(CASES) == 150
+    assert {case["kind"] for case in CASES.values()} == {"forward", "train", "learning_rate", "preprocess"}
 
 
 @pytest.mark.parametrize("name", cases("forward"))
 def test_forward_pass(name):
+    """In the CPU's tuned form and in the plain one, which also goes on from its recurrent state."""
     model, arrays = load(name), case_arrays(name)
-    images = channels_last(arrays["input"])
-    plain = jax.jit(partial(model.network.clone(tuned=False).apply, method="layer_outputs"))
-    recorded = {int(key[6:]): array for key, array in arrays.items() if key.startswith("layer_")}
-    assert recorded
-    for outputs in (model.layer_outputs(images), plain(model.variables, images)):
-        for index, expected in recorded.items():
-            found = np.moveaxis(outputs[index], -1, 1).reshape(expected.shape)
-            assert_close(found, expected, CASES[name]["tolerance"]["outputs"], f"layer {index}")
+    plain = jax.jit(partial(model.network.clone(tuned=False).apply, method="layer_outputs", mutable="carry"))
+    first, carry = plain(model.variables, channels_last(arrays["input"]))
+    runs = [("", model.layer_outputs(channels_last(arrays["input"]))), ("", first)]
+    if "call2_input" in arrays:
+        runs.append(("call2_", plain(model.variables | carry, channels_last(arrays["call2_input"]))[0]))
+    for prefix, outputs in runs:
+        keys = [key for key in arrays if key.startswith(f"{prefix}layer_")]
+        assert keys
+        for key in keys:
+            found = as_recorded(outputs[int(key[-2:])], arrays[key])
+            assert_close(found, arrays[key], CASES[name]["tolerance"]["outputs"], key)
 
 
 @pytest.mark.parametrize("name", cases("forward"))
@@ -81,18 +89,29 @@ def test_boxes_and_every_kind_of_nms(name):
     found = jax.tree.map(np.asarray, model.run("candidates", channels_last(arrays["input"])))
     image_size, limit = (setting["image_width"], setting["image_height"]), CASES[name]["tolerance"]["outputs"]
     keys = [key for key in arrays if key.startswith("boxes_") and "nms" not in key]
+    head = model.spec.detectors[-1]
     assert keys
     for key in keys:
         _, image, fitting = key.split("_")
         boxes, objectness, scores = (part[int(image)] for part in found)
-        kept = objectness > setting["thresh"]
-        boxes, scores = boxes[kept], scores[kept] * (scores[kept] > setting["thresh"])
+        passes = objectness > setting["thresh"]
+        scores = scores * (scores > setting["thresh"]) * (passes[:, None] if head.gated else 1)
         if fitting == "letterbox":
-            boxes = undo_letterbox(boxes, image_size, model.spec.layers[0].site.net_size)
-        assert_close(np.column_stack([boxes, objectness[kept], scores]), arrays[key], limit, key)
+            boxes = undo_letterbox(boxes, image_size, head.site.net_size)
+        rows = np.arange(len(boxes))
+        if head.kind == "detection":
+            boxes = boxes * np.tile(image_size, 2)
+        elif head.kind != "region":
+            rows = rows[passes]
+        elif model.spec.dialect == "pjreddie":  # he lists anchor by anchor
+            rows, objectness = rows.reshape(-1, len(head.grid.mask)).T.ravel(), objectness * passes
+        else:
+            objectness = np.ones_like(objectness)
+        assert_close(np.column_stack([boxes, objectness, scores])[rows], arrays[key], limit, key)
         for kind, exponent in {"iou": None, "greedynms": 0.6, "diounms": setting["beta_nms"]}.items():
-            survivors = suppress(cxcywh_to_xyxy(boxes), scores, setting["nms_thresh"], exponent)
-            assert_close(survivors, arrays[f"{key}_nms_{kind}"], limit, kind)
+            if kind == "iou" or model.spec.dialect == "alexeyab":
+                survivors = suppress(cxcywh_to_xyxy(boxes), scores, setting["nms_thresh"], exponent)
+                assert_close(survivors[rows], arrays[f"{key}_nms_{kind}"], limit, kind)
 
 
 @pytest.mark.parametrize("name", [name for name in cases("train") if name not in WRONG_GRADIENT])
@@ -127,14 +146,24 @@ def test_deltas_of_the_first_update(name):
     rows = len(next(iter(recorded.values())))  # of the last mini-batch
     images, truth = (array[-rows:] for array in training_pairs(name, model)[0])
 
-    @jax.jit
-    def deltas(variables, images, truth):
-        outputs, _ = model.network.apply(variables, images, True, method="layer_outputs", mutable=True)
-        truth = truth if model.spec.detectors else truth[:, None, None]
-        return {n: model.spec.layers[n].delta(outputs[n - 1], truth, Mode(train=True))[0] for n in recorded}
+    mode = Mode(train=True, moment=Moment(seen=model.seen + model.spec.options.rows))
 
-    for index, delta in deltas(model.variables, images, truth).items():
-        assert_close(np.moveaxis(delta, -1, 1), recorded[index], CASES[name]["tolerance"]["delta"])
+    @jax.jit
+    def run(variables, images, truth):
+        outputs, _ = model.network.apply(variables, images, True, method="layer_outputs", mutable=True)
+        return outputs, {n: model.spec.layers[n].delta(outputs[n - 1], truth, mode)[0] for n in recorded}
+
+    outputs, deltas = run(model.variables, images, truth)
+    for index, expected in recorded.items():
+        found = np.array(deltas[index])
+        if (
+            name == "train_softmax_cost" and index + 1 in deltas
+        ):  # recorded after the cost layer added its own
+            found += deltas[index + 1]
+        if name == "train_pj_region":  # recorded before the sigmoid's slope
+            sloped, output = np.isin(np.arange(found.shape[3]) % 8, (0, 1, 4)), np.array(outputs[index])
+            found /= np.where(sloped, output * (1 - output), 1)
+        assert_close(as_recorded(found, expected), expected, CASES[name]["tolerance"]["delta"])
 
 
 @pytest.mark.parametrize("name", cases("learning_rate"))
@@ -156,5 +185,5 @@ def test_preprocessing(name):
     }
     arrays = case_arrays(name)
     for key, parameters in CASES[name]["parameters"].items():
-        found = function[name](channels_last(arrays["input"]), *parameters.values())
-        assert_close(found, channels_last(arrays[key]), CASES[name]["tolerance"]["outputs"], key)
+        found = function[name](arrays["input"].transpose(1, 2, 0), *parameters.values())
+        assert_close(found, arrays[key].transpose(1, 2, 0), CASES[name]["tolerance"]["outputs"], key)

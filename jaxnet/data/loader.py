@@ -44,7 +44,7 @@ def prefetch(
 
 
 def training_batches(
-    load: Callable[[int, np.random.Generator], Batch],
+    load: Callable[[int, int, np.random.Generator], Batch],
     count: int,
     batch_size: int,
     seed: int,
@@ -54,14 +54,17 @@ def training_batches(
     """Endless shuffled batches from batch number `start` on.
 
     Args:
-        load: Makes one sample from its index, below `count`, and the randomness to augment it with.
+        load: Makes one sample from its index below `count`, its iteration, and its own randomness.
     """
+
+    def sample(job: tuple[int, int]) -> Batch:
+        position, index = job
+        return load(index, position // batch_size + 1, sample_rng(seed, position))
+
     first = start * batch_size
     jobs = enumerate(shuffled(count, seed, first), first)
     ahead = _BATCHES_AHEAD * batch_size
-    with closing(
-        prefetch(lambda job: load(job[1], sample_rng(seed, job[0])), jobs, ahead, threads)
-    ) as samples:
+    with closing(prefetch(sample, jobs, ahead, threads)) as samples:
         while True:
             inputs, truth = zip(*itertools.islice(samples, batch_size), strict=True)
             # Samples may be stored plane by plane; a batch is laid out as the device takes it.

@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 
 from jaxnet.errors import JaxnetError, StrPath, did_you_mean, warn
-from jaxnet.formats.files import read_lines
+from jaxnet.formats.files import locate, read_lines
 
 ALEXEYAB, PJREDDIE = DIALECTS = ("alexeyab", "pjreddie")
 
@@ -37,20 +38,42 @@ class Problem:
     def error(self) -> JaxnetError:
         return JaxnetError(self.message, self.file, self.line)
 
+    def warn(self) -> None:
+        warn(self.message, self.file, self.line)
+
+
+class Verdict(Enum):
+    """What jaxnet does with a key."""
+
+    READ = auto()
+    NO_EFFECT = auto()
+    REFUSED = auto()
+    REFUSED_IN_TRAINING = auto()
+
 
 @dataclass
 class Section:
-    """One `[name]` block. It notes which keys were asked for, so that the rest can be reported.
+    """One `[name]` block. It notes a verdict for each key asked for, so that the rest can be reported.
 
     Names and keys are lower case. An option that came from an argument has no line.
+
+    Attributes:
+        training_problems, training_notices: Errors and warnings that wait until the net is trained.
+        quiet: Whether its warnings have been given before.
     """
 
     name: str
     file: StrPath | None = None
     line: int | None = None
     options: dict[str, tuple[str, int | None]] = field(default_factory=dict)
-    asked: set[str] = field(default_factory=set)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
     training_problems: list[Problem] = field(default_factory=list)
+    training_notices: list[Problem] = field(default_factory=list)
+    quiet: bool = False
+
+    def again(self) -> "Section":
+        """A copy to be read once more."""
+        return Section(self.name, self.file, self.line, dict(self.options), quiet=True)
 
     def override(self, values: Mapping[str, object]) -> None:
         for key, value in values.items():
@@ -68,10 +91,11 @@ class Section:
         return self.problem(message, key).error()
 
     def warn(self, message: str, key: str = "") -> None:
-        warn(self.problem(message, key).message, self.file, self.line_of(key))
+        if not self.quiet:
+            self.problem(message, key).warn()
 
     def text(self, key: str, default: str = "") -> str:
-        self.asked.add(key)
+        self.verdicts.setdefault(key, Verdict.READ)
         return self.options[key][0] if key in self.options else default
 
     def numbers(self, key: str) -> tuple[float, ...]:
@@ -105,9 +129,20 @@ class Section:
             raise self.error(f"is not supported{hint}; use one of {', '.join(choices)}", key)
         return value
 
+    def path(self, key: str) -> Path | None:
+        """A file, looked for from the current folder, the cfg's own, and the one above that."""
+        if not (written := self.text(key)):
+            return None
+        folder = Path(self.file or "").absolute().parent
+        if not (path := locate(written, folder, folder.parent)).is_file():
+            raise self.error(
+                "is no file in the current folder, beside the cfg or above it; correct the path", key
+            )
+        return path
+
     def accept(self, *keys: str) -> None:
         """Lets keys pass that have no effect on results."""
-        self.asked.update(keys)
+        self.verdicts.update(dict.fromkeys(keys, Verdict.NO_EFFECT))
 
     def departs(self, key: str, neutral: float = 0) -> bool:
         """Whether the key is set to anything but the value that switches it off."""
@@ -118,12 +153,14 @@ class Section:
 
     def refuse(self, *keys: str, neutral: float = 0) -> None:
         """Stops at a Darknet option that would change the forward pass and is not implemented."""
+        self.verdicts.update(dict.fromkeys(keys, Verdict.REFUSED))
         for key in keys:
             if self.departs(key, neutral):
                 raise self.error("is a Darknet option that jaxnet does not implement; remove it", key)
 
     def lacking(self, *keys: str, neutral: float = 0) -> list[Problem]:
         """A problem for each of these unimplemented training options that is in use."""
+        self.verdicts.update(dict.fromkeys(keys, Verdict.REFUSED_IN_TRAINING))
         message = f"is a training option that jaxnet does not implement; set it to {neutral:g} or remove it"
         return [self.problem(message, key) for key in keys if self.departs(key, neutral)]
 
@@ -146,8 +183,8 @@ class Section:
     def report_unknown_keys(self) -> None:
         """Warns of each key in the file that nothing asked for. One given as an argument is an error."""
         for key, (_, line) in self.options.items():
-            if key not in self.asked:
-                message = f"is not an option of this section{did_you_mean(key, self.asked)}"
+            if key not in self.verdicts:
+                message = f"is not an option of this section{did_you_mean(key, self.verdicts)}"
                 if line is None:
                     raise self.error(message, key)
                 self.warn(f"{message}, and has no effect", key)

@@ -1,5 +1,6 @@
 """Darknet's activations (`activations.h`). Each takes float32 with channels last."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -21,6 +22,20 @@ def _mish(x: jax.Array) -> jax.Array:
     return x * (n / (n + 2))
 
 
+def _stair(x: jax.Array) -> jax.Array:
+    step = jnp.floor(x)
+    return jnp.floor(x / 2) + jnp.where(step % 2 == 0, 0, x - step)
+
+
+def _share_of_channels(x: jax.Array) -> jax.Array:
+    return x / (x.sum(axis=-1, keepdims=True) + 1e-4)
+
+
+def _softmax_of_channels(x: jax.Array) -> jax.Array:
+    """exp(x) / (the sum of exp(x) + 1e-4), without overflow."""
+    return jnp.exp(x - jnp.logaddexp(jax.nn.logsumexp(x, axis=-1, keepdims=True), math.log(1e-4)))
+
+
 ACTIVATIONS: dict[str, Activation] = {
     "linear": lambda x: x,
     "leaky": _leaky(0.1),
@@ -29,6 +44,24 @@ ACTIVATIONS: dict[str, Activation] = {
     "logistic": jax.nn.sigmoid,
     "mish": _mish,
     "swish": jax.nn.silu,
+    "tanh": jnp.tanh,
+    "elu": jax.nn.elu,
+    "selu": lambda x: 1.0507 * jax.nn.elu(x, 1.6732),
+    "gelu": jax.nn.gelu,
+    "hard_mish": lambda x: x * jnp.clip(x / 2 + 1, 0, 1),
+    "hardtan": jax.nn.hard_tanh,
+    "lhtan": lambda x: 0.001 * x + 0.999 * jnp.clip(x, 0, 1),
+    "loggy": lambda x: jnp.tanh(x / 2),
+    "plse": lambda x: 0.5 + 0.01 * x + 0.115 * jnp.clip(x, -4, 4),
+    "ramp": lambda x: jax.nn.relu(x) + 0.1 * x,
+    "relie": _leaky(0.01),
+    "revleaky": _leaky(0.1),
+    "stair": _stair,
+    "normalize_channels": lambda x: _share_of_channels(jax.nn.relu(x)),
+    "normalize_channels_softmax": _softmax_of_channels,
+    "normalize_channels_softmax_maxval": lambda x: _share_of_channels(
+        jnp.exp(x - x.max(axis=-1, keepdims=True))
+    ),
 }
 
 

@@ -8,13 +8,15 @@ from typing import ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import DTypeLike
 
 from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, Section
 from jaxnet.layers.ops.batch_norm import Peers
 
 Arrays = Mapping[str, jax.Array]
-Result = tuple[jax.Array, Arrays]  # the output, and new values for the layer's statistics
+Result = tuple[jax.Array, Arrays]  # the output, and new values for the layer's statistics and carry
+CARRY = "carry"  # the name of a recurrent layer's state among its weights, and of the Flax collection
 
 
 class Shape(NamedTuple):
@@ -60,13 +62,33 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Controls:
+    """The options that any layer may have, with the reach of `stopbackward` worked out.
+
+    Attributes:
+        learning_rate: Multiplies the net's.
+        frozen: It does not change at all, and normalises by its rolling statistics.
+        blocked: No gradient enters it, although its kernel still decays.
+        blocked_until: Its weights get no gradient up to this iteration.
+    """
+
+    learning_rate: float = 1
+    frozen: bool = False
+    blocked: bool = False
+    blocked_until: int = 0
+    dontload: bool = False
+    dontloadscales: bool = False
+
+
+@dataclass(frozen=True)
 class Site:
     """Where a layer stands.
 
     Attributes:
         sources: The layers that it reads, by absolute index. The net's input is -1.
         net_size: The net's `(width, height)`.
-        previous: The section before, for messages.
+        earlier: All layers before it.
+        previous: The section before it, for messages.
     """
 
     index: int
@@ -74,11 +96,32 @@ class Site:
     in_shapes: tuple[Shape, ...]
     net_size: tuple[int, int]
     dialect: str = ALEXEYAB
+    time_steps: int = 1
+    controls: Controls = Controls()
+    earlier: tuple["Layer", ...] = field(default=(), compare=False, repr=False)
     previous: Section | None = field(default=None, compare=False, repr=False)
 
     @property
     def in_shape(self) -> Shape:
         return self.in_shapes[0]
+
+
+class Moment(NamedTuple):
+    """Where a mini-batch stands in a run. The defaults are those of one device, late in a run.
+
+    Attributes:
+        peers: The devices that hold the rest of it.
+        rows: Each row's position in the whole batch, which fixes its random draws.
+        seen: The images trained on so far, counting these.
+        progress: The share of `max_batches` that is done.
+        unit: The factor by which the caller scales the loss.
+    """
+
+    peers: Peers = Peers()
+    rows: jax.Array | None = None
+    seen: jax.Array | float = math.inf
+    progress: jax.Array | float = 1.0
+    unit: jax.Array | float = 1.0
 
 
 @dataclass(frozen=True)
@@ -88,15 +131,16 @@ class Mode:
     Attributes:
         dtype: Of convolution operands and of activations between layers.
         tuned: Whether to use the forms of `ops/` that are tuned for CPUs.
-        peers: The devices that hold the rest of this mini-batch.
         keys: In training, a random key for each row.
+        learning: Whether gradients are to be Darknet's, where those are not the true ones.
     """
 
     train: bool = False
     dtype: DTypeLike = jnp.float32
     tuned: bool = False
-    peers: Peers = Peers()  # noqa: RUF009 (immutable)
     keys: jax.Array | None = None
+    learning: bool = False
+    moment: Moment = Moment()  # noqa: RUF009 (immutable)
 
 
 @dataclass(frozen=True)
@@ -108,6 +152,8 @@ class Layer(ABC):
         fork_keys: The keys that only one fork reads.
         full_precision: Whether it takes float32 inputs whatever the net's precision.
         needs_net_size: Whether it has options in pixels of the net's input.
+        averaged: Whether `ema_alpha` reaches it.
+        without_adam: Whether AlexeyAB's Darknet trains it with momentum even if `adam=1`.
     """
 
     kind: ClassVar[str]
@@ -115,6 +161,8 @@ class Layer(ABC):
     fork_keys: ClassVar[Mapping[str, str]] = {}
     full_precision: ClassVar[bool] = False
     needs_net_size: ClassVar[bool] = False
+    averaged: ClassVar[bool] = False
+    without_adam: ClassVar[bool] = False
 
     site: Site
     out_shape: Shape
@@ -150,6 +198,21 @@ class Layer(ABC):
     def random(self) -> bool:
         """Whether it needs `Mode.keys` in training."""
         return False
+
+    @property
+    def holder(self) -> "Layer":
+        """The layer whose tensors it uses."""
+        return self
+
+    @property
+    def passes(self) -> int:
+        """How often a mini-batch in training updates its rolling statistics."""
+        return 0 if self.site.controls.frozen else 1
+
+    @property
+    def carry_shape(self) -> Shape | None:
+        """Of the state that it keeps for each sequence."""
+        return None
 
     @property
     def name(self) -> str:
@@ -191,3 +254,8 @@ def flatten(x: jax.Array) -> jax.Array:
 
 def unflatten(x: jax.Array, shape: Shape) -> jax.Array:
     return x.reshape(len(x), shape.channels, shape.height, shape.width).transpose(0, 2, 3, 1)
+
+
+def straight_through(value: jax.Array, source: jax.Array) -> jax.Array:
+    """`value`, with a gradient that goes to `source` unchanged."""
+    return lax.stop_gradient(value) + (source - lax.stop_gradient(source))

@@ -1,16 +1,30 @@
 """Convolutions."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
 from jaxnet.layers.activations import read_activation
-from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, Tensor, register
-from jaxnet.layers.norm import bias_tensor, finish, norm_tensors
-from jaxnet.layers.ops.convolution import Window, convolve
+from jaxnet.layers.base import (
+    Arrays,
+    Layer,
+    Mode,
+    Result,
+    Shape,
+    Site,
+    Tensor,
+    earlier_layers,
+    register,
+    straight_through,
+)
+from jaxnet.layers.finish import bias_tensor, finish, norm_tensors
+from jaxnet.layers.ops.convolution import Window, convolve, convolve_transposed
 
 
 def read_stride(section: Section) -> tuple[int, int]:
@@ -23,43 +37,94 @@ def describe_window(size: int, stride: tuple[int, int]) -> str:
     return f"{size}x{size}/{stride[1]}" + ("" if stride[0] == stride[1] else f"x{stride[0]}")
 
 
-def _read_window(section: Section) -> Window:
-    size = section.integer("size", 1, low=1)
+def read_window(section: Section, default_size: int = 1) -> Window:
+    size = section.integer("size", default_size, low=1)
     dilation = section.integer("dilation", 1, low=1)
     dilation = dilation if size > 1 else 1
+    return Window(size, read_stride(section), _read_padding(section, size) * dilation, dilation)
+
+
+def _read_padding(section: Section, size: int) -> int:
     padding = section.integer("padding", 0, low=0)
-    padding = size // 2 if section.flag("pad") else padding
-    return Window(size, read_stride(section), padding * dilation, dilation)
+    return size // 2 if section.flag("pad") else padding
+
+
+def read_groups(section: Section, *channels: int) -> int:
+    groups = section.integer("groups", 1, low=1)
+    if any(count % groups for count in channels):
+        filters = " and ".join(map(str, channels[1:]))
+        raise section.error(
+            f"must divide the {channels[0]} input channels and the {filters} filters", "groups"
+        )
+    return groups
+
+
+def read_blur(section: Section) -> Window | None:
+    """With `antialiasing`, a layer runs at stride 1 and this window then applies the stride."""
+    kind = section.integer("antialiasing", 0)
+    return (
+        Window(2, read_stride(section)) if kind == 2 else Window(3, read_stride(section), 1) if kind else None
+    )
+
+
+def blur(x: jax.Array, window: Window | None, mode: Mode) -> jax.Array:
+    if window is None:
+        return x
+    taps = np.array([1, 2, 1]) / 4 if window.size == 3 else np.array([1, 1]) / 2
+    kernel = jnp.asarray(np.tile(np.outer(taps, taps)[..., None, None], x.shape[3]), mode.dtype)
+    return convolve(x.astype(mode.dtype), kernel, window, x.shape[3], mode.tuned)
 
 
 @register("convolutional", "conv")
 @dataclass(frozen=True)
 class Convolutional(Layer):
-    fork_keys = {ALEXEYAB: "stride_x stride_y dilation"}
+    """`binary` keeps only the kernel's signs, and `xnor` also only the input's."""
+
+    fork_keys = {ALEXEYAB: "stride_x stride_y dilation antialiasing share_index"}
+    averaged = True
 
     window: Window
     groups: int
     batch_normalize: bool
     activation: str
+    xnor: bool = False
+    binary: bool = False
+    flipped: bool = False
+    blur: Window | None = None
+    shares: Layer | None = None
 
     @classmethod
     def parse(cls, section: Section, site: Site) -> Self:
-        section.refuse("antialiasing", "binary", "xnor", "flipped", "coordconv")
-        if section.text("share_index"):
-            section.refuse("share_index", neutral=-1e9)
+        section.refuse("coordconv")
         section.refuse_training("cbn", "assisted_excitation", "grad_centr", "reverse")
         section.refuse_training("sway", "rotate", "stretch", "stretch_sway")
         section.accept("angle", "bin_output", "dot", "stream", "wait_stream")
-        window = _read_window(section)
-        filters, groups = section.integer("filters", 1, low=1), section.integer("groups", 1, low=1)
-        if site.in_shape.channels % groups or filters % groups:
-            cause = f"must divide both filters={filters} and the {site.in_shape.channels} input channels"
-            raise section.error(cause, "groups")
-        shape = Shape(*window.out_size(*site.in_shape[:2]), filters)
-        normalized = section.flag("batch_normalize") or section.flag("cbn")
-        return cls(site, shape, window, groups, normalized, read_activation(section, "logistic"))
+        window, blur, filters = read_window(section), read_blur(section), section.integer("filters", 1, low=1)
+        window = window._replace(stride=(1, 1)) if blur else window
+        size = window.out_size(*site.in_shape[:2])
+        layer = cls(
+            site,
+            Shape(*(blur.out_size(*size) if blur else size), filters),
+            window,
+            read_groups(section, site.in_shape.channels, filters),
+            section.flag("batch_normalize") or section.flag("cbn"),
+            read_activation(section, "logistic"),
+            section.flag("xnor"),
+            section.flag("binary"),
+            section.flag("flipped"),
+            blur,
+        )
+        if not section.text("share_index"):
+            return layer
+        holder = site.earlier[earlier_layers(section, "share_index", len(site.earlier))[0]].holder
+        if [t.shape for t in holder.tensors()] != [t.shape for t in layer.tensors()]:
+            cause = "names a layer with other weights; match its filters, size, groups and batch_normalize"
+            raise section.error(cause, "share_index")
+        return replace(layer, shares=holder)
 
     def tensors(self) -> tuple[Tensor, ...]:
+        if self.shares:
+            return ()
         filters, size = self.out_shape.channels, self.window.size
         inputs = self.site.in_shape.channels // self.groups
         kernel = Tensor(
@@ -68,20 +133,69 @@ class Convolutional(Layer):
             "kernel",
             spread=(2 / (size * size * inputs)) ** 0.5,
             normal=self.site.dialect == PJREDDIE,
-            file_axes=(3, 2, 0, 1),
+            file_axes=(2, 0, 1, 3) if self.flipped else (3, 2, 0, 1),
         )
         return bias_tensor(filters), *(norm_tensors(filters) if self.batch_normalize else ()), kernel
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
-        y = convolve(inputs[0], weights["kernel"].astype(mode.dtype), self.window, self.groups, mode.tuned)
-        return finish(y, weights, self.activation, self.site.dialect, mode)
+        x, kernel = inputs[0], weights["kernel"]
+        if self.binary or self.xnor:
+            size = jnp.abs(kernel).mean(axis=(0, 1, 2), keepdims=True)
+            kernel = straight_through(jnp.where(kernel > 0, size, -size), kernel)
+        if self.xnor:
+            x = straight_through(jnp.where(x >= 0, 1, -1).astype(x.dtype), jax.nn.hard_tanh(x))
+        y = convolve(x, kernel.astype(mode.dtype), self.window, self.groups, mode.tuned)
+        y, statistics = finish(y, weights, self.activation, self.site.dialect, mode)
+        return blur(y, self.blur, mode), statistics
 
     def detail(self) -> str:
-        words = [describe_window(self.window.size, self.window.stride)]
+        words = [describe_window(self.window.size, (self.blur or self.window).stride)]
         words += [f"dilation {self.window.dilation}"] * (self.window.dilation > 1)
         words += [f"{self.groups} groups"] * (self.groups > 1) + ["bn"] * self.batch_normalize
         return " ".join([*words, self.activation])
 
     @property
     def flops(self) -> int:
-        return 2 * self.out_shape.size * self.window.size**2 * self.site.in_shape.channels // self.groups
+        pixels = math.prod(self.window.out_size(*self.site.in_shape[:2]))
+        return 2 * pixels * self.holder.tensors()[-1].size
+
+    @property
+    def holder(self) -> Layer:
+        return self.shares or self
+
+
+@register("deconvolutional", "deconv")
+@dataclass(frozen=True)
+class Deconvolutional(Layer):
+    """A transposed convolution."""
+
+    dialects = (PJREDDIE,)
+
+    window: Window
+    batch_normalize: bool
+    activation: str
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        size, stride = section.integer("size", 1, low=1), section.integer("stride", 1, low=1)
+        window = Window(size, (stride, stride), _read_padding(section, size))
+        height, width = ((side - 1) * stride + size - 2 * window.padding for side in site.in_shape[:2])
+        shape = Shape(height, width, section.integer("filters", 1, low=1))
+        return cls(site, shape, window, section.flag("batch_normalize"), read_activation(section, "logistic"))
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        filters = self.out_shape.channels
+        shape = (self.window.size, self.window.size, self.site.in_shape.channels, filters)
+        kernel = Tensor("kernel", shape, "kernel", spread=0.02, normal=True, file_axes=(2, 3, 0, 1))
+        return bias_tensor(filters), *(norm_tensors(filters) if self.batch_normalize else ()), kernel
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        y = convolve_transposed(inputs[0], weights["kernel"].astype(mode.dtype), self.window, mode.tuned)
+        return finish(y, weights, self.activation, self.site.dialect, mode)
+
+    def detail(self) -> str:
+        return f"{describe_window(self.window.size, self.window.stride)} {self.activation}"
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.site.in_shape[:2]) * self.tensors()[-1].size

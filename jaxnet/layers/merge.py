@@ -6,22 +6,24 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
 from jaxnet.layers.activations import activate, read_activation
-from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, earlier_layers, register
+from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, Tensor, earlier_layers, register
+from jaxnet.layers.ops.batch_norm import channels_last
 
 
 def _listing(site: Site) -> str:
     return " and ".join(f"{shape} (layer {n})" for n, shape in zip(site.sources, site.in_shapes, strict=True))
 
 
-def _require_one_size(section: Section, key: str, site: Site) -> None:
+def _require_one_size(section: Section, key: str, site: Site, more: str = "") -> None:
     if len({shape[:2] for shape in site.in_shapes}) > 1:
         cure = (
             "check the layer numbers, and that width and height are multiples of the net's stride, often 32"
         )
-        raise section.error(f"joins maps of different sizes, {_listing(site)}; {cure}", key)
+        raise section.error(f"joins maps of different sizes, {_listing(site)}; {cure}{more}", key)
 
 
 @register("route")
@@ -72,23 +74,75 @@ class _Combination(Layer):
 @register("shortcut")
 @dataclass(frozen=True)
 class Shortcut(_Combination):
-    """Adds the others to the previous layer, over the channels that both have."""
+    """Adds the others to the previous layer, over the channels that both have.
 
-    fork_keys = {PJREDDIE: "alpha beta"}
+    pjreddie's (`shortcut_cpu`) also takes a map of another size, by skipping pixels of the larger, and
+    gives `alpha * previous + beta * other` where the two meet. AlexeyAB's can learn a weight for each source.
+    """
+
+    fork_keys = {PJREDDIE: "alpha beta", ALEXEYAB: "weights_type weights_normalization"}
+    without_adam = True
+
+    alpha: float
+    beta: float
+    weights_each: int
+    normalization: str
 
     @classmethod
     def parse(cls, section: Section, site: Site) -> Self:
-        section.refuse("alpha", "beta", neutral=1)
-        section.choice("weights_type", "none", ["none"])
-        section.accept("weights_normalization")
-        _require_one_size(section, "from", site)
-        return cls(site, site.in_shape, read_activation(section, "linear"))
+        own = site.in_shape
+        strided = all(
+            (own.height // other.height, other.height // own.height)
+            == (own.width // other.width, other.width // own.width)
+            for other in site.in_shapes
+        )
+        if site.dialect == ALEXEYAB or not strided:
+            _require_one_size(
+                section, "from", site, "; pjreddie's Darknet samples such maps: --dialect pjreddie" * strided
+            )
+        counts = {"none": 0, "per_feature": 1, "per_layer": 1, "per_channel": own.channels}
+        return cls(
+            site,
+            own,
+            read_activation(section, "linear"),
+            section.number("alpha", 1),
+            section.number("beta", 1),
+            counts[section.choice("weights_type", "none", counts)],
+            section.choice("weights_normalization", "none", ("none", "relu", "avg_relu", "softmax")),
+        )
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        shape = (len(self.site.sources), self.weights_each)
+        return (Tensor("weights", shape, "offset", centre=1),) if self.weights_each else ()
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
-        total, channels = inputs[0], self.out_shape.channels
-        for x in inputs[1:]:
-            total += jnp.pad(x[..., :channels], [(0, 0)] * 3 + [(0, max(0, channels - x.shape[3]))])
-        return activate(self.activation, total), {}
+        total, *others = inputs
+        others = [self._fitted(x) for x in others]
+        if self.weights_each:
+            shares = self._normalized(weights["weights"])
+            total, *others = (x * channels_last(shares[n]) for n, x in enumerate((total, *others)))
+        if self.alpha != 1:
+            total *= 1 + (self.alpha - 1) * self._fitted(jnp.ones_like(inputs[1][:1]))
+        return activate(self.activation, sum((self.beta * x for x in others), total)), {}
+
+    def _fitted(self, x: jax.Array) -> jax.Array:
+        """In this layer's shape, with zeros where it does not reach."""
+        height, width, channels = self.out_shape
+        skip, gap = max(1, x.shape[2] // width), max(1, width // x.shape[2])
+        x = x[:, : height * skip : skip, : width * skip : skip, :channels]
+        rows, columns = (
+            (0, side - (count - 1) * gap - 1, gap - 1)
+            for side, count in zip((height, width), x.shape[1:3], strict=True)
+        )
+        return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), rows, columns, (0, channels - x.shape[3], 0)])
+
+    def _normalized(self, shares: jax.Array) -> jax.Array:
+        if self.normalization == "none":
+            return shares
+        name = (
+            "normalize_channels_softmax_maxval" if self.normalization == "softmax" else "normalize_channels"
+        )
+        return activate(name, shares.T).T
 
 
 @dataclass(frozen=True)

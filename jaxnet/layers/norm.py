@@ -1,43 +1,92 @@
-"""What follows a kernel: a bias or batch normalisation, and then the activation."""
+"""Layers that rescale or activate values and keep their shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jaxnet.formats.cfg import PJREDDIE
-from jaxnet.layers.activations import ACTIVATIONS, activate
-from jaxnet.layers.base import Arrays, Mode, Result, Tensor
-from jaxnet.layers.ops.batch_norm import EPSILON, batch_norm, channels_last
-
-ROLLING_KEPT = 0.99  # the share of a rolling statistic that outlives a mini-batch
+from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
+from jaxnet.layers.activations import activate, read_activation
+from jaxnet.layers.base import Arrays, Layer, Mode, Result, Site, Tensor, register
+from jaxnet.layers.finish import bias_tensor, finish, norm_tensors
 
 
-def bias_tensor(channels: int) -> Tensor:
-    return Tensor("bias", (channels,), "offset")
+@register("activation")
+@dataclass(frozen=True)
+class Activate(Layer):
+    activation: str
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        return cls(site, site.in_shape, read_activation(section, "linear"))
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        return activate(self.activation, inputs[0]), {}
+
+    def detail(self) -> str:
+        return self.activation
 
 
-def norm_tensors(channels: int) -> tuple[Tensor, ...]:
-    """As in Darknet, the rolling variance starts at 0, so a net infers well only after some training."""
-    return (
-        Tensor("scale", (channels,), "offset", centre=1),
-        Tensor("mean", (channels,), "statistic"),
-        Tensor("variance", (channels,), "statistic"),
-    )
+@register("batchnorm")
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    """pjreddie's stores no bias."""
+
+    without_adam = True
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        return cls(site, site.in_shape)
+
+    def tensors(self) -> tuple[Tensor, ...]:
+        channels = self.out_shape.channels
+        return (bias_tensor(channels),) * (self.site.dialect == ALEXEYAB) + norm_tensors(channels)
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        weights = {"bias": jnp.zeros_like(weights["scale"]), **weights}
+        return finish(inputs[0], weights, "linear", self.site.dialect, mode)
 
 
-def finish(x: jax.Array, weights: Arrays, activation: str, dialect: str, mode: Mode) -> Result:
-    """Normalises if `weights` has a scale, adds the bias, and activates. The output is float32."""
-    bias = weights["bias"]
-    if "scale" not in weights:
-        return activate(activation, x.astype(jnp.float32) + channels_last(bias)), {}
-    if not mode.train:
-        gain = weights["scale"] * lax.rsqrt(weights["variance"] + EPSILON)
-        centred = x.astype(jnp.float32) - channels_last(weights["mean"])
-        return activate(activation, centred * channels_last(gain) + channels_last(bias)), {}
-    y, *batch = batch_norm(
-        x, weights["scale"], bias, ACTIVATIONS[activation], mode.peers, dialect == PJREDDIE
-    )
-    return y, {
-        name: ROLLING_KEPT * weights[name] + (1 - ROLLING_KEPT) * value
-        for name, value in zip(("mean", "variance"), batch, strict=True)
-    }
+@register("l2norm")
+@dataclass(frozen=True)
+class L2Norm(Layer):
+    """Gives each pixel's channels length 1."""
+
+    dialects = (PJREDDIE,)
+    full_precision = True
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        return cls(site, site.in_shape)
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        squared = jnp.square(inputs[0]).sum(axis=3, keepdims=True)
+        return inputs[0] / jnp.sqrt(jnp.where(squared > 0, squared, 1)), {}
+
+
+@register("normalization", "lrn")
+@dataclass(frozen=True)
+class LocalResponseNorm(Layer):
+    """Not the textbook's: the running sum of `forward_normalization_layer` never adds channel `size / 2`."""
+
+    full_precision = True
+
+    size: int
+    alpha: float
+    beta: float
+    kappa: float
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        numbers = section.number("alpha", 0.0001), section.number("beta", 0.75), section.number("kappa", 1)
+        return cls(site, site.in_shape, section.integer("size", 5, low=1), *numbers)
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        x, before, channels = inputs[0], (self.size - 1) // 2, self.out_shape.channels
+        squares = jnp.pad(jnp.square(x), [(0, 0)] * 3 + [(before, self.size // 2)])
+        total = (
+            sum(squares[..., n : n + channels] for n in range(self.size)) - squares[..., self.size - 1, None]
+        )
+        return x * (self.kappa + self.alpha * total) ** -self.beta, {}

@@ -9,14 +9,73 @@ import jax.numpy as jnp
 
 from jaxnet.formats.cfg import ALEXEYAB, Section
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, register
-from jaxnet.layers.conv import describe_window, read_stride
-from jaxnet.layers.ops.pooling import max_pool
+from jaxnet.layers.conv import blur, describe_window, read_blur, read_stride
+from jaxnet.layers.ops.convolution import Window
+from jaxnet.layers.ops.pooling import first_maximum, max_pool, mean_pool
+
+
+def _read_pool(section: Section) -> tuple[int, tuple[int, int], int]:
+    """Size, stride and total padding."""
+    stride = read_stride(section)
+    size = section.integer("size", section.integer("stride", 1), low=1)
+    return size, stride, section.integer("padding", size - 1, low=0, high=2 * size - 2)
+
+
+def _pooled(shape: Shape, size: int, stride: tuple[int, int], padding: int) -> Shape:
+    spare = padding - size
+    return Shape(
+        (shape.height + spare) // stride[0] + 1, (shape.width + spare) // stride[1] + 1, shape.channels
+    )
 
 
 @register("maxpool", "max")
 @dataclass(frozen=True)
 class MaxPool(Layer):
-    fork_keys = {ALEXEYAB: "stride_x stride_y"}
+    """With `maxpool_depth` it pools channels instead: channel k goes to output k mod `out_channels`."""
+
+    fork_keys = {ALEXEYAB: "stride_x stride_y antialiasing maxpool_depth out_channels"}
+
+    size: int
+    stride: tuple[int, int]
+    padding: int
+    depth: bool
+    blur: Window | None
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        section.refuse("maxpool_zero_nonmax")
+        (size, stride, padding), blur, depth = (
+            _read_pool(section),
+            read_blur(section),
+            section.flag("maxpool_depth"),
+        )
+        stride = (1, 1) if blur else stride
+        channels = section.integer("out_channels", 1, low=1, high=site.in_shape.channels)
+        shape = (
+            site.in_shape._replace(channels=channels)
+            if depth
+            else _pooled(site.in_shape, size, stride, padding)
+        )
+        shape = Shape(*blur.out_size(*shape[:2]), shape.channels) if blur else shape
+        return cls(site, shape, size, stride, padding, depth, blur)
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        x, channels = inputs[0], self.out_shape.channels
+        if self.depth:
+            x = jnp.pad(x, [(0, 0)] * 3 + [(0, -x.shape[3] % channels)], constant_values=-jnp.inf)
+            y = first_maximum(jnp.split(x, x.shape[3] // channels, axis=3))
+        else:
+            y = max_pool(x, self.size, self.stride, self.padding, mode.tuned)
+        return blur(y, self.blur, mode), {}
+
+    def detail(self) -> str:
+        return "depth" if self.depth else describe_window(self.size, (self.blur or self).stride)
+
+
+@register("local_avgpool", "local_avg")
+@dataclass(frozen=True)
+class LocalAveragePool(Layer):
+    dialects = (ALEXEYAB,)
 
     size: int
     stride: tuple[int, int]
@@ -24,18 +83,11 @@ class MaxPool(Layer):
 
     @classmethod
     def parse(cls, section: Section, site: Site) -> Self:
-        section.refuse("antialiasing", "maxpool_depth", "maxpool_zero_nonmax")
-        section.accept("out_channels")
-        stride = read_stride(section)
-        size = section.integer("size", section.integer("stride", 1), low=1)
-        padding = section.integer("padding", size - 1, low=0, high=2 * size - 2)
-        height, width = (
-            (side + padding - size) // step + 1 for side, step in zip(site.in_shape, stride, strict=False)
-        )
-        return cls(site, Shape(height, width, site.in_shape.channels), size, stride, padding)
+        pool = _read_pool(section)
+        return cls(site, _pooled(site.in_shape, *pool), *pool)
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
-        return max_pool(inputs[0], self.size, self.stride, self.padding, mode.tuned), {}
+        return mean_pool(inputs[0], self.size, self.stride, self.padding), {}
 
     def detail(self) -> str:
         return describe_window(self.size, self.stride)

@@ -1,14 +1,14 @@
 """Layers that move values about."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxnet.formats.cfg import Section
-from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, register
+from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, PJREDDIE, Section
+from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, flatten, register, unflatten
 
 
 @register("upsample")
@@ -39,3 +39,99 @@ class Upsample(Layer):
 
     def detail(self) -> str:
         return f"{self.stride}x"
+
+
+@register("reorg3d")
+@dataclass(frozen=True)
+class SpaceToDepth(Layer):
+    """Pixel (dy, dx) of each block goes to channel `(dy * stride + dx) * channels + c`, or back."""
+
+    dialects: ClassVar[tuple[str, ...]] = (ALEXEYAB,)
+
+    stride: int
+    reverse: bool
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        stride, reverse = section.integer("stride", 1, low=1), section.flag("reverse")
+        height, width, channels = site.in_shape
+        if reverse:
+            shape = Shape(height * stride, width * stride, channels // stride**2)
+        else:
+            shape = Shape(height // stride, width // stride, channels * stride**2)
+        if shape.size != site.in_shape.size:
+            raise section.error(f"does not divide its {site.in_shape} input evenly", "stride")
+        return cls(site, shape, stride, reverse)
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        (batch, height, width, _), step = inputs[0].shape, self.stride
+        if self.reverse:
+            blocks = inputs[0].reshape(batch, height, width, step, step, -1)
+        else:
+            blocks = inputs[0].reshape(batch, height // step, step, width // step, step, -1)
+        return blocks.swapaxes(2, 3).reshape(batch, *self.out_shape), {}
+
+    def detail(self) -> str:
+        return f"{'x' if self.reverse else '/'}{self.stride}"
+
+
+@register("reorg")
+@dataclass(frozen=True)
+class Reorg(SpaceToDepth):
+    """YOLOv2's shuffle (`reorg_cpu`). It has the shape of space-to-depth, but not its order.
+
+    pjreddie's can instead append `extra` zeros to the flat input, or `flatten` it pixel by pixel.
+    """
+
+    dialects = DIALECTS
+    fork_keys = {PJREDDIE: "extra flatten"}
+
+    extra: int = 0
+    by_pixel: bool = False
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        layer, by_pixel, extra = (
+            super().parse(section, site),
+            section.flag("flatten"),
+            section.integer("extra", 0, low=0),
+        )
+        if extra and by_pixel:
+            raise section.error("cannot be combined with flatten", "extra")
+        if not (extra or by_pixel) and site.in_shape.channels % layer.stride**2:
+            raise section.error(
+                f"needs a multiple of {layer.stride**2} channels, not {site.in_shape}", "stride"
+            )
+        shape = Shape(1, 1, site.in_shape.size + extra) if extra else layer.out_shape
+        return replace(layer, out_shape=shape, extra=extra, by_pixel=by_pixel)
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        x, (batch, height, width, _) = inputs[0], inputs[0].shape
+        if self.extra:
+            flat = jnp.pad(flatten(x), [(0, 0), (0, self.extra)])
+        elif self.by_pixel:
+            flat = flatten(flatten(x).reshape(x.shape)) if self.reverse else x
+        elif self.reverse:
+            return super().apply(weights, inputs, mode)
+        else:
+            flat = (
+                flatten(x)
+                .reshape(batch, -1, height, self.stride, width, self.stride)
+                .transpose(0, 3, 5, 1, 2, 4)
+            )
+        return unflatten(flat, self.out_shape), {}
+
+
+@register("empty", "silence")
+@dataclass(frozen=True)
+class Empty(Layer):
+    """Holds a place, so that the numbers of later layers stay the same."""
+
+    dialects = (ALEXEYAB,)
+
+    @classmethod
+    def parse(cls, section: Section, site: Site) -> Self:
+        return cls(site, site.in_shape)
+
+    def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
+        return inputs[0], {}

@@ -55,13 +55,14 @@ class Model:
 
     @property
     def iteration(self) -> int:
-        return self.seen // self.spec.options.batch
+        return self.seen // self.spec.options.rows
 
     def layer_outputs(self, images: ArrayLike) -> list[np.ndarray]:
         """Each layer's output in inference, channels last.
 
         Args:
-            images: `[batch, height, width, channels]`, floats in 0..1 or uint8.
+            images: `[batch, height, width, channels]`, floats in 0..1 or uint8. With `time_steps` the rows
+                are time-major, and each call starts from a zero state.
         """
         outputs = self.run("layer_outputs", checked_inputs(images, self.spec.options.input_shape))
         return [np.asarray(output) for output in outputs]

@@ -12,9 +12,9 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.cfg import ALEXEYAB, Section, as_written
-from jaxnet.layers.base import Layer, Mode, Shape, Site, Tensor
-from jaxnet.layers.heads.base import Candidates, Head
-from jaxnet.layers.ops.batch_norm import Peers
+from jaxnet.layers.base import CARRY, Layer, Mode, Moment, Shape, Site, Tensor, straight_through
+from jaxnet.layers.heads.base import Head
+from jaxnet.layers.heads.detector import Candidates
 from jaxnet.network.spec import NetSpec, layer_class, parse_layer
 
 
@@ -30,36 +30,45 @@ def _initial(module: nn.Module, tensor: Tensor) -> jax.Array:
 
 
 def _run(module: nn.Module, layer: Layer, inputs: Sequence[jax.Array], mode: Mode) -> jax.Array:
-    """Applies the layer with its tensors held as the module's variables."""
-    variables = {t.name: module.variable(t.collection, t.name, _initial, module, t) for t in layer.tensors()}
+    """Applies the layer with its tensors, and any carry, held as the module's variables."""
+    tensors, rows = layer.holder.tensors(), mode.moment.rows
+    weights = {t.name: module.variable(t.collection, t.name, _initial, module, t).value for t in tensors}
+    if layer.carry_shape:
+        sequences, odd = divmod(len(inputs[0]), layer.site.time_steps)
+        if odd:
+            raise JaxnetError(
+                f"{len(inputs[0])} rows do not divide into sequences of time_steps={layer.site.time_steps}"
+            )
+        weights[CARRY] = module.get_variable(CARRY, CARRY, jnp.zeros((sequences, *layer.carry_shape)))
+    if mode.train and layer.random:
+        rows = jnp.arange(len(inputs[0])) if rows is None else rows
+        mode = replace(mode, keys=jax.vmap(jax.random.fold_in, (None, 0))(module.make_rng("dropout"), rows))
+    mode = replace(mode, train=mode.train and not layer.site.controls.frozen)
     inputs = [x.astype(jnp.float32 if layer.full_precision else mode.dtype) for x in inputs]
-    output, updates = layer.apply(
-        {name: variable.value for name, variable in variables.items()}, inputs, mode
-    )
-    if not module.is_initializing():
-        for name, value in updates.items():
-            variables[name].value = value
+    output, updates = layer.apply(weights, inputs, mode)
+    if module.is_initializing():
+        return output
+    for name, value in updates.items():
+        if name != CARRY:
+            module.put_variable("batch_stats", name, value)
+        elif module.is_mutable_collection(CARRY):
+            module.put_variable(CARRY, CARRY, value)
     return output
 
 
-def _row_keys(module: nn.Module, rows: jax.Array) -> jax.Array:
-    return jax.vmap(jax.random.fold_in, (None, 0))(module.make_rng("dropout"), rows)
-
-
-class _Step(nn.Module):
+class _Holder(nn.Module):
     """Gives one layer of a network its own name and random stream."""
 
     @nn.compact
-    def __call__(self, layer: Layer, inputs: Sequence[jax.Array], mode: Mode, rows: jax.Array) -> jax.Array:
-        if mode.train and layer.random:
-            mode = replace(mode, keys=_row_keys(self, rows))
+    def __call__(self, layer: Layer, inputs: Sequence[jax.Array], mode: Mode) -> jax.Array:
         return _run(self, layer, inputs, mode)
 
 
 class Network(nn.Module):
     """A whole cfg. Images are `[batch, height, width, channels]`, floats in 0..1 or uint8.
 
-    Training needs `mutable=["batch_stats"]`, and a `"dropout"` key if the net has dropout.
+    Training needs `mutable=["batch_stats"]`, and a `"dropout"` key if the net has dropout or crop.
+    With `"carry"` mutable, recurrent layers return their state, and start from any that they are given.
 
     Attributes:
         dtype: Of the convolutions. Weights, statistics and heads stay float32.
@@ -81,42 +90,46 @@ class Network(nn.Module):
 
     def candidates(self, images: ArrayLike) -> Candidates:
         """The decoded boxes of all heads, before any threshold."""
-        found = [
-            head.candidates(output) for head, output in zip(self.spec.detectors, self(images), strict=True)
-        ]
-        return Candidates(*(jnp.concatenate(parts, axis=1) for parts in zip(*found, strict=True)))
+        return _joined(
+            [head.candidates(x) for head, x in zip(self.spec.detectors, self(images), strict=True)]
+        )
 
-    def loss(
-        self, images: ArrayLike, truth: ArrayLike, peers: Peers | None = None, rows: jax.Array | None = None
-    ) -> jax.Array:
-        """The cost of a mini-batch in training, summed over images and heads. Its gradient is Darknet's.
+    def mapped_candidates(self, images: ArrayLike) -> Candidates:
+        """Likewise, with scores for the classes of the heads' `map` file."""
+        return _joined(
+            [head.mapped_candidates(x) for head, x in zip(self.spec.detectors, self(images), strict=True)]
+        )
 
-        Args:
-            peers: The other devices that hold a part of the mini-batch.
-            rows: Each image's position in the whole batch, which fixes its dropout.
-        """
-        mode = replace(_mode(True, self.dtype, self.tuned), peers=peers or Peers())
-        outputs = self._walk(images, mode, rows, learning=True)
-        truth = jnp.asarray(truth, jnp.float32)
+    def loss(self, images: ArrayLike, truth: ArrayLike, moment: Moment | None = None) -> jax.Array:
+        """The cost of a mini-batch in training, summed over images and heads. Its gradient is Darknet's."""
+        mode = replace(_mode(True, self.dtype, self.tuned), learning=True, moment=moment or Moment())
+        outputs, truth = self._walk(images, mode), jnp.asarray(truth, jnp.float32)
         return jnp.array(
             [head.loss(outputs[head.site.index - 1], truth, mode) for head in self.spec.heads]
         ).sum()
 
     @nn.compact
-    def _walk(
-        self, images: ArrayLike, mode: Mode, rows: jax.Array | None = None, learning: bool = False
-    ) -> list[jax.Array]:
+    def _walk(self, images: ArrayLike, mode: Mode) -> list[jax.Array]:
         """Each layer's output, and then the input, so that it has index -1."""
         x = jnp.asarray(images)
+        x = x[:, None, None] if x.ndim == 2 else x
         outputs = [x / jnp.float32(255) if x.dtype == jnp.uint8 else x]
-        rows = jnp.arange(len(x)) if rows is None else rows
+        holders = {name: _Holder(name=name) for name in self.spec.named}
         for layer in self.spec.layers:
             inputs = [outputs[source] for source in layer.site.sources]
-            output = _Step(name=layer.name)(layer, inputs, mode, rows)
-            if learning and isinstance(layer, Head):  # what later layers send back passes a head unchanged
-                output = lax.stop_gradient(output) + (inputs[0] - lax.stop_gradient(inputs[0]))
-            outputs.insert(-1, output)
+            output = holders[layer.holder.name](layer, inputs, mode)
+            if mode.learning and isinstance(
+                layer, Head
+            ):  # what later layers send back passes a head unchanged
+                output = straight_through(output, inputs[0])
+            outputs.insert(
+                -1, lax.stop_gradient(output) if mode.learning and layer.site.controls.blocked else output
+            )
         return outputs
+
+
+def _joined(found: Sequence[Candidates]) -> Candidates:
+    return Candidates(*(jnp.concatenate(parts, axis=1) for parts in zip(*found, strict=True)))
 
 
 class LayerModule(nn.Module):
@@ -127,14 +140,14 @@ class LayerModule(nn.Module):
     dialect: str = ALEXEYAB
     dtype: DTypeLike = jnp.float32
     input_size: tuple[int, int] | None = None
+    time_steps: int = 1
 
     @nn.compact
     def __call__(self, *inputs: jax.Array, train: bool = False) -> jax.Array:
         """Takes `[batch, height, width, channels]`: the previous layer's output, then other sources."""
-        parsed, mode = self._parse(inputs), _mode(train, self.dtype, None)
-        if train and parsed.random:
-            mode = replace(mode, keys=_row_keys(self, jnp.arange(len(inputs[0]))))
-        return _run(self, parsed, [jnp.asarray(x) for x in inputs], mode)
+        return _run(
+            self, self._parse(inputs), [jnp.asarray(x) for x in inputs], _mode(train, self.dtype, None)
+        )
 
     def loss(self, x: jax.Array, truth: jax.Array) -> jax.Array:
         """A head's cost, summed over the batch, with Darknet's gradient."""
@@ -155,7 +168,14 @@ class LayerModule(nn.Module):
                 "needs input_size=(width, height), the image size in which its anchors are given"
             )
         shapes = tuple(Shape(*x.shape[1:]) for x in inputs)
-        site = Site(len(inputs), tuple(range(len(inputs))), shapes, self.input_size or (1, 1), self.dialect)
+        site = Site(
+            len(inputs),
+            tuple(range(len(inputs))),
+            shapes,
+            self.input_size or (1, 1),
+            self.dialect,
+            self.time_steps,
+        )
         parsed = parse_layer(kind, section, site)
         section.report_unknown_keys()
         if section.training_problems:
@@ -170,6 +190,7 @@ def layer(
     dtype: DTypeLike = jnp.float32,
     dialect: str = ALEXEYAB,
     input_size: tuple[int, int] | None = None,
+    time_steps: int = 1,
     **options: object,
 ) -> LayerModule:
     """Any layer of a cfg as a Flax module, with the cfg's options and defaults.
@@ -178,6 +199,7 @@ def layer(
 
     Args:
         input_size: For a head with anchors, the `(width, height)` of the net's input.
+        time_steps: For a recurrent layer, how many steps its time-major rows hold.
 
     >>> conv = layer("convolutional", filters=8, size=3, stride=2, pad=1, activation="mish")
     >>> output, variables = conv.init_with_output(jax.random.key(0), jnp.ones((1, 32, 32, 3)))
@@ -185,4 +207,4 @@ def layer(
     (1, 16, 16, 8)
     """
     written = tuple((key, as_written(value)) for key, value in options.items())
-    return LayerModule(kind, written, dialect, dtype, input_size, name=name)
+    return LayerModule(kind, written, dialect, dtype, input_size, time_steps, name=name)

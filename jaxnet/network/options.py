@@ -8,25 +8,24 @@ from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Problem, Section
 from jaxnet.layers.base import Shape
 from jaxnet.network.schedule import Schedule
 
+AVERAGE_SETTLES = 1000  # iterations that are left, once ema_alpha's average has replaced the weights
+
 _FORK_KEYS = {
-    ALEXEYAB: "mosaic mosaic_bound mixup cutmix blur gaussian_noise ema_alpha",
+    ALEXEYAB: "mosaic mosaic_bound mixup cutmix blur gaussian_noise ema_alpha resize_step",
     PJREDDIE: "random clip",
 }
 # These tune Darknet's memory, its half precision or what it shows.
 _NO_EFFECT = (
-    "use_cuda_graph loss_scale optimized_memory workspace_size_limit_mb max_chart_loss show_receptive_field "
-    "try_fix_nan"
+    "use_cuda_graph loss_scale optimized_memory workspace_size_limit_mb max_chart_loss "
+    "show_receptive_field try_fix_nan"
 )
 _UNBUILT_TRAINING = (
-    "adam ema_alpha clip random dynamic_minibatch weights_reject_freq equidistant_point adversarial_lr"
-    " attention badlabels_rejection_percentage num_sigmas_reject_badlabels notruth"
+    "clip random dynamic_minibatch weights_reject_freq equidistant_point adversarial_lr attention "
+    "badlabels_rejection_percentage num_sigmas_reject_badlabels notruth seq_scales"
 )
 _UNBUILT_LOADING = "mosaic mixup cutmix blur gaussian_noise track contrastive unsupervised"
 # Settings of the options above, which mean nothing while those are off.
-_DEPENDENT = (
-    "b1 b2 eps resize_step mosaic_bound augment_speed sequential_subdivisions seq_scales "
-    "contrastive_jit_flip contrastive_color"
-)
+_DEPENDENT = "mosaic_bound augment_speed sequential_subdivisions contrastive_jit_flip contrastive_color"
 _CLASSIFIERS_ONLY = {
     "angle": 0,
     "aspect": 1,
@@ -44,7 +43,8 @@ class NetOptions:
     """The cfg's options of the same names.
 
     Attributes:
-        batch: Images in an update, over all devices.
+        batch: Images, or sequences of `time_steps`, in an update over all devices.
+        adam: B1, B2 and eps, if it is on.
         max_batches: The last iteration, or 0 for none.
         loading_problems: Why training from files cannot go ahead. Ready batches are not affected.
         classifier_options: A notice for each option in use that a detector's loader has no use for.
@@ -53,9 +53,13 @@ class NetOptions:
     input_shape: Shape
     batch: int
     subdivisions: int
+    time_steps: int
     max_batches: int
     momentum: float
     decay: float
+    adam: tuple[float, float, float] | None
+    ema_alpha: float
+    resize_step: int
     schedule: Schedule
     augmentation: Augmentation
     loading_problems: tuple[Problem, ...]
@@ -65,7 +69,6 @@ class NetOptions:
     def parse(cls, section: Section, dialect: str) -> Self:
         section.drop_foreign(_FORK_KEYS, dialect)
         section.accept(*_NO_EFFECT.split(), *_DEPENDENT.split())
-        section.refuse("time_steps", neutral=1)
         section.refuse_training(*_UNBUILT_TRAINING.split())
         shape, max_batches = _read_shape(section), section.integer("max_batches", 0, low=0)
         unused = [key for key, neutral in _CLASSIFIERS_ONLY.items() if section.departs(key, neutral)]
@@ -80,9 +83,13 @@ class NetOptions:
             shape,
             batch,
             subdivisions,
+            section.integer("time_steps", 1, low=1),
             max_batches,
             momentum=section.number("momentum", 0.9, low=0, high=1),
             decay=section.number("decay", 0.0001, low=0),
+            adam=_read_adam(section, dialect),
+            ema_alpha=_read_average(section, max_batches),
+            resize_step=section.integer("resize_step", 32, low=1),
             schedule=Schedule.parse(section, max_batches),
             augmentation=Augmentation(
                 width=shape.width,
@@ -96,6 +103,26 @@ class NetOptions:
             loading_problems=tuple(problems),
             classifier_options=tuple(section.problem(notice, key) for key in unused),
         )
+
+    @property
+    def rows(self) -> int:
+        """In an update."""
+        return self.batch * self.time_steps
+
+
+def _read_adam(section: Section, dialect: str) -> tuple[float, float, float] | None:
+    b1, b2 = section.number("b1", 0.9, low=0, high=1), section.number("b2", 0.999, low=0, high=1)
+    eps = section.number("eps", 1e-7 if dialect == PJREDDIE else 1e-6, low=0)
+    return (b1, b2, eps) if section.flag("adam") else None
+
+
+def _read_average(section: Section, max_batches: int) -> float:
+    alpha = section.number("ema_alpha", 0, low=0, high=1)
+    if alpha and max_batches - AVERAGE_SETTLES <= max_batches // 2:
+        notice = f"has no effect, as in Darknet, unless max_batches is above {2 * AVERAGE_SETTLES}"
+        section.training_notices.append(section.problem(notice, "ema_alpha"))
+        return 0
+    return alpha
 
 
 def _read_shape(section: Section) -> Shape:

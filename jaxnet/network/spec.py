@@ -6,13 +6,16 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxnet.errors import JaxnetError, StrPath, did_you_mean
-from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, Problem, Section, find_cfg, read_sections
+from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, Section, find_cfg, read_sections
 from jaxnet.formats.weights import Header
 from jaxnet.layers.base import KINDS, Layer, Shape, Site
-from jaxnet.layers.heads.base import Detector, Head
+from jaxnet.layers.heads.base import Head
+from jaxnet.layers.heads.detector import Detector
+from jaxnet.network.controls import read_controls
 from jaxnet.network.options import NetOptions
 
 _NET = ("net", "network")
+_REFUSED_KINDS = ("conv_lstm", "history", "iseg")
 _USUAL_STRIDE = 32
 
 
@@ -22,14 +25,14 @@ class NetSpec:
 
     Attributes:
         layers: One for each section after `[net]`, each with its `kind` and `out_shape`.
-        training_problems: Why it cannot be trained, although it can be run.
+        sections: What it was read from, `[net]` first.
     """
 
     options: NetOptions
     layers: tuple[Layer, ...]
     dialect: str
     file: Path = field(compare=False)
-    training_problems: tuple[Problem, ...] = field(compare=False, repr=False)
+    sections: tuple[Section, ...] = field(compare=False, repr=False)
 
     @property
     def weights_bytes(self) -> int:
@@ -45,6 +48,24 @@ class NetSpec:
     @cached_property
     def detectors(self) -> tuple[Detector, ...]:
         return tuple(head for head in self.heads if isinstance(head, Detector))
+
+    @cached_property
+    def named(self) -> dict[str, Layer]:
+        """The layers by their keys in the variables."""
+        return {layer.name: layer for layer in self.layers}
+
+    @property
+    def letter_box(self) -> bool:
+        """Whether images keep their aspect ratio."""
+        return self.options.augmentation.letter_box and all(
+            head.loading.may_letterbox for head in self.detectors
+        )
+
+    def changed(self, **values: int) -> "NetSpec":
+        """The same layers with other values in `[net]`."""
+        sections = [section.again() for section in self.sections]
+        sections[0].override(values)
+        return _build(sections, self.dialect, self.file)
 
 
 def read_cfg(
@@ -69,15 +90,21 @@ def read_cfg(
     if not sections:
         raise net.error("is followed by no layer; the file may be cut short")
     net.override(overrides or {})
+    return _build([net, *sections], dialect, file)
+
+
+def _build(all_sections: Sequence[Section], dialect: str, file: Path) -> NetSpec:
+    net, *sections = all_sections
     options = NetOptions.parse(net, dialect)
-    layers = _parse_layers(net, sections, options.input_shape, dialect)
-    for section in (net, *sections):
+    layers = _parse_layers(net, sections, options, dialect)
+    for section in all_sections:
         section.report_unknown_keys()
-    problems = tuple(problem for section in (net, *sections) for problem in section.training_problems)
-    return NetSpec(options, layers, dialect, file, problems)
+    return NetSpec(options, layers, dialect, file, tuple(all_sections))
 
 
 def layer_class(section: Section, dialect: str) -> type[Layer]:
+    if section.name in _REFUSED_KINDS:
+        raise section.error("is a Darknet layer that jaxnet does not implement")
     if section.name not in KINDS:
         hint = did_you_mean(section.name, KINDS)
         raise section.error(
@@ -97,19 +124,25 @@ def parse_layer(kind: type[Layer], section: Section, site: Site) -> Layer:
     return layer
 
 
-def _parse_layers(net: Section, sections: Sequence[Section], shape: Shape, dialect: str) -> tuple[Layer, ...]:
+def _parse_layers(
+    net: Section, sections: Sequence[Section], options: NetOptions, dialect: str
+) -> tuple[Layer, ...]:
     layers: list[Layer] = []
+    shape, controls = options.input_shape, read_controls(sections, dialect)
     for index, section in enumerate(sections):
         kind = layer_class(section, dialect)
-        section.refuse("dontload", "dontloadscales", "numload")
-        section.refuse_training(
-            "stopbackward", "onlyforward", "dont_update", "burnin_update", "train_only_bn", "clip"
-        )
-        section.refuse_training("learning_rate", "smooth", neutral=1)
         sources = kind.sources(section, index)
-        shapes = tuple(layers[source].out_shape if source >= 0 else shape for source in sources)
-        previous = sections[index - 1] if index else None
-        site = Site(index, sources, shapes, (shape.width, shape.height), dialect, previous)
+        site = Site(
+            index,
+            sources,
+            tuple(layers[source].out_shape if source >= 0 else shape for source in sources),
+            (shape.width, shape.height),
+            dialect,
+            options.time_steps,
+            controls[index],
+            tuple(layers),
+            sections[index - 1] if index else None,
+        )
         try:
             layers.append(parse_layer(kind, section, site))
         except JaxnetError as error:

@@ -5,21 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.weights import Header, read_weights, write_weights
 from jaxnet.layers.base import Layer, Tensor
+from jaxnet.layers.finish import norm_tensors
 from jaxnet.network.spec import NetSpec
 
 Variables = Mapping[str, Any]  # collection, layer name, tensor name
 
 
 def initial_variables(spec: NetSpec, seed: int, loaded: Sequence[Mapping[str, np.ndarray]] = ()) -> Variables:
-    """Darknet's starting values, for all layers after the `loaded` ones."""
+    """Darknet's starting values, for whatever is not `loaded`."""
     variables: dict[str, dict[str, Any]] = {"params": {}, "batch_stats": {}}
     for index, layer in enumerate(spec.layers):
         rng = np.random.default_rng([seed, index])
         for tensor in layer.tensors():
-            value = loaded[index][tensor.name] if index < len(loaded) else _draw(tensor, rng)
+            given = index < len(loaded) and tensor.name in loaded[index]
+            value = loaded[index][tensor.name] if given else _draw(tensor, rng)
             variables[tensor.collection].setdefault(layer.name, {})[tensor.name] = value
     return variables
 
@@ -28,14 +30,13 @@ def read_layers(path: StrPath, spec: NetSpec, partial: bool) -> tuple[Header, li
     """The tensors of each layer that the file holds."""
     header, content = read_weights(path)
     _check_length(path, spec, header, len(content), partial)
-    values, layers = np.frombuffer(content, "<f4"), []
+    values, layers = np.frombuffer(content, "<f4", len(content) // 4), []
     for layer in spec.layers:
-        if layer.tensors() and not len(values):
+        if _loaded(layer) and not len(values):
             break
         tensors = {}
-        for tensor in layer.tensors():
-            block, values = np.split(values, [tensor.size])
-            axes = tensor.file_axes or tuple(range(len(tensor.shape)))
+        for tensor in _loaded(layer):
+            (block, values), axes = np.split(values, [tensor.size]), _file_axes(tensor, header)
             tensors[tensor.name] = block.reshape([tensor.shape[axis] for axis in axes]).transpose(
                 np.argsort(axes)
             )
@@ -44,10 +45,10 @@ def read_layers(path: StrPath, spec: NetSpec, partial: bool) -> tuple[Header, li
 
 
 def write_layers(path: StrPath, header: Header, layers: Sequence[Layer], variables: Variables) -> None:
-    write_weights(path, header, file_blocks(layers, variables))
+    write_weights(path, header, file_blocks(layers, variables, header))
 
 
-def file_blocks(layers: Sequence[Layer], variables: Variables) -> Iterator[np.ndarray]:
+def file_blocks(layers: Sequence[Layer], variables: Variables, header: Header) -> Iterator[np.ndarray]:
     for layer in layers:
         for tensor in layer.tensors():
             value = np.asarray(variables[tensor.collection][layer.name][tensor.name])
@@ -55,7 +56,20 @@ def file_blocks(layers: Sequence[Layer], variables: Variables) -> Iterator[np.nd
                 raise JaxnetError(
                     f"{layer.name}/{tensor.name} is {value.shape}, but the cfg needs {tensor.shape}"
                 )
-            yield value.transpose(tensor.file_axes) if tensor.file_axes else value
+            yield value.transpose(_file_axes(tensor, header))
+
+
+def _file_axes(tensor: Tensor, header: Header) -> tuple[int, ...]:
+    if header.transposed and len(tensor.shape) == 2:
+        return 0, 1
+    return tensor.file_axes or tuple(range(len(tensor.shape)))
+
+
+def _loaded(layer: Layer) -> list[Tensor]:
+    """As in Darknet, what `dontload` and `dontloadscales` leave out is taken to be absent from the file."""
+    controls = layer.site.controls
+    skipped = [tensor.name for tensor in norm_tensors(1) if controls.dontloadscales]
+    return [tensor for tensor in layer.tensors() if not controls.dontload and tensor.name not in skipped]
 
 
 def _draw(tensor: Tensor, rng: np.random.Generator) -> np.ndarray:
@@ -65,8 +79,13 @@ def _draw(tensor: Tensor, rng: np.random.Generator) -> np.ndarray:
 
 
 def _check_length(path: StrPath, spec: NetSpec, header: Header, length: int, partial: bool) -> None:
-    ends = np.cumsum([4 * sum(tensor.size for tensor in layer.tensors()) for layer in spec.layers])
+    ends = np.cumsum([4 * sum(tensor.size for tensor in _loaded(layer)) for layer in spec.layers])
     if length == ends[-1] or (partial and length and length in ends):
+        return
+    skipping = [layer.site.index for layer in spec.layers if len(_loaded(layer)) < len(layer.tensors())]
+    if skipping and length > ends[-1]:
+        cause = f"dontload or dontloadscales in layer {skipping[0]} leaves {length - ends[-1]} bytes unread"
+        warn(f"{cause}; if the file does hold that layer, all later ones are misread, as in Darknet", path)
         return
     start = header.layout.size
     sizes = f"it has {start + length} bytes and {spec.file.name} needs {start + ends[-1]}"

@@ -24,7 +24,7 @@ class ReadyBatches:
     samples: int = 0
 
     def batches(self, seed: int, start: int) -> Generator[Batch, None, None]:
-        sizes = {self.spec.options.batch}
+        sizes = {self.spec.options.rows}
         for number, pair in zip(itertools.count(1), self.pairs):
             try:
                 batch = self._checked(pair)
@@ -48,8 +48,13 @@ class ReadyBatches:
         )
         if truth.shape[:1] != inputs.shape[:1]:
             raise JaxnetError(f"it has {len(inputs)} inputs, but its truth is {list(truth.shape)}")
+        options = self.spec.options
+        if len(inputs) != options.rows and (
+            options.time_steps > 1 or any(x.carry_shape for x in self.spec.layers)
+        ):
+            raise JaxnetError(f"it has {len(inputs)} rows, but needs time_steps x batch = {options.rows}")
         if self.spec.detectors:
-            return Batch(inputs, _checked_boxes(truth, self.spec.detectors[-1].classes))
+            return Batch(inputs, _checked_boxes(truth, self.spec.detectors[-1].label_classes))
         return Batch(inputs, _checked_targets(truth, self.spec.heads[-1].site.in_shape))
 
 

@@ -8,10 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.files import replacing
+from jaxnet.formats.weights import Header
 from jaxnet.network.model import Model
 from jaxnet.network.weights import file_blocks
 from jaxnet.training.checkpoint import Progress, read_progress, read_state, write_state
@@ -60,6 +62,10 @@ class RunFolder:
             best = score
         if final:
             model.save(self.weights("final"))
+        average = state.optimizer["average"]
+        if average and model.iteration >= model.spec.options.max_batches // 2:
+            params = {**model.variables["params"], **jax.tree.map(np.array, average)}
+            replace(model, variables={**model.variables, "params": params}).save(self.weights("ema"))
         start, *saves = self.progress.origins
         origins = (start, *saves[-1:], _checksum(model))
         self.progress = replace(
@@ -77,7 +83,7 @@ class RunFolder:
             raise JaxnetError(
                 f"{held} that began with other weights or layers; {cure}; or {_ELSEWHERE}", self._path
             )
-        if progress.seen // start.spec.options.batch != progress.iteration:
+        if progress.seen // start.spec.options.rows != progress.iteration:
             cause = f"{held} with batch={progress.seen // max(progress.iteration, 1)}"
             raise JaxnetError(
                 f"{cause}, and another batch would move the iteration; restore it, or {_ELSEWHERE}",
@@ -90,7 +96,7 @@ class RunFolder:
         stems = {self._stem}
         with suppress(JaxnetError):
             stems.add(read_progress(self._state_file).stem)
-        files = [self.weights(label, stem) for stem in stems for label in ("last", "best", "final")]
+        files = [self.weights(label, stem) for stem in stems for label in ("last", "best", "final", "ema")]
         files = [file for file in (self._state_file, self._history_file, *files) if file.exists()]
         if files:
             aside = next(
@@ -104,6 +110,6 @@ class RunFolder:
 
 def _checksum(model: Model) -> int:
     checksum = 0
-    for block in file_blocks(model.spec.layers, model.variables):
+    for block in file_blocks(model.spec.layers, model.variables, Header()):
         checksum = zlib.crc32(np.ascontiguousarray(block).data, checksum)
     return checksum

@@ -18,6 +18,7 @@ class Layout(NamedTuple):
     batch: int
     subdivisions: int
     devices: int
+    time_steps: int = 1
 
     @property
     def teams(self) -> int:
@@ -32,13 +33,18 @@ class Layout(NamedTuple):
         """How many mini-batches a team works through."""
         return self.subdivisions // self.teams
 
+    @property
+    def rows(self) -> int:
+        return self.batch * self.time_steps
+
     def spread(self, array: np.ndarray) -> np.ndarray:
-        """`[batch, ...]` to `[devices, turns, rows, ...]`."""
-        parts = array.reshape(self.teams, self.turns, self.team_size, -1, *array.shape[1:])
-        return parts.swapaxes(1, 2).reshape(self.devices, self.turns, -1, *array.shape[1:])
+        """`[rows, ...]` to `[devices, turns, rows, ...]`. Time-major rows are divided by sequence."""
+        parts = array.reshape(self.time_steps, self.teams, self.turns, self.team_size, -1, *array.shape[1:])
+        parts = np.moveaxis(parts, (1, 3, 2), (0, 1, 2))
+        return parts.reshape(self.devices, self.turns, -1, *array.shape[1:])
 
 
-def choose_layout(batch: int, subdivisions: int, devices: int | None) -> Layout:
+def choose_layout(batch: int, subdivisions: int, devices: int | None, time_steps: int = 1) -> Layout:
     """With no count given, uses as many of the local devices as divide the batch."""
     present = jax.local_device_count()
     if batch % subdivisions:
@@ -56,4 +62,4 @@ def choose_layout(batch: int, subdivisions: int, devices: int | None) -> Layout:
         raise JaxnetError(f"{devices} devices were asked for, but JAX finds {present}{cure}")
     elif batch % devices:
         raise JaxnetError(f"batch={batch} does not divide among {devices} devices; change one of them")
-    return Layout(batch, subdivisions, devices)
+    return Layout(batch, subdivisions, devices, time_steps)

@@ -20,7 +20,7 @@ from jaxnet.training.folder import RunFolder
 from jaxnet.training.history import Update
 from jaxnet.training.layout import choose_layout
 from jaxnet.training.signals import deferred_stop
-from jaxnet.training.step import Outcome, Step
+from jaxnet.training.step import Clock, Outcome, Step
 
 _log = logging.getLogger("jaxnet")
 _SAVE_SECONDS = 300
@@ -67,9 +67,11 @@ class _Run:
     def __init__(self, model: Model, task: Task, settings: Settings) -> None:
         self.start, self.task, self.settings, self.options = model, task, settings, model.spec.options
         self.folder = settings.out and RunFolder(settings.out, model, task.score_names, settings.clear)
-        self.step = Step(
-            model.network, choose_layout(self.options.batch, self.options.subdivisions, settings.devices)
+        layout = choose_layout(
+            self.options.batch, self.options.subdivisions, settings.devices, self.options.time_steps
         )
+        self.step = Step(model.network, layout)
+        self.steps = {(self.options.rows, *self.options.input_shape): self.step}
         self.seen, state = model.seen, self.step.initial_state(model.variables)
         if self.folder and self.folder.resumes:
             self.seen, state = self.folder.progress.seen, self.folder.restore(state)
@@ -90,7 +92,7 @@ class _Run:
 
     @property
     def iteration(self) -> int:
-        return self.seen // self.options.batch
+        return self.seen // self.options.rows
 
     def model(self) -> Model:
         """A copy, since the next step uses up the state."""
@@ -140,15 +142,25 @@ class _Run:
         where = f"{count} x {kind}" if count > 1 else kind
         _log.info("%s %s on %s in %s, %s", verb, self.start.spec.file.name, where, self.start.precision, span)
 
-    def _update(self, batch: Batch) -> None:
-        rows, iteration = len(batch.inputs), self.iteration + 1
-        if rows != self.step.layout.batch:
-            self.step = replace(
-                self.step, layout=choose_layout(rows, self.options.subdivisions, self.step.layout.devices)
+    def _step_for(self, shape: tuple[int, ...]) -> Step:
+        """Each batch size and each image size has its own, compiled when it first comes."""
+        if shape not in self.steps:
+            (rows, height, width, _), layout = shape, self.step.layout
+            layout = choose_layout(
+                rows // layout.time_steps, layout.subdivisions, layout.devices, layout.time_steps
             )
-        rate = self.options.schedule.rate(iteration)
-        self.state, outcome = self.step(self.state, batch, rate, self.settings.seed, iteration)
-        self.seen += self.options.batch
+            self.steps[shape] = Step(
+                self.start.network.clone(spec=self.start.spec.changed(width=width, height=height, inputs=0)),
+                layout,
+            )
+        return self.steps[shape]
+
+    def _update(self, batch: Batch) -> None:
+        rows, iteration, seed = len(batch.inputs), self.iteration + 1, self.settings.seed
+        rate = self.options.schedule.rate(iteration, seed)
+        step = self._step_for(batch.inputs.shape)
+        self.state, outcome = step(self.state, batch, Clock(rate, seed, iteration, self.seen))
+        self.seen += self.options.rows
         self.unread.append((Update(iteration, self.end, np.nan, rate, rows), outcome))
 
         last, score = iteration == self.end, self._is_scored(iteration)

@@ -1,5 +1,6 @@
 """One update, compiled once for all devices. This is the only file that names `pmap`."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -12,12 +13,13 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxnet.data.loader import Batch
-from jaxnet.layers.norm import ROLLING_KEPT
+from jaxnet.layers.base import CARRY, Moment
+from jaxnet.layers.finish import ROLLING_KEPT
 from jaxnet.layers.ops.batch_norm import Peers
 from jaxnet.network.module import Network
 from jaxnet.network.weights import Variables
 from jaxnet.training.layout import Layout
-from jaxnet.training.optimizer import make_optimizer
+from jaxnet.training.optimizer import Optimizer
 
 _AXIS = "devices"
 _FIRST_SCALE, _LARGEST_SCALE = 2.0**10, 2.0**15
@@ -26,17 +28,32 @@ _CALM_UPDATES = 500  # the float16 loss scale doubles after so many updates with
 
 
 class TrainState(NamedTuple):
-    """All float32 but the counter. `loss_scale` stays 1 unless the net runs in float16."""
+    """All float32 but the counters.
+
+    Attributes:
+        carry: The state of each recurrent layer, for each sequence of the batch.
+        loss_scale: Stays 1 unless the net runs in float16.
+    """
 
     params: Any
     batch_stats: Any
     optimizer: Any
+    carry: Any
     loss_scale: Any
     calm_updates: Any
 
     @property
     def variables(self) -> Variables:
         return {"params": self.params, "batch_stats": self.batch_stats}
+
+
+class Clock(NamedTuple):
+    """The numbers that change with each update. `seen` counts the images before it."""
+
+    rate: Any
+    seed: Any
+    iteration: Any
+    seen: Any
 
 
 class Outcome(NamedTuple):
@@ -59,27 +76,33 @@ class Step:
         return self.network.dtype == jnp.float16
 
     def initial_state(self, variables: Variables) -> TrainState:
-        """On the host."""
-        optimizer = jax.eval_shape(make_optimizer(self.network.spec).init, variables["params"])
-        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), optimizer)
-        scale = np.float32(_FIRST_SCALE if self.scales_loss else 1)
-        return TrainState(variables["params"], variables["batch_stats"], zeros, scale, np.int32(0))
+        layers, params = self.network.spec.layers, variables["params"]
+        carry = {
+            layer.name: {CARRY: np.zeros((self.layout.batch, *layer.carry_shape), np.float32)}
+            for layer in layers
+            if layer.carry_shape
+        }
+        optimizer, scale = jax.jit(self._optimizer.init)(params), _FIRST_SCALE if self.scales_loss else 1
+        return TrainState(params, variables["batch_stats"], optimizer, carry, np.float32(scale), np.int32(0))
 
     def place(self, state: TrainState) -> TrainState:
         """A copy on all devices. A state placed any other way would have the step traced twice."""
         state = state if self.scales_loss else state._replace(loss_scale=np.float32(1))
         return jax.device_put(jax.tree.map(np.array, state), NamedSharding(self._mesh, PartitionSpec()))
 
-    def arguments(self, batch: Batch, rate: float, seed: int, iteration: int) -> tuple[Any, ...]:
+    def arguments(self, batch: Batch, clock: Clock) -> tuple[Any, Clock]:
         """What `compiled` takes after the state."""
-        parts = tuple(map(self.layout.spread, (*batch, np.arange(self.layout.batch, dtype=np.int32))))
+        parts = tuple(map(self.layout.spread, (*batch, np.arange(self.layout.rows, dtype=np.int32))))
         placed = jax.device_put(parts, NamedSharding(self._mesh, PartitionSpec(_AXIS)))
-        return placed, np.float32(rate), np.array([seed % 2**32, iteration % 2**32], np.uint32)
+        counters = np.uint32(clock.seed % 2**32), np.int32(clock.iteration % 2**31), np.float32(clock.seen)
+        return placed, Clock(np.float32(clock.rate), *counters)
 
-    def __call__(
-        self, state: TrainState, batch: Batch, rate: float, seed: int, iteration: int
-    ) -> tuple[TrainState, Outcome]:
-        return self.compiled(state, *self.arguments(batch, rate, seed, iteration))
+    def __call__(self, state: TrainState, batch: Batch, clock: Clock) -> tuple[TrainState, Outcome]:
+        return self.compiled(state, *self.arguments(batch, clock))
+
+    @property
+    def _optimizer(self) -> Optimizer:
+        return Optimizer(self.network.spec, self.layout.rows)
 
     @cached_property
     def compiled(self) -> Callable[..., tuple[TrainState, Outcome]]:
@@ -90,68 +113,74 @@ class Step:
         return Mesh(np.array(jax.local_devices()[: self.layout.devices]), (_AXIS,))
 
     def _update(
-        self, state: TrainState, parts: tuple[jax.Array, ...], rate: jax.Array, clock: jax.Array
+        self, state: TrainState, parts: tuple[jax.Array, ...], clock: Clock
     ) -> tuple[TrainState, Outcome]:
-        key = jax.random.fold_in(jax.random.key(clock[0]), clock[1])
-        gradient, batch_stats, cost = self._accumulate(state, parts, key)
+        gradient, cost, batch_stats, carry = self._accumulate(state, parts, clock)
         gradient, cost = lax.pmean((gradient, cost), _AXIS)
-        direction, optimizer = make_optimizer(self.network.spec).update(
-            gradient, state.optimizer, state.params
+        batch_stats = self._merge_statistics(state.batch_stats, batch_stats)
+        params, optimizer = self._optimizer.update(
+            gradient, state.optimizer, state.params, clock.rate, clock.iteration
         )
-        params = jax.tree.map(lambda weight, step: weight - rate * step, state.params, direction)
 
-        new = (params, self._merge_statistics(state.batch_stats, batch_stats), optimizer)
         # One reduction: XLA would copy a chain of them into the update of every tensor.
-        everything = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((gradient, new[1], cost))])
-        finite = (jnp.abs(everything) * jnp.maximum(rate, 1) < _NEAR_OVERFLOW).all()
-        kept = jax.tree.map(lambda fresh, old: jnp.where(finite, fresh, old), new, tuple(state[:3]))
+        everything = jnp.concatenate(
+            [leaf.ravel() for leaf in jax.tree.leaves((gradient, batch_stats, cost))]
+        )
+        finite = (jnp.abs(everything) * jnp.maximum(clock.rate, 1) < _NEAR_OVERFLOW).all()
+        new = (params, batch_stats, optimizer, carry)
+        kept = jax.tree.map(lambda fresh, old: jnp.where(finite, fresh, old), new, tuple(state[:4]))
         outcome = Outcome(cost / len(self.network.spec.heads), finite, ~finite & (state.loss_scale <= 1))
         return TrainState._make((*kept, *self._next_scale(state, finite))), outcome
 
-    def _accumulate(self, state: TrainState, parts: tuple[jax.Array, ...], key: jax.Array) -> tuple[Any, ...]:
-        """This device's mean gradient and mean cost for an image, and its new rolling statistics."""
-        peers = Peers(_AXIS, self.layout.team_size)
-        turns, rows = parts[0].shape[:2]
+    def _accumulate(self, state: TrainState, parts: tuple[jax.Array, ...], clock: Clock) -> tuple[Any, ...]:
+        """This device's mean gradient, mean cost and rolling statistics, and all devices' carry."""
+        layout, (turns, rows) = self.layout, parts[0].shape[:2]
+        sequences, group = parts[2][:, : rows // layout.time_steps], layout.batch // layout.subdivisions
+        rngs = {"dropout": jax.random.fold_in(jax.random.key(clock.seed), clock.iteration)}
+        last = self.network.spec.options.max_batches
+        progress, unit = (clock.iteration - 1) / last if last else 1.0, state.loss_scale / rows
 
-        def objective(
-            params: Any, batch_stats: Any, inputs: Any, truth: Any, positions: Any
-        ) -> tuple[Any, Any]:
-            variables = {"params": params, "batch_stats": batch_stats}
+        def objective(params: Any, changing: Any, inputs: Any, truth: Any, positions: Any) -> tuple[Any, Any]:
+            seen = clock.seen + (positions[0] // group + 1) * group * layout.time_steps
+            moment = Moment(Peers(_AXIS, layout.team_size), positions, seen, progress, unit)
+            variables = {"params": params, **changing}
             cost, changed = self.network.apply(
-                variables,
-                inputs,
-                truth,
-                peers,
-                positions,
-                method="loss",
-                mutable=["batch_stats"],
-                rngs={"dropout": key},
+                variables, inputs, truth, moment, method="loss", mutable=list(changing), rngs=rngs
             )
-            return cost * (state.loss_scale / rows), (changed.get("batch_stats", {}), cost / rows)
+            return cost * unit, (cost / rows, changed)
 
-        def turn(totals: tuple[Any, ...], part: tuple[jax.Array, ...]) -> tuple[tuple[Any, ...], None]:
-            gradient, (batch_stats, cost) = jax.grad(objective, has_aux=True)(state.params, totals[1], *part)
-            return (jax.tree.map(jnp.add, totals[0], gradient), batch_stats, totals[2] + cost), None
+        def turn(totals: tuple[Any, ...], part: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
+            changing = {"batch_stats": totals[2], CARRY: part[3]}
+            gradient, (cost, changed) = jax.grad(objective, has_aux=True)(state.params, changing, *part[:3])
+            return (*jax.tree.map(jnp.add, totals[:2], (gradient, cost)), changed["batch_stats"]), changed[
+                CARRY
+            ]
 
-        totals = (jax.tree.map(jnp.zeros_like, state.params), state.batch_stats, jnp.float32(0))
-        (gradient, batch_stats, cost), _ = lax.scan(turn, totals, parts)
-        return (
-            jax.tree.map(lambda total: total / (turns * state.loss_scale), gradient),
-            batch_stats,
-            cost / turns,
+        totals = (jax.tree.map(jnp.zeros_like, state.params), jnp.float32(0), state.batch_stats)
+        carry = jax.tree.map(lambda whole: whole[sequences], state.carry)
+        (gradient, cost, batch_stats), carry = lax.scan(turn, totals, (*parts, carry))
+        carry = jax.tree.map(
+            lambda whole, own: jnp.zeros_like(whole).at[sequences].set(own), state.carry, carry
         )
+        gradient = jax.tree.map(lambda total: total / (turns * state.loss_scale), gradient)
+        return gradient, cost / turns, batch_stats, lax.psum(carry, _AXIS)
 
     def _merge_statistics(self, before: Any, after: Any) -> Any:
         """The rolling values as if the teams had taken their mini-batches one after another.
 
         A team turns `r` into `kept * r + news`, and each later team would scale its news by `kept`.
         """
-        teams, kept = self.layout.teams, ROLLING_KEPT**self.layout.turns
+        teams, passes = self.layout.teams, Counter[str]()
         if teams == 1:
             return after
+        for layer in self.network.spec.layers:
+            passes[layer.holder.name] += layer.passes * self.layout.turns
+        kept = jax.tree.map_with_path(lambda path, _: ROLLING_KEPT ** passes[path[0].key], before)
         later_teams = teams - 1 - lax.axis_index(_AXIS) // self.layout.team_size
-        news = jax.tree.map(lambda old, new: teams * kept**later_teams * (new - kept * old), before, after)
-        return jax.tree.map(lambda old, total: kept**teams * old + total, before, lax.pmean(news, _AXIS))
+        news = jax.tree.map(lambda k, old, new: teams * k**later_teams * (new - k * old), kept, before, after)
+        return jax.tree.map(
+            lambda k, old, total: k**teams * old + total, kept, before, lax.pmean(news, _AXIS)
+        )
 
     def _next_scale(self, state: TrainState, finite: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Flax's `DynamicScale` would take the gradient itself, and so cannot span a scan of mini-batches."""
@@ -166,5 +195,5 @@ class Step:
 def _compile(step: Step) -> Callable[..., tuple[TrainState, Outcome]]:
     devices = jax.local_devices()[: step.layout.devices]
     return jax.pmap(
-        step._update, _AXIS, in_axes=(None, 0, None, None), out_axes=None, devices=devices, donate_argnums=0
+        step._update, _AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices, donate_argnums=0
     )

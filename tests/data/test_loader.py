@@ -7,7 +7,7 @@ from jaxnet.data.augment import Augmentation, augment
 from jaxnet.data.loader import Batch, training_batches
 
 
-def load(index, rng):
+def load(index, iteration, rng):
     return Batch(np.array(index), rng.random(1))
 
 
@@ -29,7 +29,7 @@ def test_batches_depend_on_seed_and_position_alone():
 
 def test_an_error_in_a_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        next(training_batches(lambda index, rng: 1 / 0, 10, 4, seed=0))
+        next(training_batches(lambda *_: 1 / 0, 10, 4, seed=0))
 
 
 @pytest.mark.parametrize("letter_box", [False, True])

@@ -12,9 +12,10 @@ import jaxnet
 from jaxnet.data.loader import Batch
 from jaxnet.network.precision import choose_precision
 from jaxnet.training.layout import Layout, choose_layout
-from jaxnet.training.step import Step
+from jaxnet.training.step import Clock, Step
 from tests.support import assert_same_training, random_batches
 
+CLOCK = Clock(rate=0.01, seed=0, iteration=1, seen=0)
 NET = """
 [net] batch=8 width=16 height=16 channels=3 learning_rate=0.002
 [convolutional] filters=4 size=3 stride=2 pad=1 batch_normalize=1 activation=mish
@@ -52,7 +53,7 @@ def test_every_convolution_lowered_for_cuda_has_half_operands(precision, short):
     model = jaxnet.load("yolo.cfg", precision=precision, overrides={"subdivisions": 2})
     step = Step(model.network.clone(tuned=False), Layout(16, 2, 2))
     batch = Batch(*(array.astype(np.float32) for array in random_batches(model.spec, 1)[0]))
-    arguments = step.place(step.initial_state(model.variables)), *step.arguments(batch, 0.1, 0, 1)
+    arguments = step.place(step.initial_state(model.variables)), *step.arguments(batch, CLOCK)
     lowered = jax.jit(step.compiled).trace(*arguments).lower(lowering_platforms=("cuda",))
 
     operands = re.findall(
@@ -69,18 +70,18 @@ def test_an_overflow_in_float16_skips_the_update_and_lowers_the_scale(write_cfg)
     step, (batch,) = Step(model.network, Layout(8, 1, 2)), random_batches(model.spec, 1)
     batch, start = Batch(batch[0], np.float32(batch[1])), step.initial_state(model.variables)
 
-    state, outcome = step(step.place(start._replace(loss_scale=np.float32(2**25))), batch, 0.01, 0, 1)
+    state, outcome = step(step.place(start._replace(loss_scale=np.float32(2**25))), batch, CLOCK)
     assert not outcome.applied
     assert not outcome.diverged
     assert state.loss_scale <= 2**24
     jax.tree.map(np.testing.assert_array_equal, state[:3], start[:3])
 
     calm = start._replace(loss_scale=np.float32(64), calm_updates=np.int32(499))
-    state, outcome = step(step.place(calm), batch, 0.01, 0, 1)
+    state, outcome = step(step.place(calm), batch, CLOCK)
     assert outcome.applied
     assert state.loss_scale == 128
     full = replace(step, network=model.network.clone(dtype=np.dtype("float32")))
-    expected, _ = full(full.place(start), batch, 0.01, 0, 1)
+    expected, _ = full(full.place(start), batch, CLOCK)
     assert_same_training(state.variables, expected.variables, start.variables, 0.05)
 
 

@@ -45,10 +45,27 @@ class Grid:
         column, row = jnp.clip(points * self.size[None], 0, self.size[None] - 1).astype(jnp.int32).T
         return ((row * self.width + column) * len(self.mask))[:, None] + jnp.arange(len(self.mask))[None]
 
+    def decode(self, offsets: jax.Array, stretch: jax.Array, places: jax.Array) -> jax.Array:
+        """Boxes `[n, 4]`, from centres within their cells and sides as multiples of their anchors."""
+        return jnp.concatenate([(places[:, :2] + offsets) / self.size[None], stretch * places[:, 2:]], axis=1)
+
+    def encode(self, boxes: jax.Array, places: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The offsets and stretch that `decode` would need."""
+        return boxes[:, :2] * self.size[None] - places[:, :2], boxes[:, 2:] / places[:, 2:]
+
+    def best_anchors(self, boxes: jax.Array) -> jax.Array:
+        """`[boxes, anchors]`: which of this head's anchors, if any, is the best of all for a box."""
+        return self.likeness(boxes).argmax(axis=1)[:, None] == jnp.array([self.mask])
+
     def likeness(self, boxes: jax.Array, kind: str = "iou") -> jax.Array:
         """`[boxes, all anchors]`: overlap by shape alone."""
         anchors = jnp.pad(jnp.array(self.anchors, jnp.float32), [(0, 0), (2, 0)])
         return overlap(anchors[None], boxes.at[:, :2].set(0)[:, None], kind)
+
+
+def size_weight(boxes: jax.Array) -> jax.Array:
+    """`[n, 1]`: a small box counts up to twice as much as one that fills the image."""
+    return 2 - boxes[:, 2:3] * boxes[:, 3:]
 
 
 def read_anchors(section: Section, unit: tuple[int, int], mask: tuple[int, ...] = ()) -> Grid:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, register
-from jaxnet.layers.heads.anchors import Grid, read_anchors
-from jaxnet.layers.heads.base import Candidates, Detector, require_channels
+from jaxnet.layers.heads.anchors import Grid, read_anchors, size_weight
+from jaxnet.layers.heads.detector import Candidates, Detector, Loading, read_label_map, require_channels
 from jaxnet.layers.heads.iou import overlap_delta
 from jaxnet.layers.heads.yolo_delta import LossOptions, image_delta
 
@@ -40,7 +40,6 @@ class Yolo(Detector):
     @classmethod
     def parse(cls, section: Section, site: Site) -> Self:
         section.accept(*_TRACKING.split())
-        section.refuse_training("random", "map")
         classes, (height, width, _) = section.integer("classes", 20, low=1), site.in_shape
         grid = replace(
             read_anchors(section, site.net_size, section.integers("mask")), width=width, height=height
@@ -51,9 +50,8 @@ class Yolo(Detector):
             site,
             site.in_shape,
             classes,
-            max_boxes=section.integer("max", 90 if site.dialect == PJREDDIE else 200, low=1),
-            jitter=section.number("jitter", 0.2, low=0, high=1),
-            resize=section.number("resize", 1, low=0.01),
+            Loading.parse(section, max_boxes=90 if site.dialect == PJREDDIE else 200),
+            read_label_map(section, classes),
             nms_exponent=exponents[section.choice("nms_kind", "default", exponents)],
             grid=grid,
             scale_x_y=section.number("scale_x_y", 1),
@@ -61,12 +59,18 @@ class Yolo(Detector):
             options=LossOptions.parse(section, classes, site.dialect),
         )
 
+    def to_entries(self, x: jax.Array) -> jax.Array:
+        """`[batch, slots, entries]`."""
+        return x.reshape(len(x), self.grid.slots, -1)
+
+    def to_channels(self, entries: jax.Array) -> jax.Array:
+        return entries.reshape(len(entries), *self.out_shape)
+
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
-        return self._activate(inputs[0]).reshape(inputs[0].shape), {}
+        return self.to_channels(self._activate(inputs[0])), {}
 
     def _activate(self, x: jax.Array) -> jax.Array:
-        """`[batch, slots, entries]`."""
-        x = x.reshape(len(x), self.grid.slots, -1)
+        x = self.to_entries(x)
         entry = jnp.arange(x.shape[2])[None, None]
         if not self.new_coords:
             x = jnp.where((entry == 2) | (entry == 3), x, jax.nn.sigmoid(x))
@@ -75,13 +79,21 @@ class Yolo(Detector):
     def decode(self, entries: jax.Array, places: jax.Array) -> jax.Array:
         """Boxes `[n, 4]` from activated entries `[n, entries]`, and those slots' rows of `Grid.places`."""
         stretch = 4 * entries[:, 2:4] ** 2 if self.new_coords else jnp.exp(entries[:, 2:4])
-        centres = (places[:, :2] + entries[:, :2]) / self.grid.size[None]
-        return jnp.concatenate([centres, stretch * places[:, 2:]], axis=1)
+        return self.grid.decode(entries[:, :2], stretch, places)
+
+    def encode(self, boxes: jax.Array, places: jax.Array) -> jax.Array:
+        offsets, stretch = self.grid.encode(boxes, places)
+        return jnp.concatenate(
+            [offsets, jnp.sqrt(stretch / 4) if self.new_coords else jnp.log(stretch)], axis=1
+        )
 
     def candidates(self, output: jax.Array) -> Candidates:
-        entries = output.reshape(len(output), self.grid.slots, -1)
-        boxes, objectness = jax.vmap(self.decode, (0, None))(entries, self.grid.places()), entries[..., 4]
-        return Candidates(boxes, objectness, entries[..., 5:] * objectness[..., None])
+        entries = self.to_entries(output)
+        boxes, objectness = (
+            jax.vmap(self.decode, (0, None))(entries, self.grid.places()),
+            entries[..., self.box_entries],
+        )
+        return Candidates(boxes, objectness, entries[..., self.box_entries + 1 :] * objectness[..., None])
 
     def box_delta(
         self, entries: jax.Array, places: jax.Array, truth: jax.Array, weight: jax.Array
@@ -89,23 +101,20 @@ class Yolo(Detector):
         """`delta_yolo_box`, for `n` slots that each have a true box `[n, 4]` and a class weight `[n, 1]`."""
         weight *= self.options.iou_normalizer
         if self.options.iou_loss == "mse":
-            stretch = truth[:, 2:] / places[:, 2:]
-            sides = jnp.sqrt(stretch / 4) if self.new_coords else jnp.log(stretch)
-            target = jnp.concatenate([truth[:, :2] * self.grid.size[None] - places[:, :2], sides], axis=1)
-            return (2 - truth[:, 2:3] * truth[:, 3:]) * weight * (target - entries[:, :4])
+            return size_weight(truth) * weight * (self.encode(truth, places) - entries[:, :4])
         delta = weight * overlap_delta(self.decode(entries, places), truth, self.options.iou_loss)
         if not self.new_coords:
             delta = delta.at[:, 2:].multiply(jnp.exp(entries[:, 2:4]))
         return self.options.limited(delta)
 
     def delta(self, x: jax.Array, truth: jax.Array, mode: Mode) -> tuple[jax.Array, jax.Array]:
-        delta, misfit, matches = jax.vmap(partial(image_delta, self))(self._activate(x), truth)
+        delta, misfit, matches = jax.vmap(partial(image_delta, self))(self._activate(x), self.truths(truth))
         options = self.options
         if options.iou_loss == "mse" or not options.show_details:
-            return delta.reshape(x.shape), jnp.square(delta).sum()
-        matches = jnp.maximum(mode.peers.mean(matches.sum()) * mode.peers.size, 1)
+            return self.to_channels(delta), jnp.square(delta).sum()
+        matches = jnp.maximum(mode.moment.peers.gather(matches.sum()).sum(), 1)
         cost = options.iou_normalizer * misfit.sum() / matches
-        return delta.reshape(x.shape), cost + options.obj_normalizer * jnp.square(delta[..., 4:]).sum()
+        return self.to_channels(delta), cost + options.obj_normalizer * jnp.square(delta[..., 4:]).sum()
 
     @property
     def delta_scale(self) -> float:

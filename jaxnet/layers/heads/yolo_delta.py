@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from jaxnet.formats.cfg import PJREDDIE, Section
 from jaxnet.layers.heads.anchors import Grid
+from jaxnet.layers.heads.detector import Truths, focal_factor
 from jaxnet.layers.heads.iou import IOU_KINDS, overlap
 
 _IGNORE_ABOVE_CLASS_SCORE = 0.25
@@ -21,7 +22,12 @@ _IGNORE_ABOVE_CLASS_SCORE = 0.25
 
 @dataclass(frozen=True)
 class LossOptions:
-    """The cfg's options of the same names. `class_weights` comes from `counters_per_class`."""
+    """The cfg's options of the same names.
+
+    Attributes:
+        class_weights: From `counters_per_class`.
+        shares_boxes: Whether a slot's box delta is divided by the number of classes that it learns.
+    """
 
     pjreddie: bool
     iou_loss: str
@@ -39,6 +45,7 @@ class LossOptions:
     focal_loss: bool
     objectness_smooth: bool
     show_details: bool
+    shares_boxes: bool
 
     @classmethod
     def parse(cls, section: Section, classes: int, dialect: str) -> Self:
@@ -65,6 +72,7 @@ class LossOptions:
             focal_loss=section.flag("focal_loss"),
             objectness_smooth=section.flag("objectness_smooth"),
             show_details=section.flag("show_details", True),
+            shares_boxes=section.number("iou_thresh", 1) < 1,
         )
 
     def limited(self, delta: jax.Array) -> jax.Array:
@@ -86,17 +94,6 @@ class Boxes(Protocol):
     ) -> jax.Array: ...
 
 
-class Truths(NamedTuple):
-    class_ids: jax.Array
-    boxes: jax.Array
-    real: jax.Array
-
-    @classmethod
-    def of(cls, rows: jax.Array) -> Self:
-        """From `[boxes, 5]`. Padding has no size."""
-        return cls(rows[:, 0].astype(jnp.int32), rows[:, 1:], (rows[:, 3] > 0) & (rows[:, 4] > 0))
-
-
 class _Delta(NamedTuple):
     """By slot. `taught` marks the slots whose class deltas have been written."""
 
@@ -106,14 +103,14 @@ class _Delta(NamedTuple):
     taught: jax.Array
 
 
-def image_delta(head: Boxes, entries: jax.Array, rows: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def image_delta(head: Boxes, entries: jax.Array, truths: Truths) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Returns the delta `[slots, entries]`, the sum of 1 - IoU over the matches, and their number."""
-    options, truths, places = head.options, Truths.of(rows), head.grid.places()
+    options, places = head.options, head.grid.places()
     slots, matched = _match(head, truths)
     delta = _from_overlaps(head, entries, places, truths)
     delta = _from_matches(head, entries, places, truths, slots, matched, delta)
     boxes = delta.boxes
-    if options.iou_thresh < 1:  # averages_yolo_deltas
+    if options.shares_boxes:  # averages_yolo_deltas
         boxes /= jnp.maximum((delta.classes > 0).sum(axis=1) * (delta.objectness != 0), 1)[:, None]
 
     predicted = head.decode(entries[slots.ravel()], places[slots.ravel()]).reshape(*slots.shape, 4)
@@ -125,7 +122,7 @@ def image_delta(head: Boxes, entries: jax.Array, rows: jax.Array) -> tuple[jax.A
 def _match(head: Boxes, truths: Truths) -> tuple[jax.Array, jax.Array]:
     """The slots `[truths, anchors]` of each truth's cell, and which of them are to predict it."""
     grid, options, mask = head.grid, head.options, jnp.array(head.grid.mask)
-    matched = grid.likeness(truths.boxes).argmax(axis=1)[:, None] == mask[None]
+    matched = grid.best_anchors(truths.boxes)
     if options.iou_thresh < 1:
         matched |= grid.likeness(truths.boxes, options.iou_thresh_kind)[:, mask] > options.iou_thresh
     return grid.slots_at(truths.boxes[:, :2]), matched & truths.real[:, None]
@@ -206,8 +203,7 @@ def _first_lesson(options: LossOptions, scores: jax.Array, class_ids: jax.Array)
     """`delta_yolo_class` for a slot's first truth, which writes every class and not only its own."""
     own = jax.nn.one_hot(class_ids, scores.shape[1], dtype=bool)
     if options.focal_loss:
-        p = jnp.where(own, scores, 0).sum(axis=1, keepdims=True) + 1e-15
-        return (own - scores) * 0.5 * (p - 1) * (2 * p * jnp.log(p) + p - 1)
+        return (own - scores) * focal_factor(scores, own)
     weights, margin = (
         jnp.array([options.class_weights]) * options.cls_normalizer,
         options.label_smooth_eps / 2,

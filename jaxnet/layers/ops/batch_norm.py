@@ -24,13 +24,20 @@ class Peers(NamedTuple):
     size: int = 1
 
     def mean(self, x: jax.Array) -> jax.Array:
-        if self.size == 1:
-            return x
-        devices = lax.axis_size(self.axis_name)
-        if devices == self.size:
+        if self.size > 1 and lax.axis_size(self.axis_name) == self.size:
             return lax.pmean(x, self.axis_name)
-        first = lax.axis_index(self.axis_name) // self.size * self.size
-        return lax.dynamic_slice_in_dim(lax.all_gather(x, self.axis_name), first, self.size).mean(axis=0)
+        return self.gather(x).mean(axis=0) if self.size > 1 else x
+
+    def gather(self, x: jax.Array) -> jax.Array:
+        """Each peer's `x`, along a new first axis."""
+        if self.size == 1:
+            return x[None]
+        first = lax.axis_index(self.axis_name) - self.rank()
+        return lax.dynamic_slice_in_dim(lax.all_gather(x, self.axis_name), first, self.size)
+
+    def rank(self) -> jax.Array | int:
+        """This device's place among them."""
+        return lax.axis_index(self.axis_name) % self.size if self.size > 1 else 0
 
 
 def channels_last(vector: jax.Array) -> jax.Array:

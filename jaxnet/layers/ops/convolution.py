@@ -46,6 +46,18 @@ def convolve(x: jax.Array, kernel: jax.Array, window: Window, groups: int, tuned
     return y.reshape(*y.shape[:3], -1)
 
 
+def convolve_transposed(x: jax.Array, kernel: jax.Array, window: Window, tuned: bool) -> jax.Array:
+    """Each input pixel stamps the kernel onto the output, `stride` apart; `padding` is then cut off."""
+    margin, mirrored = window.size - 1 - window.padding, kernel[::-1, ::-1]
+    if not tuned:
+        return lax.conv_general_dilated(
+            x, mirrored, (1, 1), [(margin, margin)] * 2, window.stride, None, _LAYOUT
+        )
+    gaps = [(margin, margin, stride - 1) for stride in window.stride]
+    spread = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
+    return _ungrouped(spread, mirrored, Window(window.size))
+
+
 def _plain(x: jax.Array, kernel: jax.Array, window: Window, groups: int = 1) -> jax.Array:
     padding, dilation = [(window.padding,) * 2] * 2, (window.dilation,) * 2
     return lax.conv_general_dilated(x, kernel, window.stride, padding, None, dilation, _LAYOUT, groups)
@@ -54,11 +66,11 @@ def _plain(x: jax.Array, kernel: jax.Array, window: Window, groups: int = 1) -> 
 def _ungrouped(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     if window.size > 1:
         return _dense(x, kernel, window)
-    (x,) = _taps(x, window)
+    (x,) = taps(x, window)
     return (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
 
 
-def _taps(x: jax.Array, window: Window) -> list[jax.Array]:
+def taps(x: jax.Array, window: Window) -> list[jax.Array]:
     """For each kernel position in row order, the pixels that it meets, shaped like the output."""
     (height, width), (down, across) = window.out_size(*x.shape[1:3]), window.stride
     padded = jnp.pad(x, [(0, 0), (window.padding,) * 2, (window.padding,) * 2, (0, 0)])
@@ -114,7 +126,7 @@ def _dense_backward(window: Window, saved: tuple[jax.Array, ...], dy: jax.Array)
 
 def _patch_product(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
     """The kernel gradient as `[rows * columns * channels, filters]`."""
-    return _over_pixels(jnp.concatenate(_taps(x, window), axis=3), dy)
+    return _over_pixels(jnp.concatenate(taps(x, window), axis=3), dy)
 
 
 def _shifted_product(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
@@ -140,7 +152,7 @@ _dense.defvjp(lambda x, kernel, window: (_plain(x, kernel, window), (x, kernel))
 
 def _weigh_taps(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     weights = kernel.reshape(-1, 1, 1, 1, x.shape[3]).astype(jnp.float32)
-    first, *rest = (tap.astype(jnp.float32) * weights[n] for n, tap in enumerate(_taps(x, window)))
+    first, *rest = (tap.astype(jnp.float32) * weights[n] for n, tap in enumerate(taps(x, window)))
     return sum(rest, first).astype(x.dtype)
 
 
@@ -156,7 +168,7 @@ def _depthwise_backward(window: Window, saved: tuple[jax.Array, ...], dy: jax.Ar
     dx = _weigh_taps(spread, kernel[::-1, ::-1], Window(window.size, dilation=window.dilation))
 
     # One reduction over the batch serves all taps at once, and leaves little for each to sum.
-    products = [tap.astype(jnp.float32) * dy.astype(jnp.float32) for tap in _taps(x, window)]
+    products = [tap.astype(jnp.float32) * dy.astype(jnp.float32) for tap in taps(x, window)]
     sums = lax.reduce(products, [jnp.float32(0)] * len(products), lambda a, b: list(map(lax.add, a, b)), (0,))
     dkernel = jnp.stack([tap.sum(axis=(0, 1)) for tap in sums])
     return dx, dkernel.reshape(kernel.shape).astype(kernel.dtype)
