@@ -1,6 +1,7 @@
 """Paths and comparisons that several test files share."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -44,3 +45,28 @@ def random_batches(spec, count, seed=0):
         )
         for _ in range(count)
     ]
+
+
+def abstract_variables(spec):
+    """Shapes without memory."""
+    variables = {"params": {}, "batch_stats": {}}
+    for layer in spec.layers:
+        for tensor in layer.tensors():
+            variables[tensor.collection].setdefault(layer.name, {})[tensor.name] = jax.ShapeDtypeStruct(
+                tensor.shape, np.float32
+            )
+    return variables
+
+
+def lively(model):
+    """With random biases, scales and statistics, under which signals neither die nor explode."""
+    rng = np.random.default_rng(0)
+
+    def draw(path, value):
+        name = path[-1].key.rpartition("_")[2]
+        low, high = {"variance": (0.3, 0.5), "mean": (-0.1, 0.1), "bias": (-0.1, 0.1), "scale": (0.7, 1)}.get(
+            name, (0, 0)
+        )
+        return rng.uniform(low, high, value.shape).astype(np.float32) if high else value
+
+    return replace(model, variables=jax.tree.map_with_path(draw, model.variables))

@@ -59,6 +59,7 @@ class Section:
 
     Attributes:
         training_problems, training_notices: Errors and warnings that wait until the net is trained.
+        foreign: The keys that only the other fork reads.
         quiet: Whether its warnings have been given before.
     """
 
@@ -69,6 +70,7 @@ class Section:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     training_problems: list[Problem] = field(default_factory=list)
     training_notices: list[Problem] = field(default_factory=list)
+    foreign: set[str] = field(default_factory=set)
     quiet: bool = False
 
     def again(self) -> "Section":
@@ -175,8 +177,9 @@ class Section:
             fork_keys: For a fork, the keys that it alone reads, separated by spaces.
         """
         for fork, keys in fork_keys.items():
-            for key in keys.split():
-                if fork != dialect and key in self.options:
+            for key in keys.split() if fork != dialect else ():
+                self.foreign.add(key)
+                if key in self.options:
                     self.warn(f"has no effect in the {dialect} dialect; for it, use --dialect {fork}", key)
                     del self.options[key]
 

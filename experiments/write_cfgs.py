@@ -1,0 +1,273 @@
+"""Writes the published architectures in cfgs/ from their building blocks.
+
+    python experiments/write_cfgs.py cfgs
+
+The layers stand in the published order, so the published weights load.
+"""
+
+import sys
+import textwrap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+Options = Mapping[str, object]
+
+COCO_FILTERS = 3 * (80 + 5)
+COLOUR = {"hue": 0.1, "saturation": 1.5, "exposure": 1.5}
+TINY_ANCHORS = "10,14, 23,27, 37,58, 81,82, 135,169, 344,319"
+CIOU = {"iou_loss": "ciou", "iou_normalizer": 0.07, "nms_kind": "greedynms"}
+
+
+class Net:
+    """Each method appends layers, and returns the number of the last."""
+
+    def __init__(self, about: str, size: int, options: Options, activation: str = "leaky") -> None:
+        heading = textwrap.fill(about, 100, initial_indent="# ", subsequent_indent="# ")
+        self.blocks = [f"{heading}\n# Made by experiments/write_cfgs.py."]
+        self.last, self.activation = -2, activation
+        self.add("net", width=size, height=size, channels=3, decay=0.0005, **options)
+
+    def add(self, kind: str, /, **options: object) -> int:
+        self.last += 1
+        title = f"# Layer {self.last}\n" * (self.last >= 0) + f"[{kind}]"
+        self.blocks.append("\n".join([title, *(f"{key}={value}" for key, value in options.items())]))
+        return self.last
+
+    def part(self, title: str) -> None:
+        self.blocks.append(f"# ---- {title} ----")
+
+    def conv(self, filters: int, size: int, stride: int = 1) -> int:
+        window = {"size": size, "stride": stride, "pad": 1} if size > 1 else {"size": 1}
+        return self.add(
+            "convolutional", filters=filters, **window, batch_normalize=1, activation=self.activation
+        )
+
+    def squeezes(self, filters: int, count: int) -> int:
+        """1x1 layers of `filters` in turn with 3x3 layers of twice as many."""
+        for number in range(count):
+            self.conv(*((2 * filters, 3) if number % 2 else (filters, 1)))
+        return self.last
+
+    def route(self, *layers: int) -> int:
+        return self.add("route", layers=",".join(map(str, layers)))
+
+    def halve(self) -> int:
+        return self.add("maxpool", size=2, stride=2)
+
+    def enlarge(self, filters: int) -> int:
+        self.conv(filters, 1)
+        return self.add("upsample", stride=2)
+
+    def pyramid_pool(self) -> int:
+        source, pools = self.last, []
+        for size in (5, 9, 13):
+            if pools:
+                self.route(source)
+            pools.append(self.add("maxpool", size=size, stride=1))
+        return self.route(*reversed(pools), source)
+
+    def head(self, filters: int, first_anchor: int, anchors: str, options: Options) -> int:
+        self.conv(filters, 3)
+        activation = "logistic" if "new_coords" in options else "linear"
+        self.add("convolutional", filters=COCO_FILTERS, size=1, activation=activation)
+        mask, count = ",".join(str(first_anchor + n) for n in range(3)), len(anchors.split())
+        return self.add(
+            "yolo", classes=80, anchors=anchors, num=count, mask=mask, ignore_thresh=0.7, **options
+        )
+
+    def text(self) -> str:
+        return "\n\n".join(self.blocks) + "\n"
+
+
+def coco_recipe(rate: float, last: int, subdivisions: int) -> dict[str, object]:
+    steps = f"{last * 8 // 10},{last * 9 // 10}"
+    schedule = {"learning_rate": rate, "burn_in": 1000, "max_batches": last, "policy": "steps"}
+    return {
+        "batch": 64,
+        "subdivisions": subdivisions,
+        **schedule,
+        "steps": steps,
+        "scales": "0.1,0.1",
+        **COLOUR,
+    }
+
+
+def about_detector(title: str, cut: str) -> str:
+    return (
+        f"{title}, for the 80 classes of COCO. To fine-tune it from {cut}, set classes in each [yolo], "
+        "filters = 3 x (classes + 5) just before it, and lower max_batches and steps."
+    )
+
+
+def tiny_heads(net: Net, skip: int, fine_anchor: int, options: Options) -> None:
+    net.part("Large objects")
+    neck = net.conv(256, 1)
+    net.head(512, 3, TINY_ANCHORS, options)
+    net.part("Small objects")
+    net.route(neck)
+    net.route(net.enlarge(128), skip)
+    net.head(256, fine_anchor, TINY_ANCHORS, options)
+
+
+def yolov3_tiny() -> Net:
+    about = about_detector("YOLOv3-tiny (Redmon and Farhadi, 2018)", "yolov3-tiny.conv.11")
+    net = Net(about, 416, coco_recipe(0.001, 500_000, 2))
+    for filters in (16, 32, 64, 128, 256):
+        skip = net.conv(filters, 3)
+        net.halve()
+    net.conv(512, 3)
+    net.add("maxpool", size=2, stride=1)
+    net.conv(1024, 3)
+    tiny_heads(net, skip, 0, {"jitter": 0.3, "random": 1})
+    return net
+
+
+def yolov4_tiny() -> Net:
+    about = about_detector("YOLOv4-tiny (Wang, Bochkovskiy and Liao, 2020)", "yolov4-tiny.conv.29")
+    about += (
+        " The published weights use anchors 1 to 3 in the second head; for your own, 0 to 2 serve better."
+    )
+    net = Net(about, 416, coco_recipe(0.00261, 2_000_000, 1))
+    net.conv(32, 3, 2)
+    net.conv(64, 3, 2)
+    for filters in (64, 128, 256):
+        net.part(f"Cross-stage block of {filters}")
+        whole = net.conv(filters, 3)
+        net.add("route", layers=whole, groups=2, group_id=1)
+        first = net.conv(filters // 2, 3)
+        net.route(net.conv(filters // 2, 3), first)
+        skip = net.conv(filters, 1)
+        net.route(whole, skip)
+        net.halve()
+    net.conv(512, 3)
+    tiny_heads(net, skip, 1, {"scale_x_y": 1.05, **CIOU, "jitter": 0.3, "resize": 1.5})
+    return net
+
+
+def csp_stage(net: Net, filters: int, width: int, inner: int, repeats: int) -> int:
+    net.part(f"Cross-stage block of {filters}")
+    start = net.conv(filters, 3, 2)
+    bypass = net.conv(width, 1)
+    net.route(start)
+    net.conv(width, 1)
+    for _ in range(repeats):
+        net.conv(inner, 1)
+        net.conv(width, 3)
+        net.add("shortcut", **{"from": -3})
+    net.route(net.conv(width, 1), bypass)
+    return net.conv(filters, 1)
+
+
+def yolov4() -> Net:
+    about = about_detector("YOLOv4 (Bochkovskiy, Wang and Liao, 2020)", "yolov4.conv.137")
+    net = Net(about, 608, coco_recipe(0.0013, 500_000, 8) | {"momentum": 0.949}, "mish")
+    net.conv(32, 3)
+    csp_stage(net, 64, 64, 32, 1)
+    stages = {
+        n: csp_stage(net, n, n // 2, n // 2, count) for n, count in ((128, 2), (256, 8), (512, 8), (1024, 4))
+    }
+    net.activation = "leaky"
+    net.part("Pyramid pooling")
+    net.squeezes(512, 3)
+    net.pyramid_pool()
+    necks = {512: net.squeezes(512, 3)}
+    for filters in (256, 128):
+        net.part(f"Towards finer maps: {filters}")
+        coarse = net.enlarge(filters)
+        net.route(stages[2 * filters])
+        net.route(net.conv(filters, 1), coarse)
+        necks[filters] = net.squeezes(filters, 5)
+    anchors = "12,16, 19,36, 40,28, 36,75, 76,55, 72,146, 142,110, 192,243, 459,401"
+    options = {**CIOU, "iou_thresh": 0.213, "max_delta": 5, "jitter": 0.3, "random": 1}
+    for level, (filters, scale) in enumerate(((128, 1.2), (256, 1.1), (512, 1.05))):
+        net.part(f"Head at stride {8 << level}")
+        if level:
+            net.route(necks[filters // 2])
+            net.route(net.conv(filters, 3, 2), necks[filters])
+            necks[filters] = net.squeezes(filters, 5)
+        net.head(2 * filters, 3 * level, anchors, {"scale_x_y": scale, **options})
+    return net
+
+
+def elan(net: Net, filters: int) -> int:
+    source = net.last
+    bypass = net.conv(filters, 1)
+    net.route(source)
+    net.route(bypass, net.conv(filters, 1), net.conv(filters, 3), net.conv(filters, 3))
+    return net.conv(2 * filters, 1)
+
+
+def yolov7_tiny() -> Net:
+    about = about_detector("YOLOv7-tiny (Wang, Bochkovskiy and Liao, 2022)", "yolov7-tiny.conv.87")
+    net, stages = Net(about, 416, coco_recipe(0.00261, 2_000_000, 1)), {}
+    net.conv(32, 3, 2)
+    net.conv(64, 3, 2)
+    for filters in (32, 64, 128, 256):
+        net.part(f"Aggregation block of {filters}")
+        if stages:
+            net.halve()
+        stages[filters] = elan(net, filters)
+    net.part("Pyramid pooling")
+    bypass = net.conv(256, 1)
+    net.route(stages[256])
+    net.conv(256, 1)
+    net.pyramid_pool()
+    net.route(bypass, net.conv(256, 1))
+    necks = {128: net.conv(256, 1)}
+    for filters in (64, 32):
+        net.part(f"Towards finer maps: {filters}")
+        coarse = net.enlarge(2 * filters)
+        net.route(stages[2 * filters])
+        net.route(net.conv(2 * filters, 1), coarse)
+        necks[filters] = elan(net, filters)
+    for filters in (64, 128):
+        net.part(f"Towards coarser maps: {filters}")
+        net.route(net.conv(2 * filters, 3, 2), necks[filters])
+        necks[filters] = elan(net, filters)
+    anchors = "10,13, 16,30, 33,23, 30,61, 62,45, 59,119, 116,90, 156,198, 373,326"
+    options = {"new_coords": 1, "scale_x_y": 2, **CIOU, "nms_kind": "diounms", "iou_normalizer": 0.05}
+    options |= {"iou_thresh": 0.2, "objectness_smooth": 1, "max_delta": 2, "jitter": 0.1, "resize": 1.5}
+    for level, filters in enumerate((32, 64, 128)):
+        net.part(f"Head at stride {8 << level}")
+        net.route(necks[filters])
+        net.head(4 * filters, 3 * level, anchors, options)
+    return net
+
+
+def classify(net: Net, classes: int, activation: str) -> Net:
+    net.part("Classes. The cost layer doubles the softmax's gradient, which the learning rate allows for")
+    net.add("convolutional", filters=classes, size=1, activation=activation)
+    for kind in ("avgpool", "softmax", "cost"):
+        net.add(kind)
+    return net
+
+
+def darknet19() -> Net:
+    recipe = {"batch": 128, "learning_rate": 0.1, "policy": "poly", "max_batches": 1_600_000, "max_crop": 448}
+    net = Net("Darknet-19 (Redmon and Farhadi, 2016), for the 1000 classes of ImageNet.", 224, recipe)
+    net.conv(32, 3)
+    for filters, pairs in ((64, 0), (128, 1), (256, 1), (512, 2), (1024, 2)):
+        net.halve()
+        net.conv(filters, 3)
+        net.squeezes(filters // 2, 2 * pairs)
+    return classify(net, 1000, "linear")
+
+
+def cifar() -> Net:
+    recipe = {"batch": 128, "learning_rate": 0.4, "policy": "poly", "max_batches": 50_000}
+    net = Net("Nine convolutions for the ten classes of CIFAR-10, laid out as Darknet's example.", 32, recipe)
+    net.add("crop", crop_width=28, crop_height=28, flip=1, noadjust=1)
+    for filters in (128, 256, 512):
+        for _ in range(3):
+            net.conv(filters, 3)
+        if filters < 512:
+            net.halve()
+        net.add("dropout", probability=0.5)
+    return classify(net, 10, "leaky")
+
+
+NETS: tuple[Callable[[], Net], ...] = (yolov3_tiny, yolov4_tiny, yolov4, yolov7_tiny, darknet19, cifar)
+
+if __name__ == "__main__":
+    for build in NETS:
+        Path(sys.argv[1], f"{build.__name__.replace('_', '-')}.cfg").write_text(build().text())

@@ -1,0 +1,41 @@
+"""A small net that ends in each kind of layer. The input is 8 x 4 x 4, with two time steps."""
+
+NET = "[net] batch=2 time_steps=2 width=8 height=4 channels=4 [convolutional] filters=4 activation=tanh"
+YOLO = "[convolutional] filters=7 [yolo] classes=2 anchors=3,3"
+
+SAMPLES = {
+    "activation": "[activation] activation=elu",
+    "avgpool": "[avgpool]",
+    "batchnorm": "[batchnorm]",
+    "connected": "[connected] output=3 batch_normalize=1",
+    "contrastive": f"{YOLO} [route] layers=0 [contrastive] yolo_layer=2",
+    "convolutional": "[convolutional] filters=6 size=3 pad=1 groups=2 xnor=1 batch_normalize=1",
+    "cost": "[cost] type=smooth",
+    "crnn": "[crnn] pad=1 batch_normalize=1",
+    "crop": "[crop] crop_width=5 crop_height=3 flip=1 angle=10 saturation=1.5 exposure=1.5 shift=.1",
+    "deconvolutional": "[deconvolutional] filters=2 size=4 stride=2 padding=1 activation=tanh",
+    "detection": "[connected] output=48 [detection] classes=2 side=2 num=2 coords=4 softmax=1 forced=1",
+    "dropout": "[dropout] dropblock=1",
+    "empty": "[empty]",
+    "gaussian_yolo": "[convolutional] filters=11 [Gaussian_yolo] classes=2 anchors=3,3",
+    "gru": "[gru] output=3",
+    "implicit": "[implicit] filters=4 atoms=2",
+    "l2norm": "[l2norm]",
+    "local": "[local] filters=2 size=3 stride=2 pad=1 activation=tanh",
+    "local_avgpool": "[local_avgpool] size=3 stride=2",
+    "logistic": "[logistic]",
+    "lstm": "[lstm] output=3",
+    "maxpool": "[maxpool] size=2 stride=2 antialiasing=1",
+    "normalization": "[normalization] alpha=.1",
+    "region": "[convolutional] filters=7 [region] classes=2 anchors=3,3 classfix=2 focal_loss=1 softmax=1",
+    "reorg": "[reorg] stride=2",
+    "reorg3d": "[reorg3d] stride=2 reverse=1",
+    "rnn": "[rnn] output=3 hidden=2 batch_normalize=1",
+    "route": "[route] layers=0,0 groups=2",
+    "sam": "[sam] from=0",
+    "scale_channels": "[avgpool] [scale_channels] from=0",
+    "shortcut": "[shortcut] from=0 weights_type=per_channel weights_normalization=softmax",
+    "softmax": "[softmax] groups=2",
+    "upsample": "[upsample]",
+    "yolo": YOLO,
+}

@@ -1,0 +1,102 @@
+"""Every cfg that the two forks publish, and our own versions of the best known."""
+
+import json
+import re
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+import jaxnet
+from experiments.write_cfgs import NETS
+from jaxnet.api import require_trainable
+from jaxnet.data.loader import Batch
+from jaxnet.network.module import Network
+from jaxnet.training.layout import Layout
+from jaxnet.training.step import Clock, Step
+from tests.support import ROOT, abstract_variables, assert_close, lively
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
+TWINS = [build.__name__.replace("_", "-") + ".cfg" for build in NETS]
+SHARES = 10  # the 140 cfgs are dealt out to so many tests
+
+
+def published(shared, share=slice(None), **overrides):
+    for name, expected in sorted(json.loads((shared / "cfgs" / "expected.json").read_text()).items())[share]:
+        dialect = expected["measured_with"] or "alexeyab"
+        yield name, expected, jaxnet.read_cfg(shared / "cfgs" / name, dialect, overrides=overrides)
+
+
+def test_shapes_and_weights_sizes_equal_darknets(shared):
+    specs = list(published(shared))
+    assert len(specs) == 140
+    for name, expected, spec in specs:
+        if expected["measured_with"]:
+            assert spec.weights_bytes == expected["weights_bytes"], name
+            for layer, (*shape, size) in zip(spec.layers, expected["layers"], strict=True):
+                assert layer.out_shape.size == size, (name, layer.name)
+                assert np.prod(shape) != size or list(layer.out_shape) == shape, (name, layer.name)
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_each_traces_a_forward_pass_and_a_training_step(shared, share):
+    for name, _, spec in published(shared, slice(share, None, SHARES), batch=2, subdivisions=1):
+        network, variables = Network(spec, tuned=False), abstract_variables(spec)
+        inputs = jax.ShapeDtypeStruct((spec.options.rows, *spec.options.input_shape), np.float32)
+        outputs = jax.eval_shape(partial(network.apply, method="layer_outputs"), variables, inputs)
+        assert [output.shape[1:] for output in outputs] == [layer.out_shape for layer in spec.layers], name
+        if spec.heads:
+            require_trainable(spec)
+            step, truth = (
+                Step(network, Layout(2, 1, 1, spec.options.time_steps)),
+                spec.heads[-1].site.in_shape,
+            )
+            batch = Batch(
+                *(
+                    np.zeros((spec.options.rows, *s), np.uint8)
+                    for s in (inputs.shape[1:], (3, 5) if spec.detectors else truth)
+                )
+            )
+            state = jax.eval_shape(step.initial_state, variables)
+            after, outcome = jax.eval_shape(step.compiled, state, *step.arguments(batch, Clock(0.1, 0, 1, 0)))
+            assert (jax.tree.map(np.shape, after), outcome.loss.shape) == (
+                jax.tree.map(np.shape, state),
+                (),
+            ), name
+
+
+def test_the_docs_list_the_cfgs_that_cannot_train_from_files(shared):
+    text = (ROOT / "docs" / "differences.md").read_text()
+    for name, _, spec in published(shared, batch=8):
+        for problem in spec.options.loading_problems if spec.detectors else ():
+            assert f"`{re.search(r'] (.+?)=', problem.message)[1]}`" in text, name
+
+
+def test_a_cfg_that_one_fork_cannot_run_names_the_other(shared):
+    with pytest.raises(jaxnet.JaxnetError, match="--dialect pjreddie"):
+        jaxnet.read_cfg(shared / "cfgs" / "alexeyab" / "resnet50.cfg")
+    with pytest.raises(jaxnet.JaxnetError, match="--dialect alexeyab"):
+        jaxnet.read_cfg(shared / "cfgs" / "alexeyab" / "enet-coco.cfg", "pjreddie")
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_our_cfgs_equal_their_published_twins(shared, name, tmp_path):
+    size = {"width": 32, "height": 32} if name == "cifar.cfg" else {"width": 64, "height": 64}
+    twin_cfg = shared / "cfgs" / "alexeyab" / name
+    assert jaxnet.read_cfg(name).options.input_shape == jaxnet.read_cfg(twin_cfg).options.input_shape
+    twin = lively(jaxnet.load(twin_cfg, overrides=size))
+    twin.save(tmp_path / "twin.weights")
+    ours = jaxnet.load(name, tmp_path / "twin.weights", overrides=size)
+    assert [layer.tensors() for layer in ours.spec.layers] == [layer.tensors() for layer in twin.spec.layers]
+    decoding = [[(h.grid, h.nms_exponent, h.options) for h in model.spec.detectors] for model in (ours, twin)]
+    assert decoding[0] == decoding[1]
+    images = np.random.default_rng(0).random((1, *ours.spec.options.input_shape), np.float32)
+    for found, expected in zip(ours.layer_outputs(images), twin.layer_outputs(images), strict=True):
+        assert expected.std() > 1e-5
+        assert_close(found, expected, 1e-5)
+
+
+@pytest.mark.parametrize(("build", "name"), list(zip(NETS, TWINS, strict=True)))
+def test_the_shipped_cfgs_are_what_their_script_writes(build, name):
+    assert (ROOT / "cfgs" / name).read_text() == build().text()
