@@ -59,7 +59,7 @@ class Net:
         return self.add("upsample", stride=2)
 
     def pyramid_pool(self) -> int:
-        source, pools = self.last, []
+        source, pools = self.last, list[int]()
         for size in (5, 9, 13):
             if pools:
                 self.route(source)
@@ -160,7 +160,7 @@ def csp_stage(net: Net, filters: int, width: int, inner: int, repeats: int) -> i
 
 def yolov4() -> Net:
     about = about_detector("YOLOv4 (Bochkovskiy, Wang and Liao, 2020)", "yolov4.conv.137")
-    net = Net(about, 608, coco_recipe(0.0013, 500_000, 8) | {"momentum": 0.949}, "mish")
+    net = Net(about, 608, coco_recipe(0.0013, 500_000, 8) | {"momentum": 0.949, "mosaic": 1}, "mish")
     net.conv(32, 3)
     csp_stage(net, 64, 64, 32, 1)
     stages = {
@@ -199,7 +199,7 @@ def elan(net: Net, filters: int) -> int:
 
 def yolov7_tiny() -> Net:
     about = about_detector("YOLOv7-tiny (Wang, Bochkovskiy and Liao, 2022)", "yolov7-tiny.conv.87")
-    net, stages = Net(about, 416, coco_recipe(0.00261, 2_000_000, 1)), {}
+    net, stages = Net(about, 416, coco_recipe(0.00261, 2_000_000, 1)), dict[int, int]()
     net.conv(32, 3, 2)
     net.conv(64, 3, 2)
     for filters in (32, 64, 128, 256):

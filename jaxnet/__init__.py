@@ -10,6 +10,7 @@ from jaxnet.errors import JaxnetError, JaxnetWarning
 
 if TYPE_CHECKING:
     from jaxnet.api import evaluate, fit
+    from jaxnet.data.pack import pack
     from jaxnet.network.model import Model, load
     from jaxnet.network.module import layer
     from jaxnet.network.spec import NetSpec, read_cfg
@@ -32,6 +33,7 @@ __all__ = [
     "fit",
     "layer",
     "load",
+    "pack",
     "read_cfg",
     "read_image",
 ]
@@ -47,6 +49,7 @@ _HOMES = {
     "fit": "api",
     "layer": "network.module",
     "load": "network.model",
+    "pack": "data.pack",
     "read_cfg": "network.spec",
     "read_image": "vision.image",
 }

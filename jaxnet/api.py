@@ -8,13 +8,15 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from jaxnet.data.feed import Feeding
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.datafile import read_data
 from jaxnet.layers.heads.detector import Detector
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
-from jaxnet.tasks.detection import last_head
-from jaxnet.tasks.detector_training import DetectorTask, evaluate_detector
+from jaxnet.tasks.classification import ClassifierTask, is_classifier
+from jaxnet.tasks.detector_training import DetectorTask
+from jaxnet.tasks.images import ImageTask
 from jaxnet.tasks.ready import ReadyBatches
 from jaxnet.training.history import Update
 from jaxnet.training.loop import Settings, Task, train
@@ -31,6 +33,12 @@ def fit(
     clear: bool = False,
     save_every: int = 100,
     on_update: Callable[[Update], object] | None = None,
+    shuffle: str = "global",
+    subset: float = 1,
+    balance: bool = False,
+    cache_mb: float | None = None,
+    cache_dir: StrPath | None = None,
+    threads: int | None = None,
 ) -> Model:
     """Trains by the cfg's recipe from the model's `seen` counter on, and returns a new model.
 
@@ -44,19 +52,38 @@ def fit(
         clear: Counts from iteration 0, and moves any run in `out` aside.
         save_every: Updates between two saves.
         on_update: Is called with an `Update` for each one.
+        shuffle: `global`, `files`, `infile`, `none` or `replace`. From here on, all are for a `.data` file.
+        subset: The share of the training images to use.
+        balance: Draws each class equally often.
+        cache_mb: Memory for decoded images. By default they are kept if the whole set fits.
+        cache_dir: A local folder for the decoded images that do not fit.
+        threads: Of the loader; by default one for each core.
     """
-    for name, value, least in (("steps", steps, 0), ("seed", seed, 0), ("save_every", save_every, 1)):
+    for name, value, least in (("steps", steps, 0), ("save_every", save_every, 1)):
         if value is not None and value < least:
             raise JaxnetError(f"{name} must be at least {least}, not {value}")
+    spill = None if cache_dir is None else Path(cache_dir)
+    feeding = Feeding(
+        seed=seed,
+        shuffle=shuffle,
+        subset=subset,
+        balance=balance,
+        cache_mb=cache_mb,
+        cache_dir=spill,
+        threads=threads,
+    )
     require_trainable(model.spec)
     for section in model.spec.sections:
         for notice in section.training_notices:
             notice.warn()
     task: Task
     if isinstance(data, str | os.PathLike):
-        data_file = read_data(data)
-        model = replace(model, names=data_file.class_names(last_head(model.spec).classes) or model.names)
-        task = DetectorTask(model.spec, data_file)
+        task = images = image_task(model.spec)(model.spec, read_data(data), feeding, devices)
+        model = replace(model, names=images.names or model.names)
+    elif feeding != Feeding(seed=seed):
+        raise JaxnetError(
+            "ready batches are used as they are; shuffle, subset and the like need a .data file"
+        )
     else:
         task = ReadyBatches(model.spec, data)
     folder = None if out is None else Path(out)
@@ -72,15 +99,24 @@ def fit(
     return train(model, task, settings)
 
 
-def evaluate(model: Model, data: StrPath) -> dict[str, Any]:
-    """Scores the `valid` list of a `.data` file.
+def evaluate(model: Model, data: StrPath, *, devices: int | None = None) -> dict[str, Any]:
+    """Scores the `valid` entry of a `.data` file, on all devices or on so many.
 
     Returns:
-        `map50` as Darknet defines it; `coco_ap`, `coco_ap50` and `coco_ap75` from pycocotools; the number
-        of `images`; and `classes`, which has for each its `name`, `ap`, `truths`, and `true_positives` and
-        `false_positives` above a score of 0.25.
+        The number of `images`. For a classifier, `top1` and `top5`. For a detector, `map50` as Darknet
+        defines it; `coco_ap`, `coco_ap50` and `coco_ap75` from pycocotools; and `classes`, which has for each
+        its `name`, `ap`, `truths`, and `true_positives` and `false_positives` above a score of 0.25.
     """
-    return evaluate_detector(model, read_data(data))
+    return image_task(model.spec).evaluate(model, read_data(data), devices)
+
+
+def image_task(spec: NetSpec) -> type[ImageTask]:
+    if not (spec.detectors or is_classifier(spec)):
+        cause = (
+            "the net is neither a detector nor a classifier with one plain [softmax], so no loader fits it"
+        )
+        raise JaxnetError(f"{cause}; pass your own batches to jaxnet.fit", spec.file)
+    return DetectorTask if spec.detectors else ClassifierTask
 
 
 def require_trainable(spec: NetSpec) -> None:

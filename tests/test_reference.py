@@ -179,7 +179,7 @@ def test_learning_rate(name):
 @pytest.mark.parametrize("name", cases("preprocess"))
 def test_preprocessing(name):
     function = {
-        "pre_hsv": lambda *given: distort(*given).clip(0, 1),
+        "pre_hsv": distort,
         "pre_letterbox": letterbox,
         "pre_resize": stretch,
     }

@@ -1,7 +1,6 @@
 """Find objects in images, and save a labelled picture of each and result.json."""
 
 import argparse
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pathlib import Path
 import jaxnet
 from jaxnet.cli import flags
 from jaxnet.formats.datafile import read_data
-from jaxnet.formats.files import replacing
+from jaxnet.formats.files import replacing, unused_path
 from jaxnet.formats.results import result_frame, write_json
 from jaxnet.vision.image import list_images
 
@@ -28,20 +27,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, default="predictions", metavar="DIR", help="folder for the pictures (%(default)s)"
     )
+    flags.add_devices(parser)
     flags.add_precision(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jaxnet.tasks.detection import detect_all, last_head
+    from jaxnet.tasks.detection import look_at
 
     flags.check_json_flag(arguments)
     images = [image for source in arguments.sources for image in list_images(source)]
     model = flags.load_model(arguments, arguments.names)
     if arguments.data:
-        model = replace(model, names=read_data(arguments.data).class_names(last_head(model.spec).classes))
+        model = replace(model, names=read_data(arguments.data).class_names(model.spec.classes))
     frames: list[object] = []
-    for image, found in zip(images, detect_all(model, images, arguments.thresh, arguments.nms), strict=True):
-        picture = _unused(arguments.out, image.stem, ".jpg")
+    for image, sighting in zip(
+        images, look_at(model, images, jaxnet.read_image, arguments.devices), strict=True
+    ):
+        found = sighting.select(arguments.thresh, arguments.nms)
+        picture = unused_path(arguments.out, image.stem, ".jpg")
         with replacing(picture) as file:
             jaxnet.draw_boxes(image, found).save(file, "JPEG", quality=92)
         objects = zip(
@@ -53,15 +56,9 @@ def run(arguments: argparse.Namespace) -> None:
         )
         frames.append(result_frame(len(frames) + 1, str(image), objects))
         print(f"{image}: {_tally(found.names)} -> {picture}")
-    result = arguments.json or _unused(arguments.out, "result", ".json")
+    result = arguments.json or unused_path(arguments.out, "result", ".json")
     write_json(result, frames)
     print(f"Wrote {result}")
-
-
-def _unused(folder: Path, stem: str, suffix: str) -> Path:
-    """A name that replaces nothing: neither a source, nor an earlier result, nor a namesake's picture."""
-    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for stem in stems if not (path := folder / f"{stem}{suffix}").exists())
 
 
 def _tally(names: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import jaxnet
 from jaxnet.cli import flags
@@ -13,12 +14,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", type=Path, required=True, metavar="FILE")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+    flags.add_devices(parser)
     flags.add_precision(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     flags.check_json_flag(arguments)
-    scores = jaxnet.evaluate(flags.load_model(arguments), arguments.data)
+    scores = jaxnet.evaluate(flags.load_model(arguments), arguments.data, devices=arguments.devices)
+    if "top1" in scores:
+        print("top-1 = {top1:.4f}, top-5 = {top5:.4f} on {images} images".format(**scores))
+    else:
+        _print_detector_scores(scores)
+    if arguments.json:
+        write_json(arguments.json, scores)
+
+
+def _print_detector_scores(scores: dict[str, Any]) -> None:
     width = max(len("class"), *(len(row["name"]) for row in scores["classes"]))
     print(f"{'class':<{width}}   boxes    AP50      TP      FP   (TP and FP above a score of 0.25)")
     for row in scores["classes"]:
@@ -28,5 +39,3 @@ def run(arguments: argparse.Namespace) -> None:
     note = f" ({empty} classes have no box, and as in Darknet count as 0)" if empty else ""
     print(f"\nmAP@0.50 = {scores['map50']:.4f} on {scores['images']} images{note}")
     print("COCO AP  = {coco_ap:.4f} (AP50 {coco_ap50:.4f}, AP75 {coco_ap75:.4f})".format(**scores))
-    if arguments.json:
-        write_json(arguments.json, scores)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jaxnet
+from jaxnet.data.order import MODES
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.cfg import ALEXEYAB, DIALECTS
 from jaxnet.vision.image import IMAGE_SUFFIXES
@@ -39,6 +40,19 @@ def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision", choices=choices, default="auto", help="of the convolutions (%(default)s)"
     )
+
+
+def add_order(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="of all random choices (%(default)s)"
+    )
+    parser.add_argument("--shuffle", choices=MODES, default="global", type=str.lower, help="(%(default)s)")
+    parser.add_argument("--subset", type=float, default=1, metavar="SHARE", help="of the images to use (all)")
+    parser.add_argument("--balance", action="store_true", help="draw each class equally often")
+
+
+def add_devices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--devices", type=int, metavar="N", help="how many to use (all)")
 
 
 def load_model(

@@ -9,11 +9,19 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
-from jaxnet.cli import detect, evaluate, summary, train
+from jaxnet.cli import detect, evaluate, index, pack, preview, summary, train
 from jaxnet.cli.allocator import keep_freed_memory
 from jaxnet.errors import JaxnetError, JaxnetWarning
 
-_COMMANDS = {"train": train, "detect": detect, "evaluate": evaluate, "summary": summary}
+_COMMANDS = {
+    "train": train,
+    "detect": detect,
+    "evaluate": evaluate,
+    "summary": summary,
+    "preview": preview,
+    "pack": pack,
+    "index": index,
+}
 _INTERRUPTED = 130
 
 

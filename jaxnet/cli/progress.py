@@ -23,10 +23,13 @@ class _Meter:
     def __init__(self) -> None:
         self._loss: float | None = None
         self._times: deque[float] = deque(maxlen=200)
+        self._waits: deque[float] = deque(maxlen=199)
 
     def describe(self, update: "Update") -> str:
         if math.isfinite(update.loss):
             self._loss = update.loss if self._loss is None else 0.9 * self._loss + 0.1 * update.loss
+        if self._times:
+            self._waits.append(update.waited)
         self._times.append(time.monotonic())
         parts = [
             f"{update.iteration}/{update.last_iteration}" if update.last_iteration else str(update.iteration)
@@ -35,6 +38,7 @@ class _Meter:
         if len(self._times) > 3:
             seconds = max(self._times[-1] - self._times[0], 1e-9) / (len(self._times) - 1)
             parts.append(f"{update.images / seconds:.1f} images/s")
+            parts.append(f"waiting for data {min(sum(self._waits) / len(self._waits) / seconds, 1):.0%}")
             if update.last_iteration:
                 parts.append(
                     f"{timedelta(seconds=round(seconds * (update.last_iteration - update.iteration)))} left"

@@ -7,6 +7,7 @@ import jaxnet
 from jaxnet.cli import flags
 from jaxnet.cli.progress import showing_progress
 from jaxnet.data.demo import write_demo
+from jaxnet.errors import JaxnetError
 from jaxnet.formats.cfg import find_cfg
 from jaxnet.formats.datafile import read_data
 
@@ -22,21 +23,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--steps", type=int, metavar="N", help="stop after N more updates")
     parser.add_argument(
-        "--seed", type=int, default=0, metavar="N", help="of weights, order and augmentation (0)"
-    )
-    parser.add_argument(
         "--clear", action="store_true", help="start at iteration 0; an earlier run is moved aside"
     )
-    parser.add_argument("--devices", type=int, metavar="N", help="how many to use (all)")
     parser.add_argument(
         "--save-every", type=int, default=100, metavar="N", help="updates between saves (100)"
     )
+    parser.add_argument("--cache-mb", type=float, metavar="MB", help="memory for decoded images (if all fit)")
+    parser.add_argument(
+        "--cache-dir", type=Path, metavar="DIR", help="a local folder for those that do not fit"
+    )
+    parser.add_argument("--threads", type=int, metavar="N", help="of the loader (one for each core)")
+    flags.add_order(parser)
+    flags.add_devices(parser)
     flags.add_precision(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from jaxnet.api import require_trainable
-    from jaxnet.tasks.detection import last_head
 
     cfg = find_cfg(arguments.cfg)
     beside = cfg.with_suffix(".data")
@@ -49,7 +52,9 @@ def run(arguments: argparse.Namespace) -> None:
         )
     model = flags.load_model(arguments, partial=True, seed=arguments.seed)
     require_trainable(model.spec)
-    data = data or write_demo(out / "demo", last_head(model.spec).classes)
+    if not (data or model.spec.detectors):
+        raise JaxnetError("the demo set is for detectors; give this net its data with --data", cfg)
+    data = data or write_demo(out / "demo", model.spec.label_classes)
     with showing_progress() as show:
         trained = jaxnet.fit(
             model,
@@ -61,5 +66,11 @@ def run(arguments: argparse.Namespace) -> None:
             clear=arguments.clear,
             save_every=arguments.save_every,
             on_update=show,
+            shuffle=arguments.shuffle,
+            subset=arguments.subset,
+            balance=arguments.balance,
+            cache_mb=arguments.cache_mb,
+            cache_dir=arguments.cache_dir,
+            threads=arguments.threads,
         )
     print(f"The weights of iteration {trained.iteration} are in {out / f'{cfg.stem}_final.weights'}")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from jaxnet.formats.files import replacing
+from jaxnet.formats.files import replacing, write_lines
 from jaxnet.vision.boxes import pairwise_iou, xyxy_to_cxcywh
 
 _SIZE = 256
@@ -49,11 +49,11 @@ def write_demo(folder: Path, classes: int = DEMO_CLASSES) -> Path:
             picture.save(encoded := io.BytesIO(), "JPEG", quality=90)
             with replacing(folder / f"{stem}.jpg") as file:
                 file.write(encoded.getvalue())
-            _write_lines(folder / f"{stem}.txt", [" ".join(f"{value:.5g}" for value in box) for box in boxes])
-        _write_lines(folder / f"demo-{split}.txt", [f"{stem}.jpg" for stem in stems])
-    _write_lines(folder / "demo.names", shapes + [f"unused {n}" for n in range(len(shapes), classes)])
+            write_lines(folder / f"{stem}.txt", [" ".join(f"{value:.5g}" for value in box) for box in boxes])
+        write_lines(folder / f"demo-{split}.txt", [f"{stem}.jpg" for stem in stems])
+    write_lines(folder / "demo.names", shapes + [f"unused {n}" for n in range(len(shapes), classes)])
     entries = [f"{split} = demo-{split}.txt" for split in _SPLITS]
-    _write_lines(data, [f"classes = {classes}", *entries, "names = demo.names"])
+    write_lines(data, [f"classes = {classes}", *entries, "names = demo.names"])
     return data
 
 
@@ -84,8 +84,3 @@ def draw_scene(rng: np.random.Generator, shapes: list[str]) -> tuple[Image.Image
 def _colour(rng: np.random.Generator, darkest: float) -> tuple[int, ...]:
     parts = colorsys.hsv_to_rgb(rng.random(), rng.uniform(0.2, 1), rng.uniform(darkest, 1))
     return tuple(round(255 * part) for part in parts)
-
-
-def _write_lines(path: Path, lines: list[str]) -> None:
-    with replacing(path) as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxnet.data.order import sample_rng, shuffled
+from jaxnet.data.order import Order
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,27 +45,27 @@ def prefetch(
 
 def training_batches(
     load: Callable[[int, int, np.random.Generator], Batch],
-    count: int,
+    order: Order,
     batch_size: int,
-    seed: int,
     start: int = 0,
+    rows: range | None = None,
     threads: int | None = None,
 ) -> Generator[Batch, None, None]:
-    """Endless shuffled batches from batch number `start` on.
+    """Endless batches, from the one that follows iteration `start`.
 
     Args:
-        load: Makes one sample from its index below `count`, its iteration, and its own randomness.
+        load: Makes one sample from its index, its iteration, and its own randomness.
+        rows: The part of each batch to read, if others read the rest.
     """
+    rows = range(batch_size) if rows is None else rows
 
     def sample(job: tuple[int, int]) -> Batch:
         position, index = job
-        return load(index, position // batch_size + 1, sample_rng(seed, position))
+        return load(index, position // batch_size + 1, order.rng(position))
 
-    first = start * batch_size
-    jobs = enumerate(shuffled(count, seed, first), first)
-    ahead = _BATCHES_AHEAD * batch_size
-    with closing(prefetch(sample, jobs, ahead, threads)) as samples:
+    positions = (done * batch_size + row for done in itertools.count(start) for row in rows)
+    jobs = ((position, order[position]) for position in positions)
+    with closing(prefetch(sample, jobs, _BATCHES_AHEAD * len(rows), threads)) as samples:
         while True:
-            inputs, truth = zip(*itertools.islice(samples, batch_size), strict=True)
-            # Samples may be stored plane by plane; a batch is laid out as the device takes it.
-            yield Batch(np.ascontiguousarray(np.stack(inputs)), np.stack(truth))
+            inputs, truth = zip(*itertools.islice(samples, len(rows)), strict=True)
+            yield Batch(np.stack(inputs), np.stack(truth))

@@ -1,42 +1,76 @@
-"""Labelled images by index."""
+"""From an entry of a `.data` file to a `Dataset`. All labels are read and checked at once."""
 
-from dataclasses import dataclass
+import glob
+import re
 from pathlib import Path
 
 import numpy as np
 
+from jaxnet.data.dataset import Dataset, Wanted
+from jaxnet.data.loose import files_under, read_coco_set, read_loose
+from jaxnet.data.packed import read_packed
+from jaxnet.data.prepared import read_tfds
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.datafile import DataFile, read_list
-from jaxnet.formats.labels import find_label, read_labels
+from jaxnet.formats.files import unquoted
+from jaxnet.vision.image import IMAGE_SUFFIXES
 
 
-@dataclass(frozen=True)
-class LabelledImages:
-    """Image files, and for each its boxes `[boxes, 5]` as rows `(class, cx, cy, w, h)`."""
+def read_dataset(data: DataFile, split: str, wanted: Wanted) -> Dataset:
+    dataset, source = _read(data, split, wanted), data.values(split)[0]
+    if wanted.boxes not in (None, dataset.boxes):
+        has, needs = (
+            ("boxes", "a class for each image") if dataset.boxes else ("a class for each image", "boxes")
+        )
+        raise JaxnetError(f"{source} has {has}, but the net needs {needs}", data.file)
+    if not len(dataset.labels.rows):
+        cure = "put a label file beside each image, or under labels/"
+        raise JaxnetError(
+            f"none of the {len(dataset)} images of {source} has a labelled box; {cure}", data.file
+        )
+    if len(flat := np.flatnonzero((dataset.labels.rows[:, 3:] == 0).any(axis=1))):
+        cause = f"{len(flat)} of the boxes of {source} have zero size, starting with this image's"
+        warn(
+            f"{cause}; they are not trained on, and count as missed",
+            dataset.images.name(dataset.labels.owners[flat[0]]),
+        )
+    return dataset
 
-    images: list[Path]
-    boxes: list[np.ndarray]
 
-    def __len__(self) -> int:
-        return len(self.images)
+def _read(data: DataFile, split: str, wanted: Wanted) -> Dataset:
+    values = data.values(split)
+    if values[0].lower().startswith("tfds:"):
+        return read_tfds(values[0], data.path("tfds_dir") if "tfds_dir" in data else None, wanted)
+    paths = [path for value in values for path in _expand(data, split, value)]
+    folders = [data.path("images")] if "images" in data else []
+    if len(paths) == 1 and paths[0].suffix.lower() == ".json":
+        return read_coco_set(paths[0], folders, wanted)
+    files = [file for path in paths for file in _files(path, *folders, data.file.parent)]
+    shards = [Path(file) for file in files if file.lower().endswith((".tar", ".tar.gz", ".tgz"))]
+    if len(shards) == len(files):
+        return read_packed(shards, wanted)
+    if shards:
+        raise JaxnetError(f"{split} has both shards and loose files; keep them apart", data.file)
+    return read_loose(files, paths[0], folders, wanted)
 
 
-def read_labelled_images(data: DataFile, split: str, classes: int) -> LabelledImages:
-    """Reads a list of the `.data` file and all of its labels, so that a bad one shows before any work."""
-    listing = data.path(split)
-    images = read_list(listing, data.file.parent)
-    labels = [find_label(image) for image in images]
-    boxes = [read_labels(label, classes) if label else np.zeros((0, 5), np.float32) for label in labels]
+def _expand(data: DataFile, key: str, written: str) -> list[Path]:
+    """`train-{000..012}.tar` and `train-*.tar` each stand for several files."""
+    if numbers := re.search(r"\{(\d{1,6})\.\.(\d{1,6})\}", written):
+        low, high = sorted(map(int, numbers.groups()))
+        names = (written.replace(numbers[0], str(n).zfill(len(numbers[1]))) for n in range(low, high + 1))
+        return [data.path(key, name) for name in names]
+    for folder in (Path(), data.file.parent) if "*" in written else ():
+        if matches := sorted(glob.glob(unquoted(written), root_dir=folder)):
+            return [folder / match for match in matches if not match.endswith(".index")]
+    return [data.path(key, written)]
 
-    unlabelled = [image for image, label in zip(images, labels, strict=True) if label is None]
-    if not any(map(len, boxes)):
-        cure = f"put each image's labels beside it, as {images[0].with_suffix('.txt')}, or under labels/"
-        raise JaxnetError(f"none of its {len(images)} images has a labelled box; {cure}", listing)
-    if unlabelled:
-        cause = f"no label file for {len(unlabelled)} of the {len(images)} images of {listing}"
-        warn(f"{cause}, starting with this; they are used as background", unlabelled[0].with_suffix(".txt"))
-    flat = [int((rows[:, 3:] == 0).any(axis=1).sum()) for rows in boxes]
-    if any(flat):
-        cause = f"{sum(flat)} of the boxes of {listing} have zero size, starting in this file"
-        warn(f"{cause}; they are not trained on, and count as missed", labels[np.flatnonzero(flat)[0]])
-    return LabelledImages(images, boxes)
+
+def _files(path: Path, *folders: Path) -> list[str]:
+    if path.is_dir():
+        return files_under(path)
+    return (
+        [str(path)]
+        if path.suffix.lower() in (".tar", ".gz", ".tgz", ".xml", *IMAGE_SUFFIXES)
+        else read_list(path, *folders)
+    )

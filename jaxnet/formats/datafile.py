@@ -1,53 +1,75 @@
 """The `.data` file and the two kinds of list that it names: images and class names."""
 
+import itertools
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxnet.errors import JaxnetError, StrPath, did_you_mean, warn
-from jaxnet.formats.files import locate, read_lines
+from jaxnet.formats.files import locate, read_lines, unquoted
+from jaxnet.formats.ultralytics import read_yaml
 
-_USED_KEYS = ("classes", "train", "valid", "names", "backup")
+_USED_KEYS = ("classes", "train", "valid", "names", "labels", "backup", "images", "tfds_dir")
 # These steer Darknet commands and file rotation that have no counterpart here, and change no result.
 _HARMLESS_KEYS = ("eval", "results", "top", "map", "saveweights", "savelast")
 
 
 @dataclass(frozen=True)
 class DataFile:
-    """The entries of a `.data` file: key to value and line number."""
+    """Key to values and line number. Only a `data.yaml` has several values, or its own names."""
 
     file: Path
-    entries: dict[str, tuple[str, int]]
+    entries: dict[str, tuple[list[str], int]]
+    own_names: tuple[str, ...] | None = None
 
     def __contains__(self, key: str) -> bool:
         return key in self.entries
 
-    def path(self, key: str) -> Path:
-        """The existing file that `key` names."""
+    def values(self, key: str) -> list[str]:
         if key not in self:
-            raise JaxnetError(f"has no {key} entry; add a line `{key} = <path>`", self.file)
-        written, line = self.entries[key]
+            raise JaxnetError(f"has no {key} entry; add one, as in `{key} = <path>`", self.file)
+        return self.entries[key][0]
+
+    def path(self, key: str, written: str | None = None) -> Path:
+        """The existing file or folder that `key` names, or that one of its values does."""
+        written = written or self.values(key)[0]
         path = locate(written, self.file.parent)
-        if not path.is_file():
-            cause = f"{key} = {written} is no file in the current folder or beside {self.file.name}"
-            raise JaxnetError(f"{cause}; correct the path", self.file, line)
+        if not os.path.exists(path):
+            cause = f"{key} = {written} is not in the current folder or beside {self.file.name}"
+            raise JaxnetError(f"{cause}; correct the path", self.file, self.entries[key][1])
         return path
 
     @property
     def backup(self) -> Path | None:
-        return locate(self.entries["backup"][0], self.file.parent) if "backup" in self else None
+        return locate(self.values("backup")[0], self.file.parent) if "backup" in self else None
 
-    def class_names(self, classes: int) -> tuple[str, ...] | None:
-        """The names, if it has any, after checking that the file is meant for a net of `classes` classes."""
-        written, line = self.entries.get("classes", (str(classes), 0))
-        if not written.isdecimal() or int(written) != classes:
-            cause = f"classes = {written}, but the cfg has classes={classes}"
-            raise JaxnetError(f"{cause}; make them equal", self.file, line)
-        return read_names(self.path("names"), classes) if "names" in self else None
+    @property
+    def classes(self) -> int | None:
+        (written, *_), line = self.entries.get("classes", ([""], 0))
+        if written and not (written.isdecimal() and int(written)):
+            raise JaxnetError(f"classes = {written} is no count; write a whole number", self.file, line)
+        return int(written) if written else None
+
+    def class_names(self, classes: int | None, key: str = "names") -> tuple[str, ...] | None:
+        """The names, if it has any, after checking that the file is meant for a net of `classes` classes.
+
+        Args:
+            key: A classifier's `labels` stand in the paths, and its `names` are for show. One may do both.
+        """
+        if classes and self.classes not in (None, classes):
+            cause = f"classes = {self.classes}, but the cfg has classes={classes}"
+            raise JaxnetError(f"{cause}; make them equal", self.file, self.entries["classes"][1])
+        found = next((key for key in (key, "names", "labels") if key in self), None)
+        return read_names(self.path(found), classes or self.classes) if found else self.own_names
 
 
 def read_data(path: StrPath) -> DataFile:
-    entries: dict[str, tuple[str, int]] = {}
+    entries: dict[str, tuple[list[str], int]] = {}
+    if Path(path).suffix.lower() in (".yaml", ".yml"):
+        splits, names = read_yaml(Path(path))
+        entries = {key: (values, 0) for key, values in (splits | {"classes": [str(len(names))]}).items()}
+        return DataFile(Path(path), entries, names)
     for position, (number, line) in enumerate(read_lines(path, ".data file")):
         if line[0] in "#;":
             continue
@@ -59,27 +81,41 @@ def read_data(path: StrPath) -> DataFile:
         key, value = entry[1].lower(), entry[2]
         if key not in _USED_KEYS + _HARMLESS_KEYS:
             warn(f"{key} is not used{did_you_mean(key, _USED_KEYS)}", path, number)
-        elif value and entries.setdefault(key, (value, number))[0] != value:
+        elif value and entries.setdefault(key, ([value], number))[0] != [value]:
             warn(f"{key} is set twice; as in Darknet the first value is used", path, number)
     return DataFile(Path(path), entries)
 
 
-def read_names(path: StrPath, classes: int) -> tuple[str, ...]:
+def read_names(path: StrPath, classes: int | None) -> tuple[str, ...]:
     names = tuple(line for _, line in read_lines(path, "names file"))
     counts = f"has {len(names)} names for classes={classes}"
-    if len(names) < classes:
+    if len(names) < (classes or 1):
         raise JaxnetError(f"{counts}; write one name on each line", path)
-    if len(names) > classes:
+    if classes and len(names) > classes:
         warn(f"{counts}, so class 0 is {names[0]!r} and the last are unused; delete any title line", path)
     return names[:classes]
 
 
-def read_list(path: Path, *folders: Path) -> list[Path]:
-    """The files that a list names, looked for from the current folder, the list's own, and `folders`."""
-    found = []
+def read_list(path: Path, *folders: Path) -> list[str]:
+    """The files that a list names, looked for from the current folder, the list's own, and `folders`.
+
+    A list of VOC's `ImageSets` holds bare names, which stand for the files in `Annotations`.
+    """
+    found, starts = (
+        [],
+        ["", *(os.path.join(folder, "") for folder in (path.parent, *folders) if folder.parts)],
+    )
+    annotations = [
+        parent.parent / "Annotations" for parent in path.absolute().parents if parent.name == "ImageSets"
+    ]
     for position, (number, line) in enumerate(read_lines(path, "image list")):
-        image = locate(line, path.parent, *folders)
-        if image.is_file():
+        written = unquoted(line)
+        spellings = (written, written.removeprefix("data/"))  # CVAT's lists expect to lie in a folder `data`
+        places = itertools.chain(
+            (os.path.join(start, spelling) for spelling in spellings for start in starts),
+            (os.path.join(folder, f"{written}.xml") for folder in annotations),
+        )
+        if image := next(filter(os.path.isfile, places), None):
             found.append(image)
         elif position == 0 and not re.search(r"[/\\]|\.\w{3,4}$", line):
             warn(f"{line!r} is no file, and is taken for a title", path, number)

@@ -33,7 +33,7 @@ class Recurrent(Layer):
         return tuple(replace(t, name=f"{name}_{t.name}") for name, part in self.parts for t in part.tensors())
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
-        def advance(carried: Arrays, x: jax.Array) -> tuple[Arrays, jax.Array]:
+        def advance(carried: dict[str, jax.Array], x: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
             changing = dict(carried)
 
             def run(name: str, x: jax.Array) -> jax.Array:

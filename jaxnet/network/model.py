@@ -146,9 +146,9 @@ def load(
 
 
 def _class_names(names: StrPath | Sequence[str], spec: NetSpec) -> tuple[str, ...] | None:
-    classes = spec.detectors[-1].classes if spec.detectors else spec.layers[-1].out_shape.size
+    classes = spec.classes
     if isinstance(names, str | os.PathLike):
-        is_data = Path(names).suffix.lower() == ".data"
+        is_data = Path(names).suffix.lower() in (".data", ".yaml", ".yml")
         return read_data(names).class_names(classes) if is_data else read_names(names, classes)
     if len(names) != classes:
         raise JaxnetError(f"{len(names)} names were given for classes={classes}", spec.file)

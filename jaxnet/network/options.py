@@ -6,6 +6,7 @@ from typing import Self
 from jaxnet.data.augment import Augmentation
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Problem, Section
 from jaxnet.layers.base import Shape
+from jaxnet.network.augmentation import read_augmentation
 from jaxnet.network.schedule import Schedule
 
 AVERAGE_SETTLES = 1000  # iterations that are left, once ema_alpha's average has replaced the weights
@@ -23,19 +24,9 @@ _UNBUILT_TRAINING = (
     "clip random dynamic_minibatch weights_reject_freq equidistant_point adversarial_lr attention "
     "badlabels_rejection_percentage num_sigmas_reject_badlabels notruth seq_scales"
 )
-_UNBUILT_LOADING = "mosaic mixup cutmix blur gaussian_noise track contrastive unsupervised"
+_UNBUILT_LOADING = "track contrastive unsupervised center"
 # Settings of the options above, which mean nothing while those are off.
-_DEPENDENT = "mosaic_bound augment_speed sequential_subdivisions contrastive_jit_flip contrastive_color"
-_CLASSIFIERS_ONLY = {
-    "angle": 0,
-    "aspect": 1,
-    "label_smooth_eps": 0,
-    "center": 0,
-    "min_crop": 0,
-    "max_crop": 0,
-    "min_ratio": 0,
-    "max_ratio": 0,
-}
+_DEPENDENT = "augment_speed sequential_subdivisions contrastive_jit_flip contrastive_color"
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,6 @@ class NetOptions:
         adam: B1, B2 and eps, if it is on.
         max_batches: The last iteration, or 0 for none.
         loading_problems: Why training from files cannot go ahead. Ready batches are not affected.
-        classifier_options: A notice for each option in use that a detector's loader has no use for.
     """
 
     input_shape: Shape
@@ -63,7 +53,6 @@ class NetOptions:
     schedule: Schedule
     augmentation: Augmentation
     loading_problems: tuple[Problem, ...]
-    classifier_options: tuple[Problem, ...]
 
     @classmethod
     def parse(cls, section: Section, dialect: str) -> Self:
@@ -71,10 +60,14 @@ class NetOptions:
         section.accept(*_NO_EFFECT.split(), *_DEPENDENT.split())
         section.refuse_training(*_UNBUILT_TRAINING.split())
         shape, max_batches = _read_shape(section), section.integer("max_batches", 0, low=0)
-        unused = [key for key, neutral in _CLASSIFIERS_ONLY.items() if section.departs(key, neutral)]
-        notice = "has no effect on a detector's training, as in Darknet"
         batch, subdivisions = _read_batch(section)
         problems = section.lacking(*_UNBUILT_LOADING.split())
+        time_steps = section.integer("time_steps", 1, low=1)
+        if time_steps > 1:
+            cause = (
+                "needs sequences, which the image loader does not give; pass your own batches to jaxnet.fit"
+            )
+            problems.append(section.problem(cause, "time_steps"))
         if batch == 1:
             problems.append(
                 section.problem("is a setting for inference; to train, use a batch such as 64", "batch")
@@ -83,7 +76,7 @@ class NetOptions:
             shape,
             batch,
             subdivisions,
-            section.integer("time_steps", 1, low=1),
+            time_steps,
             max_batches,
             momentum=section.number("momentum", 0.9, low=0, high=1),
             decay=section.number("decay", 0.0001, low=0),
@@ -91,17 +84,8 @@ class NetOptions:
             ema_alpha=_read_average(section, max_batches),
             resize_step=section.integer("resize_step", 32, low=1),
             schedule=Schedule.parse(section, max_batches),
-            augmentation=Augmentation(
-                width=shape.width,
-                height=shape.height,
-                letter_box=section.flag("letter_box", dialect == PJREDDIE),
-                flip=section.flag("flip", True),
-                hue=section.number("hue", 0, low=0),
-                saturation=section.number("saturation", 1, low=1e-6),
-                exposure=section.number("exposure", 1, low=1e-6),
-            ),
+            augmentation=read_augmentation(section, shape, dialect),
             loading_problems=tuple(problems),
-            classifier_options=tuple(section.problem(notice, key) for key in unused),
         )
 
     @property

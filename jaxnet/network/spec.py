@@ -55,6 +55,15 @@ class NetSpec:
         return {layer.name: layer for layer in self.layers}
 
     @property
+    def classes(self) -> int:
+        return self.detectors[-1].classes if self.detectors else self.layers[-1].out_shape.size
+
+    @property
+    def label_classes(self) -> int:
+        """How many the label files use, which a `map` can make fewer."""
+        return self.detectors[-1].label_classes if self.detectors else self.classes
+
+    @property
     def letter_box(self) -> bool:
         """Whether images keep their aspect ratio."""
         return self.options.augmentation.letter_box and all(

@@ -1,25 +1,22 @@
 """Finding boxes in images."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-import jax
 import numpy as np
 
-from jaxnet.data.loader import prefetch
-from jaxnet.errors import JaxnetError
+from jaxnet.errors import JaxnetError, warn
 from jaxnet.layers.heads.detector import Detector
+from jaxnet.network.inference import run_over
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.vision.boxes import Detections, cxcywh_to_xyxy, suppress
 from jaxnet.vision.image import ImageLike, read_image
 from jaxnet.vision.resize import letterbox, stretch, undo_letterbox
 
+Item = TypeVar("Item")
 NMS_LIMIT = 0.45
-_ACCELERATOR_BATCH = 16  # a CPU is fastest with one image, whose maps stay in cache
 
 
 def detect(model: Model, image: ImageLike, threshold: float = 0.25, *, nms: float = NMS_LIMIT) -> Detections:
@@ -30,34 +27,81 @@ def detect(model: Model, image: ImageLike, threshold: float = 0.25, *, nms: floa
         threshold: Only scores above it are kept. A box is listed once for each class that passes.
         nms: A box goes if it overlaps a better one of its class by more than this.
     """
-    return next(detect_all(model, [image], threshold, nms))
+    (sighting,) = look_at(model, [image], read_image)
+    return sighting.select(threshold, nms)
 
 
-def detect_all(
-    model: Model, images: Sequence[ImageLike], threshold: float, nms: float, as_labelled: bool = False
-) -> Iterator[Detections]:
-    """Like `detect` for each image, while threads read those that follow.
+@dataclass(frozen=True)
+class Sighting:
+    """All that a net offers for one image, as in `Candidates`."""
+
+    spec: NetSpec
+    cxcywh: np.ndarray
+    objectness: np.ndarray
+    scores: np.ndarray
+    image_size: tuple[int, int]
+    names: Sequence[str]
+
+    def select(self, threshold: float, nms: float, most: int | None = None) -> Detections:
+        """With `most`, only so many of the best scores go into NMS."""
+        for name, value in (("threshold", threshold), ("NMS limit", nms)):
+            if not 0 <= value <= 1:
+                raise JaxnetError(f"the {name} is a fraction from 0 to 1, not {value}")
+        head = last_head(self.spec)
+        # A barely trained net gives boxes millions of images wide, whose areas would overflow.
+        offered = (self.scores > threshold).any(axis=1) & (np.abs(self.cxcywh) < 1e6).all(axis=1)
+        if head.gated:
+            offered &= self.objectness > threshold
+        boxes, scores = self.cxcywh[offered], self.scores[offered]
+        if most and (scores > threshold).sum() > most:
+            threshold = np.partition(np.nan_to_num(scores), -most - 1, axis=None)[-most - 1]
+        xyxy = cxcywh_to_xyxy(
+            undo_letterbox(boxes, self.image_size, head.site.net_size) if self.spec.letter_box else boxes
+        )
+        scores = suppress(xyxy, np.where(scores > threshold, scores, 0), nms, head.nms_exponent)
+        rows, class_ids = np.nonzero(scores)
+        order = np.argsort(-scores[rows, class_ids], kind="stable")
+        rows, class_ids = rows[order], class_ids[order]
+        pixels, names = (
+            xyxy[rows] * np.tile(self.image_size, 2).astype(np.float32),
+            [self.names[n] for n in class_ids.tolist()],
+        )
+        return Detections(pixels, scores[rows, class_ids], class_ids, tuple(names), self.image_size)
+
+
+def look_at(
+    model: Model,
+    items: Sequence[Item],
+    read: Callable[[Item, int], np.ndarray],
+    devices: int | None = None,
+    as_labelled: bool = False,
+) -> Iterator[Sighting]:
+    """Runs the net on each image, while threads read those that follow.
 
     Args:
+        read: Gives an item's pixels, with so many channels.
         as_labelled: Whether to give the classes of the label files, where the cfg has a `map` for them.
     """
     method = "mapped_candidates" if last_head(model.spec).label_map and as_labelled else "candidates"
-    for name, value in (("threshold", threshold), ("NMS limit", nms)):
-        if not 0 <= value <= 1:
-            raise JaxnetError(f"the {name} is a fraction from 0 to 1, not {value}")
     if model.spec.options.time_steps > 1:  # each image is a sequence of its own
         model = replace(model, spec=model.spec.changed(time_steps=1))
-    size, names = (
-        1 if len(images) == 1 or jax.default_backend() == "cpu" else _ACCELERATOR_BATCH,
-        class_names(model, as_labelled),
-    )
-    with closing(prefetch(partial(_prepare, model.spec), images, ahead=2 * size + 2)) as prepared:
-        while chunk := list(itertools.islice(prepared, size)):
-            inputs, image_sizes = zip(*chunk, strict=True)
-            found = jax.device_get(model.run(method, np.stack(inputs + inputs[:1] * (size - len(inputs)))))
-            for row, image_size in enumerate(image_sizes):
-                boxes, scores = _offered(model, *(part[row] for part in found), threshold)
-                yield _select(model.spec, boxes, scores, image_size, nms, names)
+    (height, width, channels), names = model.spec.options.input_shape, class_names(model, as_labelled)
+
+    def prepare(item: Item) -> tuple[np.ndarray, tuple[int, int]]:
+        pixels = read(item, channels)
+        fitted = (
+            letterbox(pixels, width, height, 127.5)
+            if model.spec.letter_box
+            else stretch(pixels, width, height)
+        )
+        return fitted / np.float32(255), (pixels.shape[1], pixels.shape[0])
+
+    for found, image_size in run_over(model, method, prepare, items, devices):
+        if np.isnan(found.scores).any():
+            cause = "the weights are damaged, or too briefly trained for batch norm's rolling statistics"
+            cause += ", or they need --precision float32" * (model.precision == "float16")
+            warn(f"the net's output is not a number, so boxes are missed; {cause}", model.source)
+        yield Sighting(model.spec, found.cxcywh, found.objectness, found.scores, image_size, names)
 
 
 def last_head(spec: NetSpec) -> Detector:
@@ -71,50 +115,3 @@ def class_names(model: Model, as_labelled: bool = False) -> tuple[str, ...]:
     head = last_head(model.spec)
     names = model.names or tuple(map(str, range(head.classes)))
     return tuple(names[n] for n in head.label_map) if as_labelled and head.label_map else names
-
-
-def _prepare(spec: NetSpec, image: ImageLike) -> tuple[np.ndarray, tuple[int, int]]:
-    height, width, channels = spec.options.input_shape
-    pixels = read_image(image, channels)
-    if spec.letter_box:
-        fitted = letterbox(pixels, width, height, grey=127.5)
-    else:
-        fitted = stretch(pixels, width, height)
-    return fitted / np.float32(255), (pixels.shape[1], pixels.shape[0])
-
-
-def _offered(
-    model: Model, boxes: np.ndarray, objectness: np.ndarray, scores: np.ndarray, threshold: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes with a score above the threshold, and their scores, with the others set to zero."""
-    if np.isnan(scores).any():
-        cause = "the net's output is not a number; its weights are damaged, untrained or from a diverged run"
-        raise JaxnetError(
-            cause + ", or it needs precision float32" * (model.precision == "float16"), model.source
-        )
-    # A barely trained net gives boxes millions of images wide, whose areas would overflow.
-    offered = (scores > threshold).any(axis=1) & (np.abs(boxes) < 1e6).all(axis=1)
-    if last_head(model.spec).gated:
-        offered &= objectness > threshold
-    return boxes[offered], np.where(scores[offered] > threshold, scores[offered], 0)
-
-
-def _select(
-    spec: NetSpec,
-    boxes: np.ndarray,
-    scores: np.ndarray,
-    image_size: tuple[int, int],
-    nms: float,
-    names: Sequence[str],
-) -> Detections:
-    if spec.letter_box:
-        boxes = undo_letterbox(boxes, image_size, last_head(spec).site.net_size)
-    xyxy = cxcywh_to_xyxy(boxes)
-    scores = suppress(xyxy, scores, nms, last_head(spec).nms_exponent)
-    rows, class_ids = np.nonzero(scores)
-    order = np.argsort(-scores[rows, class_ids], kind="stable")
-    rows, class_ids = rows[order], class_ids[order]
-    pixels = xyxy[rows] * np.tile(image_size, 2).astype(np.float32)
-    return Detections(
-        pixels, scores[rows, class_ids], class_ids, tuple(names[n] for n in class_ids.tolist()), image_size
-    )

@@ -1,96 +1,105 @@
 """A detector's batches and its score."""
 
-import logging
-from collections.abc import Generator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jaxnet.data.augment import augment
-from jaxnet.data.loader import Batch, training_batches
-from jaxnet.data.sources import LabelledImages, read_labelled_images
+from jaxnet.data.augment_boxes import augment_boxes
+from jaxnet.data.dataset import Dataset
+from jaxnet.data.feed import Feeding
+from jaxnet.data.loader import Batch
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.cfg import PJREDDIE
 from jaxnet.formats.datafile import DataFile
 from jaxnet.metrics.average_precision import ClassScore, score_classes
 from jaxnet.metrics.coco import coco_scores
+from jaxnet.network.augmentation import CLASSIFIERS_ONLY
 from jaxnet.network.model import Model
 from jaxnet.network.schedule import RandomSizes
 from jaxnet.network.spec import NetSpec
-from jaxnet.tasks.detection import NMS_LIMIT, class_names, detect_all, last_head
-from jaxnet.vision.image import read_image
+from jaxnet.tasks.detection import NMS_LIMIT, Sighting, class_names, last_head, look_at
+from jaxnet.tasks.images import ImageTask
+from jaxnet.vision.boxes import Detections, cxcywh_to_xyxy
 
-_log = logging.getLogger("jaxnet")
 # Score threshold and NMS limit of `darknet detector map`, and of `detector valid`, which is for COCO.
 _DARKNET_MAP, _COCO = (0.005, NMS_LIMIT), (0.001, 0.6)
+# A trained net offers far fewer scores for an image. An untrained one offers all, and NMS would take minutes.
+_MOST_IN_TRAINING = 10_000
 
 
-class DetectorTask:
-    """Trains on the `train` list of a `.data` file, and scores its `valid` list."""
-
+class DetectorTask(ImageTask):
     score_names = ("map50",)
+    unused_options = CLASSIFIERS_ONLY
 
-    def __init__(self, spec: NetSpec, data: DataFile) -> None:
-        head = last_head(spec)
-        _require_loadable(spec)
-        for notice in spec.options.classifier_options:
-            notice.warn()
-        self._spec, self._sizes, loading = spec, _random_sizes(spec), head.loading
-        self._augmentation = replace(
-            spec.options.augmentation,
-            letter_box=spec.letter_box,
-            jitter=loading.jitter,
-            resize=loading.resize,
+    def __init__(self, spec: NetSpec, data: DataFile, feeding: Feeding, devices: int | None = None) -> None:
+        super().__init__(spec, data, feeding, devices)
+        head, options = last_head(spec), spec.options.augmentation
+        for other in spec.heads:
+            if other.pairs_images:
+                cause = "needs two views of each image; train it from batches of your own with jaxnet.fit"
+                raise spec.sections[other.site.index + 1].error(cause)
+        self._sizes, loading, counts = _random_sizes(spec), head.loading, self.train.labels.counts
+        self._options = replace(
+            options, letter_box=spec.letter_box, jitter=loading.jitter, resize=loading.resize
         )
-        self._train = read_labelled_images(data, "train", head.label_classes)
-        same = _scored_list(data) == "train" or data.path("valid") == data.path("train")
-        self._valid = self._train if same else read_labelled_images(data, "valid", head.label_classes)
-        self.samples = len(self._train)
-        counts = [len(boxes) for boxes in self._train.boxes]
-        self._room = min(max(counts), loading.max_boxes)
-        if max(counts) > loading.max_boxes:
-            cause = f"has {max(counts)} boxes, of which each update sees a random {loading.max_boxes}"
+        most = int(counts.max())
+        self._room = min(most * (4 if options.mosaic else 2 if options.mixup else 1), loading.max_boxes)
+        if most > loading.max_boxes:
+            cause = f"has {most} boxes, of which each update sees a random {loading.max_boxes}"
             warn(
-                f"{cause}; set max={max(counts)} in the last [{head.kind}]",
-                self._train.images[np.argmax(counts)],
+                f"{cause}; set max={most} in the last [{head.kind}]",
+                self.train.images.name(int(counts.argmax())),
             )
-        _log.info(
-            "%d images with %d boxes to train on, %d to score", self.samples, sum(counts), len(self._valid)
-        )
 
-    def batches(self, seed: int, start: int) -> Generator[Batch, None, None]:
-        return training_batches(
-            partial(self._sample, seed), self.samples, self._spec.options.batch, seed, start
-        )
-
-    def score(self, model: Model) -> Mapping[str, float]:
-        return {"map50": _mean_ap(_class_scores(model, self._valid))}
-
-    def _sample(self, seed: int, index: int, iteration: int, rng: np.random.Generator) -> Batch:
-        options = self._augmentation
+    def sample(
+        self, drawn: Iterator[tuple[np.ndarray, np.ndarray]], iteration: int, rng: np.random.Generator
+    ) -> Batch:
+        options = self._options
         if self._sizes:
-            width, height = self._sizes.at(iteration, seed)
+            width, height = self._sizes.at(iteration, self.feed.order.seed)
             options = replace(options, width=width, height=height)
-        image = read_image(self._train.images[index], self._spec.options.input_shape.channels)
-        pixels, boxes = augment(image, self._train.boxes[index], options, rng)
+        pixels, boxes = augment_boxes(drawn, options, rng)
         truth = np.zeros((self._room, 5), np.float32)
         truth[: len(boxes)] = boxes[: self._room]
         return Batch(pixels, truth)
 
+    def score(self, model: Model) -> Mapping[str, float]:
+        found = [
+            sighting.select(*_DARKNET_MAP, _MOST_IN_TRAINING)
+            for sighting in _sightings(model, self.valid, self.devices)
+        ]
+        return {"map50": _mean_ap(score_classes(found, list(self.valid.labels), model.spec.label_classes))}
 
-def _require_loadable(spec: NetSpec) -> None:
-    for problem in spec.options.loading_problems:
-        raise problem.error()
-    cure = "train it from batches of your own with jaxnet.fit"
-    if spec.options.time_steps > 1:
-        raise spec.sections[0].error(
-            f"needs video frames in order, which the loader does not give; {cure}", "time_steps"
+    @classmethod
+    def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:
+        pairs = [
+            (each.select(*_DARKNET_MAP), each.select(*_COCO)) for each in _sightings(model, valid, devices)
+        ]
+        (for_darknet, for_coco), truths, classes = (
+            zip(*pairs, strict=True),
+            list(valid.labels),
+            model.spec.label_classes,
         )
-    for head in spec.heads:
-        if head.pairs_images:
-            raise spec.sections[head.site.index + 1].error(f"needs two views of each image; {cure}")
+        scores, names = score_classes(for_darknet, truths, classes), class_names(model, as_labelled=True)
+        return {
+            "map50": _mean_ap(scores),
+            **coco_scores(for_coco, truths, classes),
+            "classes": [{"name": name, **asdict(score)} for name, score in zip(names, scores, strict=True)],
+        }
+
+    def describe(self, pixels: np.ndarray, truth: np.ndarray) -> Detections:
+        rows, size = truth[truth[:, 3] > 0], (pixels.shape[1], pixels.shape[0])
+        class_ids = rows[:, 0].astype(int)
+        names = tuple(self.train.names[n] if self.train.names else str(n) for n in class_ids)
+        return Detections(
+            cxcywh_to_xyxy(rows[:, 1:]) * (size * 2), np.full(len(rows), np.nan), class_ids, names, size
+        )
+
+
+def _sightings(model: Model, valid: Dataset, devices: int | None) -> Iterator[Sighting]:
+    return look_at(model, range(len(valid)), valid.images.decode, devices, as_labelled=True)
 
 
 def _random_sizes(spec: NetSpec) -> RandomSizes | None:
@@ -116,34 +125,6 @@ def _random_sizes(spec: NetSpec) -> RandomSizes | None:
                 f"would train at {width} x {height}, which this net cannot take; {cure}", "random"
             )
     return sizes
-
-
-def evaluate_detector(model: Model, data: DataFile) -> dict[str, Any]:
-    model = replace(model, names=data.class_names(last_head(model.spec).classes) or model.names)
-    classes = last_head(model.spec).label_classes
-    valid = read_labelled_images(data, _scored_list(data), classes)
-    scores = _class_scores(model, valid)
-    return {
-        "map50": _mean_ap(scores),
-        **coco_scores(list(detect_all(model, valid.images, *_COCO, as_labelled=True)), valid.boxes, classes),
-        "images": len(valid),
-        "classes": [
-            {"name": name, **asdict(score)}
-            for name, score in zip(class_names(model, as_labelled=True), scores, strict=True)
-        ],
-    }
-
-
-def _scored_list(data: DataFile) -> str:
-    if "valid" not in data and "train" in data:
-        warn("has no valid list, so the score is that of the training images and flatters the net", data.file)
-        return "train"
-    return "valid"
-
-
-def _class_scores(model: Model, valid: LabelledImages) -> list[ClassScore]:
-    found = list(detect_all(model, valid.images, *_DARKNET_MAP, as_labelled=True))
-    return score_classes(found, valid.boxes, last_head(model.spec).label_classes)
 
 
 def _mean_ap(scores: list[ClassScore]) -> float:

@@ -23,7 +23,7 @@ class ReadyBatches:
     score_names: tuple[str, ...] = ()
     samples: int = 0
 
-    def batches(self, seed: int, start: int) -> Generator[Batch, None, None]:
+    def batches(self, start: int) -> Generator[Batch, None, None]:
         sizes = {self.spec.options.rows}
         for number, pair in zip(itertools.count(1), self.pairs):
             try:
@@ -46,6 +46,10 @@ class ReadyBatches:
             checked_inputs(pair[0], self.spec.options.input_shape),
             np.asarray(pair[1], np.float32),
         )
+        inputs, truth = (
+            inputs.copy(),
+            truth.copy(),
+        )  # the step runs later, and the caller may reuse its arrays
         if truth.shape[:1] != inputs.shape[:1]:
             raise JaxnetError(f"it has {len(inputs)} inputs, but its truth is {list(truth.shape)}")
         options = self.spec.options

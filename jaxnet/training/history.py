@@ -22,6 +22,7 @@ class Update:
         loss: The one that Darknet prints.
         images: How many it took.
         scores: Such as `{"map50": 0.83}`, if the valid list was scored after it.
+        waited: The seconds spent waiting for its batch.
     """
 
     iteration: int
@@ -30,6 +31,7 @@ class Update:
     learning_rate: float
     images: int
     scores: Mapping[str, float] = field(default_factory=dict)
+    waited: float = 0
 
 
 class History:

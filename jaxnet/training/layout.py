@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxnet.errors import JaxnetError, warn
+from jaxnet.network.inference import require_devices
 
 
 class Layout(NamedTuple):
@@ -55,11 +56,7 @@ def choose_layout(batch: int, subdivisions: int, devices: int | None, time_steps
         devices = max(count for count in range(1, present + 1) if batch % count == 0)
         if devices < present:
             warn(f"batch={batch} does not divide among {present} devices, so only {devices} will work")
-    elif not 1 <= devices <= present:
-        cure = f"; for more CPU devices set JAX_NUM_CPU_DEVICES={devices}" * (
-            devices > 1 and jax.default_backend() == "cpu"
-        )
-        raise JaxnetError(f"{devices} devices were asked for, but JAX finds {present}{cure}")
-    elif batch % devices:
+    require_devices(devices)
+    if batch % devices:
         raise JaxnetError(f"batch={batch} does not divide among {devices} devices; change one of them")
     return Layout(batch, subdivisions, devices, time_steps)

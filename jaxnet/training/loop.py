@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,21 +24,22 @@ from jaxnet.training.step import Clock, Outcome, Step
 
 _log = logging.getLogger("jaxnet")
 _SAVE_SECONDS = 300
-_UNREAD = 2  # losses are read this many updates late, so that an accelerator's queue never runs dry
+# Losses are read this many updates late, so the next batches are on the device before a step ends.
+_UNREAD = 2
 
 
 class Task(Protocol):
     """Data and a score. The loss is the cfg's."""
 
     @property
-    def score_names(self) -> tuple[str, ...]:
+    def score_names(self) -> Sequence[str]:
         """The keys of `score`, if it has any. The first decides which weights are best."""
 
     @property
     def samples(self) -> int:
         """How many make an epoch."""
 
-    def batches(self, seed: int, start: int) -> Generator[Batch, None, None]:
+    def batches(self, start: int) -> Generator[Batch, None, None]:
         """One for each update that follows iteration `start`."""
 
     def score(self, model: Model) -> Mapping[str, float]: ...
@@ -71,7 +72,7 @@ class _Run:
             self.options.batch, self.options.subdivisions, settings.devices, self.options.time_steps
         )
         self.step = Step(model.network, layout)
-        self.steps = {(self.options.rows, *self.options.input_shape): self.step}
+        self.steps: dict[tuple[int, ...], Step] = {(self.options.rows, *self.options.input_shape): self.step}
         self.seen, state = model.seen, self.step.initial_state(model.variables)
         if self.folder and self.folder.resumes:
             self.seen, state = self.folder.progress.seen, self.folder.restore(state)
@@ -113,10 +114,12 @@ class _Run:
             return self.model()
         self._announce()
         first, count = self.iteration, None if self.end is None else self.end - self.iteration
-        with deferred_stop() as stop, closing(self.task.batches(self.settings.seed, first)) as batches:
+        with deferred_stop() as stop, closing(self.task.batches(first)) as batches:
             try:
+                asked = time.monotonic()
                 for batch in itertools.islice(batches, count):
-                    self._update(batch)
+                    self._update(batch, waited=time.monotonic() - asked)
+                    asked = time.monotonic()
                     if stop:
                         break
             except JaxnetError:  # a bad image must not cost the updates since the last save
@@ -155,13 +158,13 @@ class _Run:
             )
         return self.steps[shape]
 
-    def _update(self, batch: Batch) -> None:
+    def _update(self, batch: Batch, waited: float) -> None:
         rows, iteration, seed = len(batch.inputs), self.iteration + 1, self.settings.seed
         rate = self.options.schedule.rate(iteration, seed)
         step = self._step_for(batch.inputs.shape)
         self.state, outcome = step(self.state, batch, Clock(rate, seed, iteration, self.seen))
         self.seen += self.options.rows
-        self.unread.append((Update(iteration, self.end, np.nan, rate, rows), outcome))
+        self.unread.append((Update(iteration, self.end, np.nan, rate, rows, waited=waited), outcome))
 
         last, score = iteration == self.end, self._is_scored(iteration)
         due = iteration % self.settings.save_every == 0 or time.monotonic() - self.saved_at > _SAVE_SECONDS
@@ -200,11 +203,14 @@ class _Run:
 
     def _pause(self, score: bool, final: bool) -> None:
         """Catches up with the device, scores and saves."""
-        while self.unread:
-            update = self._read()
-            if score and not self.unread:
-                update = replace(update, scores=self.task.score(self.model()))
-            self._report(update)
-        if self.folder:
-            self.folder.save(self.model(), self.state, self.unsaved, final)
-        self.unsaved, self.saved_at = [], time.monotonic()
+        while len(self.unread) > score:
+            self._report(self._read())
+        update = self._read() if score else None
+        try:
+            update = update and replace(update, scores=self.task.score(self.model()))
+        finally:  # a bad image in the valid list must not cost the weights
+            if update:
+                self._report(update)
+            if self.folder:
+                self.folder.save(self.model(), self.state, self.unsaved, final)
+            self.unsaved, self.saved_at = [], time.monotonic()

@@ -87,7 +87,7 @@ class Optimizer:
         )
 
     def _averaged(self, params: Any, average: Any, iteration: jax.Array) -> tuple[Any, Any]:
-        """`train_network_waitkey`: the average runs from halfway, and near the end it replaces the weights."""
+        """`train_network_waitkey`: the average runs from halfway, and near the end replaces the weights."""
         options = self.spec.options
         start, end = options.max_batches // 2, options.max_batches - AVERAGE_SETTLES
         kept = jnp.where(iteration <= start, 0, jnp.where(iteration < end, options.ema_alpha, 1))

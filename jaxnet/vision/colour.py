@@ -1,35 +1,30 @@
 """Darknet's colour distortion."""
 
+import cv2
 import numpy as np
+
+_LEVELS = np.arange(256)
 
 
 def distort(image: np.ndarray, hue: float, saturation: float, exposure: float) -> np.ndarray:
-    """Shifts the hue by a fraction of the circle, and multiplies saturation and value.
-
-    As in `distort_image`, nothing is clamped on the way: the caller clips the result to its range.
+    """Shifts the hue by a fraction of the circle, and multiplies saturation and value (`distort_image`).
 
     Args:
-        image: Floats `[height, width, channels]` on any scale. A grey image takes only the exposure.
+        image: `[height, width, channels]`, float32 in 0..1 or uint8. A grey image takes only the exposure.
+            Floats give Darknet's numbers. uint8 is several times faster and, like Darknet built with
+            OpenCV, stops the saturation at 1.
     """
-    if image.shape[2] == 1 or (hue == 0 and saturation == 1):
-        return image * np.float32(exposure)
-    red, green, blue = np.ascontiguousarray(image.transpose(2, 0, 1))
-    value = np.maximum(np.maximum(red, green), blue)
-    chroma = value - np.minimum(np.minimum(red, green), blue)
-    # The angle in sixths of the circle, from 0 at red to 3 at cyan, and negative by way of blue.
-    angle = (green + blue - 2 * red) / np.maximum(chroma, np.float32(1e-20))
-    angle = np.copysign(_angle_from_red(angle), green - blue) + np.float32(6 * hue)
-
-    value *= np.float32(exposure)
-    chroma *= np.float32(saturation * exposure)
-    planes = np.empty((3, *value.shape), np.float32)
-    for plane, primary in zip(planes, (0, 2, 4), strict=True):
-        distance = angle - primary
-        distance -= 6 * np.rint(distance / 6)
-        np.subtract(value, chroma * np.clip(np.abs(distance) - 1, 0, 1), out=plane)
-    return planes.transpose(1, 2, 0)
-
-
-def _angle_from_red(balance: np.ndarray) -> np.ndarray:
-    """`(G + B - 2R) / chroma` runs from -2 at red to 2 at cyan, twice as fast over the middle sixth."""
-    return balance + np.float32(1.5) - np.clip(balance, -1, 1) / 2
+    if image.shape[2] == 3 and (hue != 0 or saturation != 1):
+        if image.dtype == np.uint8:
+            turned, paled = (_LEVELS + round(180 * hue)) % 180, np.minimum(_LEVELS * saturation + 0.5, 255)
+            table = np.dstack([turned, paled, _LEVELS]).astype(np.uint8)
+            hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
+            cv2.LUT(hsv, table, hsv)
+        else:
+            hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
+            hsv[..., 0] = (hsv[..., 0] + 360 * hue) % 360
+            hsv[..., 1] = hsv[..., 1] * saturation
+        image = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+    if image.dtype != np.uint8:
+        return np.clip(image * np.float32(exposure), 0, 1)
+    return image if exposure == 1 else cv2.convertScaleAbs(image, alpha=exposure).reshape(image.shape)

@@ -1,6 +1,8 @@
 """Labelled boxes on a picture."""
 
 import colorsys
+import math
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -27,12 +29,22 @@ def draw_boxes(image: ImageLike, detections: Detections) -> Image.Image:
     for row in shown:
         canvas.rectangle(corners[row], outline=_colour(detections.class_ids[row]), width=thickness)
     for row in reversed(shown):  # labels lie over all outlines, the most confident on top
-        label = f"{detections.names[row]} {detections.scores[row]:.0%}"
+        score = detections.scores[row]
+        label = detections.names[row] + ("" if np.isnan(score) else f" {score:.0%}")
         width, height = canvas.textlength(label, font) + 2 * thickness, round(font_size * 1.25)
         left, top = max(0, min(corners[row][0], picture.width - width)), max(0, corners[row][1] - height)
         canvas.rectangle((left, top, left + width, top + height), fill=_colour(detections.class_ids[row]))
         canvas.text((left + thickness, top), label, fill="black", font=font)
     return picture
+
+
+def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
+    """Pictures of one size, in a grid with thin white lines."""
+    columns, (width, height) = math.ceil(len(pictures) ** 0.5), np.add(pictures[0].size, 2).tolist()
+    sheet = Image.new("RGB", (columns * width, math.ceil(len(pictures) / columns) * height), "white")
+    for number, picture in enumerate(pictures):
+        sheet.paste(picture, (number % columns * width + 1, number // columns * height + 1))
+    return sheet
 
 
 def _colour(class_id: int) -> tuple[int, ...]:

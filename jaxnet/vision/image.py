@@ -1,11 +1,13 @@
 """Image files and objects to uint8 pixels."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.formats.files import read_bytes
 
 ImageLike = StrPath | Image.Image | np.ndarray
 
@@ -19,14 +21,18 @@ def read_image(image: ImageLike, channels: int = 3) -> np.ndarray:
         image: A path, a Pillow image, or a uint8 array that is grey, RGB or RGBA.
         channels: 3 for RGB, 1 for grey.
     """
-    if channels not in (1, 3):
-        raise JaxnetError(f"images have 1 or 3 channels, but the net has channels={channels}")
     if isinstance(image, np.ndarray):
         return _from_array(image, channels)
     if isinstance(image, Image.Image):
-        return _from_pillow(image, channels)
+        return _from_pillow(ImageOps.exif_transpose(image), channels)
+    return decode_image(read_bytes(image, "image"), image, channels)
+
+
+def decode_image(content: bytes, image: StrPath, channels: int) -> np.ndarray:
+    """`image` names the content in messages."""
     try:
-        with Image.open(image) as opened:
+        with Image.open(io.BytesIO(content)) as opened:
+            ImageOps.exif_transpose(opened, in_place=True)
             return _from_pillow(opened, channels)
     except UnidentifiedImageError:
         raise JaxnetError("this is not an image, or it is damaged; replace or remove it", image) from None
@@ -51,12 +57,14 @@ def list_images(source: StrPath) -> list[Path]:
 
 
 def _from_pillow(image: Image.Image, channels: int) -> np.ndarray:
-    image = ImageOps.exif_transpose(image)
+    if channels not in (1, 3):
+        raise JaxnetError(f"images have 1 or 3 channels, but the net has channels={channels}")
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values instead of scaling them
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode == "P":
         image = image.convert("RGBA")
-    return np.atleast_3d(np.asarray(image.convert("RGB" if channels == 3 else "L")))
+    mode = "RGB" if channels == 3 else "L"
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
 def _from_array(array: np.ndarray, channels: int) -> np.ndarray:

@@ -39,6 +39,18 @@ def letterbox(image: np.ndarray, width: int, height: int, grey: float = 0.5) -> 
     return boxed
 
 
+def centre_crop(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    """`resize_min` and `crop_image`: scaled until it just covers the size, and then cut to it."""
+    rows, columns, _ = image.shape
+    wide, tall = max(width, columns * height // rows), max(height, rows * width // columns)
+    top, left = (tall - height) // 2, (wide - width) // 2
+    return sample(
+        image,
+        np.linspace(0, rows - 1, tall)[top : top + height],
+        np.linspace(0, columns - 1, wide)[left : left + width],
+    )
+
+
 def undo_letterbox(cxcywh: np.ndarray, image_size: tuple[int, int], net_size: tuple[int, int]) -> np.ndarray:
     """Turns fractions of the net's input into fractions of the image. Sizes are `(width, height)`.
 

@@ -95,7 +95,7 @@ def test_summary(project, capsys):
         ("train --cfg net.cfg --data nothing.data", "nothing.data: cannot read"),
         ("train --cfg net.cfg --data obj.data --weights nothing", "nothing: cannot read"),
         ("train --cfg net.cfg --data obj.data --out obj.names/run", "cannot write"),
-        ("train --cfg net.cfg --data obj.data --set mosaic=1", "mosaic=1"),
+        ("train --cfg net.cfg --data obj.data --set track=1", "track=1"),
         ("train --cfg yolo.cfg --data obj.data", "classes = 2, but the cfg has classes=4"),
         ("detect --cfg yolo.cfg --weights net.weights obj", "ends inside layer"),
         ("detect --cfg net.cfg --weights net.weights nothing.jpg", "nothing.jpg: no such image"),

@@ -79,4 +79,4 @@ def test_a_mutated_file_is_read_or_refused(project, name):
 
 def test_paths_are_found_from_another_folder(project, monkeypatch):
     monkeypatch.chdir(project.parent)
-    assert read_list(read_data("project/obj.data").path("train"))[0] == Path("project/obj/a.png")
+    assert read_list(read_data("project/obj.data").path("train"))[0] == "project/obj/a.png"

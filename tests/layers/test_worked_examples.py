@@ -82,7 +82,7 @@ def test_a_tree_names_the_most_specific_likely_class(tmp_path, write_cfg, dialec
 
 
 def contrastive_by_loops(z, labels, classes, temperature, most):
-    """`P_constrastive_f_det` and `grad_contrastive_loss_{positive,negative}_f`, for slots in Darknet's order."""
+    """`P_constrastive_f_det` and `grad_contrastive_loss_{positive,negative}_f`, in Darknet's order."""
     items = range(len(z))
     pairs = [(i, j) for i, j in itertools.permutations(items, 2) if classes[i] == classes[j]]
     sim = {(i, j): z[i] @ z[j] / np.linalg.norm(z[i]) / np.linalg.norm(z[j]) for i, j in pairs}
@@ -103,8 +103,9 @@ def contrastive_by_loops(z, labels, classes, temperature, most):
 
 
 def test_contrastive(write_cfg):
-    cfg = """[net] batch=4 width=4 height=1 channels=5 [empty] [convolutional] filters=7 [yolo] classes=2 anchors=1,1
-        [route] layers=0 [contrastive] yolo_layer=2 temperature=.7 cls_normalizer=2 max_delta=1.5"""
+    cfg = """[net] batch=4 width=4 height=1 channels=5 [empty] [convolutional] filters=7 [yolo] classes=2
+        anchors=1,1 [route] layers=0 [contrastive] yolo_layer=2
+        temperature=.7 cls_normalizer=2 max_delta=1.5"""
     head, x = jaxnet.read_cfg(write_cfg(cfg)).layers[-1], np.random.default_rng(0).normal(size=(4, 1, 4, 5))
     cells = np.array(
         [[2, 0, 3], [1, 3, -1], [0, 1, 2], [3, 2, 0]]
@@ -126,7 +127,7 @@ def test_contrastive(write_cfg):
 
 @pytest.mark.parametrize(("progress", "side", "probability"), [(1.0, 4, 0.1), (0.425, 2, 0.05)])
 def test_dropblock(write_cfg, progress, side, probability):
-    """`forward_dropout_layer_gpu`: size and rate grow until 85% of the run, and each pixel may start a block."""
+    """`forward_dropout_layer_gpu`: size and rate grow until 85% of the run; any pixel may start one."""
     cfg = "[net] width=10 height=8 channels=500 [dropout] dropblock=1 dropblock_size_abs=4 probability=.1"
     layer, keys = jaxnet.read_cfg(write_cfg(cfg)).layers[0], jax.random.split(jax.random.key(0), 4)
     y = np.asarray(

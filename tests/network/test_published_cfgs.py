@@ -68,7 +68,7 @@ def test_each_traces_a_forward_pass_and_a_training_step(shared, share):
 
 def test_the_docs_list_the_cfgs_that_cannot_train_from_files(shared):
     text = (ROOT / "docs" / "differences.md").read_text()
-    for name, _, spec in published(shared, batch=8):
+    for name, _, spec in published(shared, batch=64):
         for problem in spec.options.loading_problems if spec.detectors else ():
             assert f"`{re.search(r'] (.+?)=', problem.message)[1]}`" in text, name
 

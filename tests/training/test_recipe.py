@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxnet
+from jaxnet.data.feed import Feeding
 from jaxnet.formats.datafile import read_data
 from jaxnet.network.schedule import RandomSizes
 from jaxnet.tasks.detector_training import DetectorTask
@@ -84,8 +85,8 @@ def test_the_random_policy_and_keys_that_a_policy_does_not_use(write_cfg):
     "words",
     [
         "[net] batch=4 subdivisions=2 time_steps=3 inputs=3 [gru] output=3 batch_normalize=1 [softmax]",
-        "[net] batch=4 subdivisions=2 width=2 height=1 channels=3 [convolutional] filters=3 batch_normalize=1 "
-        "[convolutional] filters=3 batch_normalize=1 share_index=0 [avgpool] [softmax]",
+        "[net] batch=4 subdivisions=2 width=2 height=1 channels=3 [convolutional] filters=3 "
+        "batch_normalize=1 [convolutional] filters=3 batch_normalize=1 share_index=0 [avgpool] [softmax]",
         "[net] batch=4 width=2 height=1 channels=3 [convolutional] filters=6 [yolo] classes=1 anchors=1,1 "
         "[route] layers=0 [contrastive] yolo_layer=1",
     ],
@@ -123,7 +124,7 @@ def test_random_sizes():
 def test_random_compiles_once_for_each_size(project, caplog):
     Path("net.cfg").write_text(Path("net.cfg").read_text().replace("random=0", "") + "\nrandom=1.1\n")
     model = jaxnet.load("net.cfg", "net.weights", overrides={"max_batches": 1000})
-    batches = DetectorTask(model.spec, read_data("obj.data")).batches(0, 0)
+    batches = DetectorTask(model.spec, read_data("obj.data"), Feeding()).batches(0)
     shapes = [next(batches).inputs.shape[1:3] for _ in range(60)]
     assert shapes[0] == (96, 128)
     assert len(set(shapes)) == 2

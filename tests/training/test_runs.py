@@ -122,6 +122,16 @@ def test_divergence_keeps_the_last_good_save(start):
     assert not Path("run/net_final.weights").exists()
 
 
+def test_a_bad_valid_image_costs_no_weights(start):
+    Path("obj/e.png").write_bytes(b"no image")
+    Path("obj/e.txt").touch()
+    Path("valid.txt").write_text("obj/a.png\nobj/e.png\n")
+    Path("obj.data").write_text("train = train.txt\nvalid = valid.txt\n")
+    with pytest.raises(jaxnet.JaxnetError, match=r"e\.png: this is not an image"):
+        fit(start, 3)
+    assert jaxnet.load("net.cfg", "run/net_last.weights").iteration == len(history()) == 3
+
+
 def test_a_bad_batch_costs_no_earlier_update(start):
     with pytest.raises(jaxnet.JaxnetError, match="batch 3 of the data"):
         fit(start, data=[*random_batches(start.spec, 2), None])

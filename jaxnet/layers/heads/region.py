@@ -129,7 +129,7 @@ class Region(Detector):
         delta = jnp.where((entry < 2) | (entry == 4), bare * entries * (1 - entries), bare)
         return delta.reshape(x.shape), jnp.square(bare if self._pjreddie else delta).sum()
 
-    def _image_delta(self, early: jax.Array, entries: jax.Array, truths: Truths) -> jax.Array:
+    def _image_delta(self, early: jax.Array | bool, entries: jax.Array, truths: Truths) -> jax.Array:
         boxes, objectness, scores, scales = self._decode(entries), entries[:, 4], entries[:, 5:], self.scales
         overlaps = jnp.where(truths.real[:, None], overlap(boxes[None], truths.boxes[:, None]), 0)
         best = overlaps.max(axis=0)

@@ -1,0 +1,47 @@
+"""Start-up time, memory and the time for a batch with very long image lists.
+
+    python experiments/long_lists.py 100000 1000000
+
+The lists repeat a thousand small generated images. Each entry is still found, and its labels read.
+"""
+
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import jaxnet
+from jaxnet.data.demo import write_demo
+from jaxnet.data.feed import Feeding
+from jaxnet.formats.datafile import read_data
+
+BATCHES = 200
+
+
+def measure(data: Path, entries: int) -> str:
+    from jaxnet.tasks.detector_training import DetectorTask
+
+    spec, began = jaxnet.read_cfg("yolo.cfg"), time.perf_counter()
+    batches = DetectorTask(spec, read_data(data), Feeding(cache_mb=0)).batches(0)
+    next(batches)
+    started = time.perf_counter()
+    for _ in range(BATCHES):
+        next(batches)
+    each, peak = (time.perf_counter() - started) / BATCHES, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return f"{entries:,}: start {started - began:.1f} s, peak {peak >> 10} MB, batch {each * 1e3:.1f} ms"
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        data = write_demo(Path(folder))
+        for entries in map(int, sys.argv[1:]):
+            with Path(folder, "demo-train.txt").open("w") as listing:
+                listing.writelines(f"{folder}/train/{n % 1000:04}.jpg\n" for n in range(entries))
+            with ProcessPoolExecutor(1) as fresh:
+                print(fresh.submit(measure, data, entries).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""What the tasks that read labelled images share."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jaxnet.data.dataset import Dataset, Wanted
+from jaxnet.data.feed import Feed, Feeding
+from jaxnet.data.loader import Batch
+from jaxnet.data.sources import read_dataset
+from jaxnet.errors import warn
+from jaxnet.formats.datafile import DataFile
+from jaxnet.network.model import Model
+from jaxnet.network.spec import NetSpec
+from jaxnet.vision.boxes import Detections
+
+_log = logging.getLogger("jaxnet")
+
+
+class ImageTask(ABC):
+    """Trains on the `train` entry of a `.data` file, and scores its `valid` entry.
+
+    Class attributes:
+        unused_options: The keys of `[net]` that this kind of net has no use for, with their neutral values.
+    """
+
+    score_names: ClassVar[tuple[str, ...]]
+    unused_options: ClassVar[Mapping[str, float]]
+
+    def __init__(self, spec: NetSpec, data: DataFile, feeding: Feeding, devices: int | None = None) -> None:
+        for problem in spec.options.loading_problems:
+            raise problem.error()
+        net = spec.sections[0]
+        for key, neutral in self.unused_options.items():
+            if net.departs(key, neutral):
+                net.problem("has no effect on training this kind of net, as in Darknet", key).warn()
+        self.spec, self.devices, wanted = spec, devices, self.wanted(spec, data)
+        self.train = read_dataset(data, "train", wanted)
+        self.names = self.shown_names(spec, data, self.train)
+        self.feed = Feed(self.train, spec.options.input_shape.channels, feeding)
+        self.samples = len(self.feed.order.samples)
+        same = _scored_split(data) == "train" or data.values("valid") == data.values("train")
+        self.valid = (
+            self.train if same else read_dataset(data, "valid", replace(wanted, names=self.train.names))
+        )
+        _log.info("%d images to train on, %d to score", self.samples, len(self.valid))
+
+    @classmethod
+    def evaluate(cls, model: Model, data: DataFile, devices: int | None) -> dict[str, Any]:
+        wanted = cls.wanted(model.spec, data)
+        valid = read_dataset(
+            data, _scored_split(data), replace(wanted, names=wanted.names or cls.own_names(model))
+        )
+        model = replace(model, names=cls.shown_names(model.spec, data, valid) or model.names)
+        return {**cls.report(model, valid, devices), "images": len(valid)}
+
+    def batches(self, start: int) -> Generator[Batch, None, None]:
+        return self.feed.batches(self.sample, self.spec.options.batch, start)
+
+    @classmethod
+    def own_names(cls, model: Model) -> tuple[str, ...] | None:
+        """The model's names, if they are those of the labels' classes."""
+        return model.names if model.spec.label_classes == model.spec.classes else None
+
+    @classmethod
+    def wanted(cls, spec: NetSpec, data: DataFile) -> Wanted:
+        names = data.class_names(spec.classes, "labels") if spec.label_classes == spec.classes else None
+        return Wanted(spec.label_classes, names, bool(spec.detectors))
+
+    @classmethod
+    def shown_names(cls, spec: NetSpec, data: DataFile, dataset: Dataset) -> tuple[str, ...] | None:
+        return data.class_names(spec.classes) or (
+            dataset.names if spec.label_classes == spec.classes else None
+        )
+
+    @abstractmethod
+    def sample(
+        self, drawn: Iterator[tuple[np.ndarray, np.ndarray]], iteration: int, rng: np.random.Generator
+    ) -> Batch:
+        """See `feed.Maker`."""
+
+    @abstractmethod
+    def score(self, model: Model) -> Mapping[str, float]: ...
+
+    @classmethod
+    @abstractmethod
+    def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:
+        """The result of `jaxnet.evaluate`."""
+
+    @abstractmethod
+    def describe(self, pixels: np.ndarray, truth: np.ndarray) -> Detections:
+        """A sample's truth, for drawing."""
+
+
+def _scored_split(data: DataFile) -> str:
+    if "valid" not in data and "train" in data:
+        warn("has no valid list, so the score is that of the training images and flatters the net", data.file)
+        return "train"
+    return "valid"

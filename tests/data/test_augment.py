@@ -1,0 +1,155 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from jaxnet.data.augment import Augmentation, draw_scale
+from jaxnet.data.augment_boxes import augment_boxes
+from jaxnet.data.augment_classes import augment_classes
+from jaxnet.vision.boxes import cxcywh_to_xyxy
+from jaxnet.vision.colour import distort
+
+PLAIN = Augmentation(width=128, height=96)
+MOVING = replace(PLAIN, jitter=0.3, resize=1.5, flip=True)
+
+
+def scenes(rng, channels):
+    """Black pictures of any size, each with one white box."""
+    for class_id in itertools.count():
+        height, width = rng.integers(60, 200, 2)
+        left, top, wide, tall = (
+            rng.uniform((0, 0, 0.2, 0.2), (0.65, 0.65, 0.35, 0.35)) * (width, height, width, height)
+        ).astype(int)
+        image = np.zeros((height, width, channels), np.uint8)
+        image[top : top + tall, left : left + wide] = 255
+        yield (
+            image,
+            np.array(
+                [[class_id, *np.divide((left + wide / 2, top + tall / 2, wide, tall), (width, height) * 2)]]
+            ),
+        )
+
+
+def covered(boxes, margin):
+    mask, (rows, columns) = np.zeros((96, 128), bool), np.indices((96, 128)) + 0.5
+    for left, top, right, bottom in cxcywh_to_xyxy(boxes[:, 1:]) * (128, 96, 128, 96):
+        mask |= (
+            (columns > left - margin)
+            & (columns < right + margin)
+            & (rows > top - margin)
+            & (rows < bottom + margin)
+        )
+    return mask
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"hue": 0.1, "saturation": 1.5, "exposure": 1.1},
+        {"resize": 0.6},
+        {"letter_box": True},
+        {"mosaic": True},
+        {"mosaic": True, "mosaic_bound": True, "letter_box": True, "blur": 1},
+        {"mixup": True},
+        {"blur": 9, "gaussian_noise": 5},
+    ],
+    ids=str,
+)
+def test_boxes_follow_their_pixels(changes, channels):
+    options, counts = replace(MOVING, **changes), []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        pixels, boxes = augment_boxes(scenes(rng, channels), options, rng)
+        assert (pixels.shape, pixels.dtype) == ((96, 128, channels), np.uint8)
+        assert ((boxes[:, 1:] > 0) & (boxes[:, 1:] <= 1)).all()
+        bright, margin = pixels[..., 0] > 110, 4 if options.blur else 2
+        stray = bright & ~covered(boxes, margin)
+        assert (
+            not (stray[2:] & stray[:-2])[:, 1:-1].any() or not (stray[:, 2:] & stray[:, :-2])[1:-1].any()
+        ), seed
+        if (
+            options.mosaic_bound or not options.mosaic
+        ):  # otherwise, as in Darknet, a box may run on past its tile
+            assert bright[covered(boxes, -margin)].all(), seed
+        counts.append(len(boxes))
+    assert np.mean(counts) > 0.7
+    assert (max(counts) > 1) == (options.mosaic or options.mixup)
+
+
+def test_a_letterbox_keeps_the_aspect_and_the_defaults_change_nothing():
+    rng = np.random.default_rng(0)
+    image, boxes = rng.integers(256, size=(40, 80, 3), dtype=np.uint8), np.array([[0, 0.5, 0.5, 0.25, 0.5]])
+    pixels, moved = augment_boxes(
+        iter([(image, boxes)]), Augmentation(width=64, height=64, letter_box=True), rng
+    )
+    np.testing.assert_allclose(moved, [[0, 0.5, 0.5, 0.25, 0.25]])
+    np.testing.assert_allclose(pixels[:16], 127, atol=6)
+    pixels, moved = augment_boxes(iter([(image, boxes)]), Augmentation(width=80, height=40), rng)
+    np.testing.assert_array_equal(pixels, image)
+    np.testing.assert_allclose(moved, boxes)
+
+
+def test_extreme_options_and_sizes_give_a_picture():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        width, height, *size = rng.integers(1, 12, 4).tolist()
+        image, flags = np.full((*size, 3), 200, np.uint8), rng.random(2) < 0.5
+        options = Augmentation(
+            width=width,
+            height=height,
+            jitter=0.9,
+            resize=4,
+            flip=True,
+            blur=1,
+            mosaic=flags[0],
+            letter_box=flags[1],
+        )
+        pixels, _ = augment_boxes(itertools.repeat((image, np.array([[0, 0.5, 0.5, 1, 1]]))), options, rng)
+        np.testing.assert_array_equal(pixels, np.full((height, width, 3), 200))
+
+
+def test_scales_are_drawn_as_by_rand_scale():
+    rng = np.random.default_rng(0)
+    scales = np.array([draw_scale(2, rng) for _ in range(4000)])
+    assert np.quantile(scales, [0, 0.25, 0.5, 0.75, 1]) == pytest.approx(
+        [1 / 2, 1 / 1.5, 1, 1.5, 2], abs=0.04
+    )
+
+
+@pytest.mark.parametrize("colour", [(0.1, 1, 1), (-0.05, 0.7, 1.4), (0.5, 1.3, 0.7)])
+def test_colour_in_bytes_is_close_to_colour_in_floats(colour):
+    image = np.random.default_rng(0).integers(70, 256, (20, 30, 3), dtype=np.uint8)
+    np.testing.assert_allclose(
+        distort(image, *colour), 255 * distort(image / np.float32(255), *colour), atol=5
+    )
+
+
+@pytest.mark.parametrize(
+    "mixing", [{"mixup": True}, {"cutmix": True}, {"mosaic": True}, {"mosaic": True, "cutmix": True}], ids=str
+)
+def test_a_mixed_truth_is_each_classes_share_of_the_pixels(mixing):
+    options, mixed = replace(PLAIN, crops=(140, 200), flip=True, **mixing), 0
+    for seed in range(40):
+        samples = ((np.full((50, 50, 3), 255 * np.eye(3)[n % 3], np.uint8), n % 3) for n in itertools.count())
+        pixels, truth = augment_classes(samples, 3, options, np.random.default_rng(seed))
+        np.testing.assert_allclose(pixels.mean(axis=(0, 1)) / 255, truth, atol=0.015)
+        mixed += truth.max() < 1
+    assert 10 < mixed < 30
+
+
+def test_a_classifiers_crop_scales_turns_and_stretches_within_its_limits():
+    image, measures = np.zeros((200, 300, 1), np.uint8), []
+    image[98:102, 130:170] = 255
+    options = Augmentation(
+        width=400, height=400, crops=(200, 260), angle=20, aspect=1.2, label_smooth_eps=0.1
+    )
+    for seed in range(100):
+        pixels, truth = augment_classes(iter([(image, 1)]), 3, options, np.random.default_rng(seed))
+        rows, columns = np.nonzero(pixels[..., 0] > 127)
+        measures.append((len(rows) / 160, np.degrees(np.arctan(np.polyfit(columns, rows, 1)[0]))))
+    np.testing.assert_allclose(truth, [0.05, 0.9, 0.05])
+    (least_area, least_angle), (most_area, most_angle) = np.min(measures, axis=0), np.max(measures, axis=0)
+    assert 0.9 / 1.2 < least_area < 1 < 1.69 < most_area < 1.1 * 1.69 * 1.2
+    assert -25 < least_angle < -15 < 15 < most_angle < 25

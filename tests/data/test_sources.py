@@ -1,0 +1,191 @@
+"""The same labels, in the formats that people have."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxnet
+from jaxnet.cli.main import main
+from jaxnet.data.dataset import Wanted
+from jaxnet.data.sources import read_dataset
+from jaxnet.formats.datafile import read_data
+from jaxnet.vision.boxes import cxcywh_to_xyxy
+
+NAMES = ("block", "frame")
+IMAGES = ("a.png", "b.png", "c.jpg", "d.png")
+
+
+def read(data, wanted=None, split="train"):
+    if "=" in str(data):
+        Path("other.data").write_text(data)
+        data = "other.data"
+    return read_dataset(read_data(data), split, wanted or Wanted(2, NAMES, True))
+
+
+def assert_same(found, expected, atol=1e-6):
+    stems = [[Path(each.images.name(n)).stem for n in range(len(each))] for each in (found, expected)]
+    assert sorted(stems[0]) == sorted(stems[1])
+    for stem, rows in zip(stems[0], found.labels, strict=True):
+        np.testing.assert_allclose(rows, expected.labels[stems[1].index(stem)], atol=atol)
+
+
+def pixel_boxes():
+    for image, rows in zip(IMAGES, read("obj.data").labels, strict=True):
+        yield image, [(int(row[0]), *(cxcywh_to_xyxy(row[1:]) * (64, 48, 64, 48)).tolist()) for row in rows]
+
+
+def coco(**changes):
+    """As Roboflow writes it, with a parent category, and here with the classes in another order."""
+    categories = [
+        {"id": n, "name": name, "supercategory": "all"} for n, name in enumerate(("all", "Frame", "block"))
+    ]
+    images, annotations = [], []
+    for number, (image, boxes) in enumerate(pixel_boxes()):
+        images.append({"id": number, "file_name": image, "width": 64, "height": 48})
+        annotations += [
+            {"image_id": number, "category_id": 2 - c, "bbox": [x, y, r - x, b - y]} | changes
+            for c, x, y, r, b in boxes
+        ]
+    return json.dumps({"images": images, "annotations": annotations, "categories": categories})
+
+
+def write_voc(folder):
+    Path(folder).mkdir(exist_ok=True)
+    for image, boxes in pixel_boxes():
+        objects = "".join(
+            f"<object><name>{NAMES[c]}</name><bndbox>"
+            f"<xmin>{x}</xmin><ymin>{y}</ymin><xmax>{r}</xmax><ymax>{b}</ymax></bndbox></object>"
+            for c, x, y, r, b in boxes
+        )
+        text = f"<annotation><size><width>64</width><height>48</height></size>\r\n{objects}</annotation>"
+        Path(folder, image).with_suffix(".xml").write_text(text, "utf-8-sig")
+
+
+def test_coco_json(project):
+    Path("obj/_annotations.coco.json").write_text(coco(), "utf-8-sig")
+    assert_same(read("train = obj/_annotations.coco.json"), read("obj.data"))
+    assert read("train = obj/_annotations.coco.json", Wanted(2, None, True)).names == ("Frame", "block")
+    Path("a.json").write_text(coco())
+    assert_same(read("train = a.json\nimages = obj"), read("obj.data"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (lambda: coco()[:-9], "not valid JSON"),
+        (lambda: "[]", "export the set again"),
+        (lambda: coco(category_id=9), "annotation 1 .*missing 9"),
+        (lambda: coco(bbox=[900, 1, 2, 2]), "image 1 .*outside"),
+        (lambda: coco().replace("Frame", "fence"), "'fence' is not in the names file"),
+        (lambda: coco().replace("a.png", "z.png"), "z.png was not found"),
+    ],
+)
+def test_faulty_coco_json(project, text, message):
+    Path("obj/x.json").write_text(text())
+    with pytest.raises(jaxnet.JaxnetError, match=rf"x\.json.*{message}"):
+        read("train = obj/x.json")
+
+
+@pytest.mark.parametrize("entry", ["Annotations", "ImageSets/Main/train.txt", "JPEGImages", "beside"])
+def test_voc_xml(project, entry):
+    expected = read("obj.data")
+    for folder in ("JPEGImages", "beside"):
+        shutil.copytree("obj", folder, ignore=shutil.ignore_patterns("*.txt"))
+    write_voc("Annotations")
+    write_voc("beside")
+    Path("ImageSets/Main").mkdir(parents=True)
+    Path("ImageSets/Main/train.txt").write_text("a\nb\nc\nd\n")
+    assert_same(read(f"train = {entry}"), expected)
+
+
+def test_faulty_voc_xml(project):
+    write_voc("Annotations")
+    file = Path("Annotations/a.xml")
+    clean = file.read_bytes()
+    for content, message in (
+        (clean[:-5], r"a\.xml:2: is not valid XML"),
+        (clean.replace(b"xmin", b"left"), "bndbox/xmin"),
+    ):
+        file.write_bytes(content)
+        with pytest.raises(jaxnet.JaxnetError, match=message):
+            read("train = Annotations")
+    file.write_bytes(clean.replace(b"<name>", b"<difficult>1</difficult><name>", 1))
+    with pytest.warns(jaxnet.JaxnetWarning, match="1 objects are marked difficult"):
+        assert len(read("train = Annotations").labels.rows) == 5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train: ../train/images\nval: ../train/images\nnc: 2\nnames: ['block', 'frame']\nroboflow: {}\n",
+        "\ufeffpath: .\r\nTrain: list.txt\r\nValidation: list.txt\r\nnames:\r\n  1: frame\r\n  0: block\r\n",
+        "path: train\ntrain: [images]\nval: images\ntest:\nnames:\n  - block\n  - frame\n",
+    ],
+    ids=["Roboflow", "CVAT", "Ultralytics"],
+)
+def test_data_yaml(project, text):
+    shutil.copytree("obj", "set/train/images", ignore=shutil.ignore_patterns("*.txt"))
+    shutil.copytree("obj", "set/train/labels", ignore=shutil.ignore_patterns("*.png", "*.jpg"))
+    Path("set/list.txt").write_text("".join(f"data/train/images/{image}\n" for image in IMAGES))
+    Path("set/data.yaml").write_bytes(text.encode())
+    model = jaxnet.load("net.cfg", "net.weights")
+    assert jaxnet.evaluate(model, "set/data.yaml", devices=1) == jaxnet.evaluate(model, "obj.data", devices=1)
+    assert_same(read("set/data.yaml"), read("obj.data"))
+    assert read_data(jaxnet.pack("set/data.yaml", "packed")).class_names(2) == NAMES
+
+
+def test_a_classifier_trains_from_class_folders_names_in_paths_and_shards(tmp_path, monkeypatch, write_cfg):
+    monkeypatch.chdir(tmp_path)
+    Path("flat").mkdir()
+    for number in range(12):
+        name, folder = (
+            ("red", "darkred", "blue")[number % 3],
+            Path("sorted", ("red", "darkred", "blue")[number % 3]),
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in (folder / f"{number}.png", f"flat/{number}_{name}.png"):
+            Image.new("RGB", (12 + number, 16), name).save(path)
+    Path("labels.txt").write_text("blue\ndarkred\nred\n")
+    Path("sorted.data").write_text("train = sorted\nvalid = sorted\n")
+    Path("flat.data").write_text("train = flat\nvalid = flat\nlabels = labels.txt\n")
+    cfg = "[net] batch=6 width=8 height=8 channels=3 learning_rate=1 cutmix=1"
+    trained = jaxnet.fit(
+        jaxnet.load(write_cfg(f"{cfg} [conv] filters=3 activation=linear [avgpool] [softmax]")),
+        "sorted.data",
+        60,
+        "run",
+        devices=2,
+        balance=True,
+    )
+    assert trained.names == ("blue", "darkred", "red")
+    for data in ("flat.data", jaxnet.pack("sorted.data", "packed")):
+        assert jaxnet.evaluate(trained, data) == {"top1": 1, "top5": 1, "images": 12}
+    assert main(["preview", "--cfg", "net.cfg", "--data", "flat.data"]) == 0
+    assert (
+        main(["evaluate", "--cfg", "net.cfg", "--data", "flat.data", "--weights", "run/net_best.weights"])
+        == 0
+    )
+    Image.new("RGB", (4, 4)).save("flat/red_and_blue.png")
+    with pytest.raises(jaxnet.JaxnetError, match="blue and red"):
+        jaxnet.evaluate(trained, "flat.data")
+
+
+@pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
+def test_published_sets_give_the_same_boxes_in_both_their_formats(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, data, split, entry, atol in (
+        (shared / "bccd", "obj.data", "train", "ImageSets/Main/trainval.txt", 1 / 480 + 1e-5),
+        (shared / "coco-sample", "coco.data", "valid", "instances.json", 2e-6),
+    ):
+        names = read_data(folder / data).class_names(None)
+        wanted, images = (
+            Wanted(len(names), names, True),
+            f"\nimages = {folder}/images/val2017" * (split == "valid"),
+        )
+        assert_same(
+            read(f"train = {folder / entry}{images}", wanted), read(folder / data, wanted, split), atol
+        )
