@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jaxnet
 
-SETTINGS = {"batch": 4, "width": 128, "height": 128, "burn_in": 20}
+SETTINGS = {"batch": 4, "width": 320, "height": 320, "burn_in": 150}
 
 
 def main() -> None:

@@ -1,0 +1,32 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import jaxnet
+
+PICTURE = Image.fromarray(np.random.default_rng(0).integers(256, size=(5, 7, 3), dtype=np.uint8)).resize(
+    (70, 50)
+)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_has_pillows_upright_pixels(tmp_path, orientation, progressive):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    PICTURE.save(tmp_path / "a.jpg", exif=exif, progressive=progressive)
+    with Image.open(tmp_path / "a.jpg") as opened:
+        np.testing.assert_allclose(
+            jaxnet.read_image(tmp_path / "a.jpg"), ImageOps.exif_transpose(opened), atol=1
+        )
+
+
+@pytest.mark.parametrize(("kind", "progressive"), [("JPEG", False), ("JPEG", True), ("PNG", False)])
+@pytest.mark.parametrize("share", [0.6, 0.9])
+def test_a_cut_file_is_an_error(tmp_path, kind, progressive, share):
+    PICTURE.save(encoded := io.BytesIO(), kind, progressive=progressive)
+    (tmp_path / "a").write_bytes(encoded.getvalue()[: int(share * encoded.tell())])
+    with pytest.raises(jaxnet.JaxnetError, match="truncated"):
+        jaxnet.read_image(tmp_path / "a")
