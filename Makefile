@@ -13,7 +13,7 @@ TRAINED := --cfg yolo.cfg --weights $(RUN)/yolo_final.weights --data $(RUN)/demo
 demo: $(INSTALLED)
 	$(BIN)/python -m jaxnet.train --cfg yolo.cfg
 	$(BIN)/jaxnet evaluate $(TRAINED)
-	$(BIN)/jaxnet detect $(TRAINED) $(RUN)/demo/valid/0003.jpg
+	$(BIN)/jaxnet detect $(TRAINED) $(RUN)/demo/valid/0005.jpg
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal

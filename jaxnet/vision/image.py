@@ -60,7 +60,7 @@ def list_images(source: StrPath) -> list[Path]:
 
 
 def _from_jpeg(content: bytes) -> np.ndarray:
-    """OpenCV gives the same upright pixels as Pillow in two thirds of the time, which sets a loader's pace."""
+    """OpenCV gives the same upright pixels as Pillow in two thirds of the time."""
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
     if pixels is None:
         raise ValueError("it is truncated or damaged")
