@@ -1,6 +1,7 @@
 """Chooses the command, and turns a user's mistake into one message and an exit code."""
 
 import argparse
+import io
 import logging
 import sys
 import warnings
@@ -35,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     arguments = parser.parse_args(argv)
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class or file name that the terminal lacks is no failure
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _plain_messages():
             _COMMANDS[arguments.command].run(arguments)

@@ -1,6 +1,7 @@
 """Packing a set into shards."""
 
 import itertools
+import math
 import re
 from contextlib import closing
 from functools import partial
@@ -10,9 +11,10 @@ from jaxnet.data.dataset import Dataset, Wanted
 from jaxnet.data.loader import prefetch
 from jaxnet.data.sources import read_dataset
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.datafile import read_data
+from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.formats.files import write_lines
 from jaxnet.formats.shards import write_shard
+from jaxnet.formats.ultralytics import write_yaml
 from jaxnet.vision.image import IMAGE_SUFFIXES
 
 
@@ -27,39 +29,50 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
     if shard_images < 1:
         raise JaxnetError(f"a shard needs at least 1 image, not {shard_images}")
     source, out = read_data(data), Path(out)
-    target = out / (source.file.with_suffix(".data").name if source.own_names else source.file.name)
+    target = out / source.file.name
+    # An unfinished pack has no .data file, since that is written last, and so it can be run again.
+    if target.exists():
+        raise JaxnetError("exists already; delete it or choose another --out", target)
     splits = [split for split in ("train", "valid") if split in source] or ["train"]
+    datasets = _read_splits(source, splits)
+    prefix, names = f"{target.stem}-packed", source.class_names(None) or datasets[splits[0]].names
+    shards = {
+        split: _write_shards(dataset, out, f"{prefix}-{split}", shard_images)
+        for split, dataset in datasets.items()
+    }
+    entries = {split: shards.get(split) or shards["train"] for split in splits}
+    if source.own_names:
+        write_yaml(target, entries, source.own_names)
+        return target
+    if names:
+        write_lines(out / f"{prefix}.names", names)
+        entries["names"] = f"{prefix}.names"
+    entries |= {key: source.values(key)[0] for key in ("classes", "backup") if key in source}
+    write_lines(target, [f"{key} = {value}" for key, value in entries.items()])
+    return target
+
+
+def _read_splits(source: DataFile, splits: list[str]) -> dict[str, Dataset]:
+    """Leaves out a valid set that is the training set."""
     names = source.class_names(None, "labels")
     datasets: dict[str, Dataset] = {}
     for split in splits:
         if not datasets or source.values(split) != source.values("train"):
             datasets[split] = read_dataset(
-                source, split, Wanted(source.classes or (len(names) if names else None), names, None)
+                source, split, Wanted(len(names) if names else source.classes, names, None)
             )
-            names = names or datasets[split].names
-    shown, prefix = source.class_names(None) or names, f"{target.stem}-packed"
-    counts = {split: -(-len(dataset) // shard_images) for split, dataset in datasets.items()}
-    # Beside an unfinished pack there is no .data file, since that is written last, so it can be run again.
-    if target.exists():
-        raise JaxnetError("exists already; delete it or choose another --out", target)
+            names = datasets[split].names
+    return datasets
 
-    entries = {
-        "classes": source.classes or (shown and len(shown)),
-        "backup": source.entries.get("backup", ([""],))[0][0],
-    }
-    for split, dataset in datasets.items():
-        with closing(prefetch(partial(_members, dataset), range(len(dataset)), ahead=64)) as samples:
-            for number in range(counts[split]):
-                members = itertools.chain.from_iterable(itertools.islice(samples, shard_images))
-                write_shard(out / f"{prefix}-{split}-{number:05}.tar", members)
-    for split in splits:
-        stored = split if split in datasets else "train"
-        entries[split] = f"{prefix}-{stored}-{{00000..{counts[stored] - 1:05}}}.tar"
-    if shown:
-        write_lines(out / f"{prefix}.names", shown)
-        entries["names"] = f"{prefix}.names"
-    write_lines(target, [f"{key} = {value}" for key, value in entries.items() if value])
-    return target
+
+def _write_shards(dataset: Dataset, folder: Path, stem: str, shard_images: int) -> str:
+    """Returns the pattern that names them."""
+    count = math.ceil(len(dataset) / shard_images)
+    with closing(prefetch(partial(_members, dataset), range(len(dataset)), ahead=64)) as samples:
+        for number in range(count):
+            members = itertools.chain.from_iterable(itertools.islice(samples, shard_images))
+            write_shard(folder / f"{stem}-{number:05}.tar", members)
+    return f"{stem}-{{00000..{count - 1:05}}}.tar"
 
 
 def _members(dataset: Dataset, index: int) -> list[tuple[str, bytes]]:

@@ -220,7 +220,7 @@ def read_sections(path: StrPath) -> list[Section]:
     sections: list[Section] = []
     for position, (number, raw) in enumerate(read_lines(path, "cfg file")):
         line = _COMMENT.sub("", raw).strip()
-        key, equals, value = (part.strip() for part in line.partition("="))
+        key, equals, value = (part.strip().strip("\"'") for part in line.partition("="))
         if header := re.fullmatch(r"\[\s*(\w+)\s*\]", line):
             sections.append(Section(header[1].lower(), path, number))
         elif equals and key and sections:

@@ -1,11 +1,12 @@
 """The `data.yaml` of Ultralytics, as it and Roboflow and CVAT write it."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import yaml
 
 from jaxnet.errors import JaxnetError
-from jaxnet.formats.files import locate, read_bytes
+from jaxnet.formats.files import locate, read_bytes, replacing
 
 _SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid"}
 
@@ -37,6 +38,12 @@ def read_yaml(path: Path) -> tuple[dict[str, list[str]], tuple[str, ...]]:
         if key in _SPLITS and value not in ("", "null", "~", [])
     }
     return splits, tuple(names)
+
+
+def write_yaml(path: Path, splits: Mapping[str, str], names: Sequence[str]) -> None:
+    content = {"val" if split == "valid" else split: source for split, source in splits.items()}
+    with replacing(path) as file:
+        yaml.safe_dump({**content, "names": list(names)}, file, encoding="utf-8", allow_unicode=True)
 
 
 def _find(written: str, folders: tuple[Path, ...]) -> str:

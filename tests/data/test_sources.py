@@ -69,7 +69,7 @@ def test_coco_json(project):
     Path("obj/_annotations.coco.json").write_text(coco(), "utf-8-sig")
     assert_same(read("train = obj/_annotations.coco.json"), read("obj.data"))
     assert read("train = obj/_annotations.coco.json", Wanted(2, None, True)).names == ("Frame", "block")
-    Path("a.json").write_text(coco())
+    Path("a.json").write_text(coco(iscrowd="0"))
     assert_same(read("train = a.json\nimages = obj"), read("obj.data"))
 
 
@@ -135,7 +135,11 @@ def test_data_yaml(project, text):
     model = jaxnet.load("net.cfg", "net.weights")
     assert jaxnet.evaluate(model, "set/data.yaml", devices=1) == jaxnet.evaluate(model, "obj.data", devices=1)
     assert_same(read("set/data.yaml"), read("obj.data"))
-    assert read_data(jaxnet.pack("set/data.yaml", "packed")).class_names(2) == NAMES
+    jaxnet.pack("set/data.yaml", "packed")
+    assert read_data("packed/data.yaml").class_names(2) == NAMES
+    np.testing.assert_array_equal(
+        read("packed/data.yaml", split="valid").labels.rows, read("obj.data").labels.rows
+    )
 
 
 def test_a_classifier_trains_from_class_folders_names_in_paths_and_shards(tmp_path, monkeypatch, write_cfg):

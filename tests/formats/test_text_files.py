@@ -21,6 +21,7 @@ KEYED = ANY_FILE | {
     "title": lambda text: "My project\n" + text,
     "spaces": lambda text: text.replace("=", " \t= "),
     "comments": lambda text: "# a\n; b\n" + text.replace("\n", " # note\n"),
+    "quotes": lambda text: text.replace("=leaky", '="leaky"').replace("train.txt", "'train.txt'"),
     "upper-case keys": lambda text: text.replace("classes", "Classes").replace("[yolo]", "[YOLO]"),
 }
 LABELS = ANY_FILE | {
