@@ -46,14 +46,19 @@ class ImageCache:
         stamp, held = self._images.stamp(index), self._held.get(index)
         if held and held[0] == stamp:
             return held[1]
-        digest = hashlib.sha256(os.fsencode(f"{stamp} {self._channels}")).hexdigest()[:32]
-        file = self._spill and self._spill / f"v{_SPILL_VERSION}-{digest}.npy"
+        file = self._spill_file(stamp)
         spilt = _read_spilt(file) if file else None
         pixels = self._images.decode(index, self._channels) if spilt is None else spilt
         pixels.flags.writeable = False
         if not self._keep(index, stamp, pixels) and file and spilt is None:
             self._write_spilt(file, pixels)
         return pixels
+
+    def _spill_file(self, stamp: str) -> Path | None:
+        if not self._spill:
+            return None
+        digest = hashlib.sha256(os.fsencode(f"{stamp} {self._channels}")).hexdigest()[:32]
+        return self._spill / f"v{_SPILL_VERSION}-{digest}.npy"
 
     def _keep(self, index: int, stamp: str, pixels: np.ndarray) -> bool:
         with self._lock:

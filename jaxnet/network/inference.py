@@ -19,7 +19,7 @@ from jaxnet.network.module import Network
 Item = TypeVar("Item")
 Note = TypeVar("Note")
 
-_AXIS = "devices"
+AXIS = "devices"
 _ACCELERATOR_BATCH = 16  # a CPU is fastest with one image, whose maps stay in cache
 
 
@@ -29,6 +29,10 @@ def require_devices(count: int) -> None:
         cure = f"; for more CPU devices set JAX_NUM_CPU_DEVICES={count}"
         on_cpu = count > 1 and jax.default_backend() == "cpu"
         raise JaxnetError(f"{count} devices were asked for, but JAX finds {present}{cure * on_cpu}")
+
+
+def local_mesh(count: int) -> Mesh:
+    return Mesh(np.array(jax.local_devices()[:count]), (AXIS,))
 
 
 def run_over(
@@ -57,13 +61,13 @@ def run_over(
 
 
 def _on_devices(model: Model, method: str, devices: int) -> Callable[[np.ndarray], Any]:
-    mesh = Mesh(np.array(jax.local_devices()[:devices]), (_AXIS,))
+    mesh = local_mesh(devices)
     variables = jax.device_put(model.variables, NamedSharding(mesh, PartitionSpec()))
     return partial(_compiled(model.network, method, mesh), variables)
 
 
 @lru_cache(maxsize=16)
 def _compiled(network: Network, method: str, mesh: Mesh) -> Callable[..., Any]:
-    whole, split = PartitionSpec(), PartitionSpec(_AXIS)
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
     apply = partial(network.apply, method=method)
     return jax.jit(jax.shard_map(apply, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False))

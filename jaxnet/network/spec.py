@@ -70,6 +70,10 @@ class NetSpec:
             head.loading.may_letterbox for head in self.detectors
         )
 
+    def resized(self, width: int, height: int) -> "NetSpec":
+        """Any `inputs` of the cfg described the old size, and so is dropped."""
+        return self.changed(width=width, height=height, inputs=0)
+
     def changed(self, **values: int) -> "NetSpec":
         """The same layers with other values in `[net]`."""
         sections = [section.again() for section in self.sections]

@@ -116,7 +116,7 @@ def _random_sizes(spec: NetSpec) -> RandomSizes | None:
     )
     for width, height in sorted(sizes.possible()):
         try:
-            fits = spec.changed(width=width, height=height, inputs=0).weights_bytes == spec.weights_bytes
+            fits = spec.resized(width, height).weights_bytes == spec.weights_bytes
         except JaxnetError:
             fits = False
         if not fits:

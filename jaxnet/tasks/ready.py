@@ -42,14 +42,9 @@ class ReadyBatches:
     def _checked(self, pair: Any) -> Batch:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise JaxnetError("expected a pair (inputs, truth); give a single pair as [(inputs, truth)]")
-        inputs, truth = (
-            checked_inputs(pair[0], self.spec.options.input_shape),
-            np.asarray(pair[1], np.float32),
-        )
-        inputs, truth = (
-            inputs.copy(),
-            truth.copy(),
-        )  # the step runs later, and the caller may reuse its arrays
+        # Copies, since the step runs later and the caller may reuse its arrays.
+        inputs = checked_inputs(pair[0], self.spec.options.input_shape).copy()
+        truth = np.array(pair[1], np.float32)
         if truth.shape[:1] != inputs.shape[:1]:
             raise JaxnetError(f"it has {len(inputs)} inputs, but its truth is {list(truth.shape)}")
         options = self.spec.options
@@ -75,9 +70,8 @@ def _checked_boxes(truth: np.ndarray, classes: int) -> np.ndarray:
 
 
 def _checked_targets(truth: np.ndarray, shape: Shape) -> np.ndarray:
-    if truth.shape[1:] == (shape.size,):  # a flat truth is in Darknet's order, as the head's input is
-        return truth.reshape(-1, shape.channels, shape.height, shape.width).transpose(0, 2, 3, 1)
-    if truth.shape[1:] != shape:
+    """A flat truth stays flat: `Head.shaped` takes both forms."""
+    if truth.shape[1:] not in (shape, (shape.size,)):
         wanted = (
             f"[batch, {shape.channels}]" if shape[:2] == (1, 1) else f"[batch, {', '.join(map(str, shape))}]"
         )

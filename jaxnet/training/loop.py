@@ -153,7 +153,7 @@ class _Run:
                 rows // layout.time_steps, layout.subdivisions, layout.devices, layout.time_steps
             )
             self.steps[shape] = Step(
-                self.start.network.clone(spec=self.start.spec.changed(width=width, height=height, inputs=0)),
+                self.start.network.clone(spec=self.start.spec.resized(width, height)),
                 layout,
             )
         return self.steps[shape]

@@ -16,12 +16,12 @@ from jaxnet.data.loader import Batch
 from jaxnet.layers.base import CARRY, Moment
 from jaxnet.layers.finish import ROLLING_KEPT
 from jaxnet.layers.ops.batch_norm import Peers
+from jaxnet.network.inference import AXIS, local_mesh
 from jaxnet.network.module import Network
 from jaxnet.network.weights import Variables
 from jaxnet.training.layout import Layout
 from jaxnet.training.optimizer import Optimizer
 
-_AXIS = "devices"
 _FIRST_SCALE, _LARGEST_SCALE = 2.0**10, 2.0**15
 _NEAR_OVERFLOW = 1e30  # a gradient below this cannot make a weight infinite
 _CALM_UPDATES = 500  # the float16 loss scale doubles after so many updates without an overflow
@@ -93,7 +93,7 @@ class Step:
     def arguments(self, batch: Batch, clock: Clock) -> tuple[Any, Clock]:
         """What `compiled` takes after the state."""
         parts = tuple(map(self.layout.spread, (*batch, np.arange(self.layout.rows, dtype=np.int32))))
-        placed = jax.device_put(parts, NamedSharding(self._mesh, PartitionSpec(_AXIS)))
+        placed = jax.device_put(parts, NamedSharding(self._mesh, PartitionSpec(AXIS)))
         counters = np.uint32(clock.seed % 2**32), np.int32(clock.iteration % 2**31), np.float32(clock.seen)
         return placed, Clock(np.float32(clock.rate), *counters)
 
@@ -110,13 +110,13 @@ class Step:
 
     @cached_property
     def _mesh(self) -> Mesh:
-        return Mesh(np.array(jax.local_devices()[: self.layout.devices]), (_AXIS,))
+        return local_mesh(self.layout.devices)
 
     def _update(
         self, state: TrainState, parts: tuple[jax.Array, ...], clock: Clock
     ) -> tuple[TrainState, Outcome]:
         gradient, cost, batch_stats, carry = self._accumulate(state, parts, clock)
-        gradient, cost = lax.pmean((gradient, cost), _AXIS)
+        gradient, cost = lax.pmean((gradient, cost), AXIS)
         batch_stats = self._merge_statistics(state.batch_stats, batch_stats)
         params, optimizer = self._optimizer.update(
             gradient, state.optimizer, state.params, clock.rate, clock.iteration
@@ -142,7 +142,7 @@ class Step:
 
         def objective(params: Any, changing: Any, inputs: Any, truth: Any, positions: Any) -> tuple[Any, Any]:
             seen = clock.seen + (positions[0] // group + 1) * group * layout.time_steps
-            moment = Moment(Peers(_AXIS, layout.team_size), positions, seen, progress, unit)
+            moment = Moment(Peers(AXIS, layout.team_size), positions, seen, progress, unit)
             variables = {"params": params, **changing}
             cost, changed = self.network.apply(
                 variables, inputs, truth, moment, method="loss", mutable=list(changing), rngs=rngs
@@ -163,7 +163,7 @@ class Step:
             lambda whole, own: jnp.zeros_like(whole).at[sequences].set(own), state.carry, carry
         )
         gradient = jax.tree.map(lambda total: total / (turns * state.loss_scale), gradient)
-        return gradient, cost / turns, batch_stats, lax.psum(carry, _AXIS)
+        return gradient, cost / turns, batch_stats, lax.psum(carry, AXIS)
 
     def _merge_statistics(self, before: Any, after: Any) -> Any:
         """The rolling values as if the teams had taken their mini-batches one after another.
@@ -176,11 +176,9 @@ class Step:
         for layer in self.network.spec.layers:
             passes[layer.holder.name] += layer.passes * self.layout.turns
         kept = jax.tree.map_with_path(lambda path, _: ROLLING_KEPT ** passes[path[0].key], before)
-        later_teams = teams - 1 - lax.axis_index(_AXIS) // self.layout.team_size
+        later_teams = teams - 1 - lax.axis_index(AXIS) // self.layout.team_size
         news = jax.tree.map(lambda k, old, new: teams * k**later_teams * (new - k * old), kept, before, after)
-        return jax.tree.map(
-            lambda k, old, total: k**teams * old + total, kept, before, lax.pmean(news, _AXIS)
-        )
+        return jax.tree.map(lambda k, old, total: k**teams * old + total, kept, before, lax.pmean(news, AXIS))
 
     def _next_scale(self, state: TrainState, finite: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Flax's `DynamicScale` would take the gradient itself, and so cannot span a scan of mini-batches."""
@@ -195,5 +193,5 @@ class Step:
 def _compile(step: Step) -> Callable[..., tuple[TrainState, Outcome]]:
     devices = jax.local_devices()[: step.layout.devices]
     return jax.pmap(
-        step._update, _AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices, donate_argnums=0
+        step._update, AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices, donate_argnums=0
     )
