@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import FAULTS
 
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # for commands that run in a process of their own
+jax.config.update("jax_enable_compilation_cache", False)
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -2,16 +2,20 @@
 
 import argparse
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import jaxnet
-from jaxnet.cli import flags
+from jaxnet.cli import flags, profile
+from jaxnet.data.loader import prefetch
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import replacing, unused_path
 from jaxnet.formats.results import result_frame, write_json
+from jaxnet.vision.boxes import Detections
 from jaxnet.vision.image import list_images
+
+_PICTURES_AHEAD = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_devices(parser)
     flags.add_precision(parser)
+    profile.add_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -40,25 +45,39 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.data:
         model = replace(model, names=read_data(arguments.data).class_names(model.spec.classes))
     frames: list[object] = []
-    for image, sighting in zip(
-        images, look_at(model, images, jaxnet.read_image, arguments.devices), strict=True
-    ):
-        found = sighting.select(arguments.thresh, arguments.nms)
-        picture = unused_path(arguments.out, image.stem, ".jpg")
-        with replacing(picture) as file:
-            jaxnet.draw_boxes(image, found).save(file, "JPEG", quality=92)
-        objects = zip(
-            found.class_ids.tolist(),
-            found.names,
-            found.relative_cxcywh.tolist(),
-            found.scores.tolist(),
-            strict=True,
-        )
-        frames.append(result_frame(len(frames) + 1, str(image), objects))
-        print(f"{image}: {_tally(found.names)} -> {picture}")
+    sightings = look_at(model, images, jaxnet.read_image, arguments.devices)
+    selected = (sighting.select(arguments.thresh, arguments.nms) for sighting in sightings)
+    jobs = zip(images, selected, _picture_paths(images, arguments.out), strict=True)
+    with profile.tracing(arguments.profile):
+        for image, found, picture in prefetch(_draw, jobs, _PICTURES_AHEAD):
+            objects = zip(
+                found.class_ids.tolist(),
+                found.names,
+                found.relative_cxcywh.tolist(),
+                found.scores.tolist(),
+                strict=True,
+            )
+            frames.append(result_frame(len(frames) + 1, str(image), objects))
+            print(f"{image}: {_tally(found.names)} -> {picture}")
     result = arguments.json or unused_path(arguments.out, "result", ".json")
     write_json(result, frames)
     print(f"Wrote {result}")
+
+
+def _picture_paths(images: Sequence[Path], folder: Path) -> Iterator[Path]:
+    promised: set[str] = set()
+    for image in images:
+        path = unused_path(folder, image.stem, ".jpg", promised)
+        promised.add(path.name.lower())
+        yield path
+
+
+def _draw(job: tuple[Path, Detections, Path]) -> tuple[Path, Detections, Path]:
+    """Decodes the image again, since keeping all that are on their way to a GPU could take gigabytes."""
+    image, found, picture = job
+    with replacing(picture) as file:
+        jaxnet.draw_boxes(image, found).save(file, "JPEG", quality=92)
+    return job
 
 
 def _tally(names: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxnet
-from jaxnet.cli import flags
+from jaxnet.cli import flags, profile
 from jaxnet.formats.results import write_json
 
 
@@ -16,11 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
     flags.add_devices(parser)
     flags.add_precision(parser)
+    profile.add_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     flags.check_json_flag(arguments)
-    scores = jaxnet.evaluate(flags.load_model(arguments), arguments.data, devices=arguments.devices)
+    model = flags.load_model(arguments)
+    with profile.tracing(arguments.profile):
+        scores = jaxnet.evaluate(model, arguments.data, devices=arguments.devices)
     if "top1" in scores:
         print("top-1 = {top1:.4f}, top-5 = {top5:.4f} on {images} images".format(**scores))
     else:

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
-from jaxnet.cli import detect, evaluate, index, pack, preview, summary, train
-from jaxnet.cli.allocator import keep_freed_memory
+from jaxnet.cli import detect, evaluate, hosts, index, pack, preview, summary, train
 from jaxnet.errors import JaxnetError, JaxnetWarning
 
 _COMMANDS = {
@@ -35,7 +34,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         )
     arguments = parser.parse_args(argv)
-    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class or file name that the terminal lacks is no failure
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -43,9 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             _COMMANDS[arguments.command].run(arguments)
     except JaxnetError as error:
         print(f"error: {error}", file=sys.stderr)
-        return 1
+        return hosts.leave(1)
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return hosts.leave(_INTERRUPTED)
     return 0
 
 

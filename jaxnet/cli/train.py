@@ -1,15 +1,18 @@
 """Train a cfg, or go on with an interrupted run."""
 
 import argparse
+import itertools
 from pathlib import Path
 
 import jaxnet
-from jaxnet.cli import flags
+from jaxnet.cli import flags, hosts, profile
 from jaxnet.cli.progress import showing_progress
 from jaxnet.data.demo import write_demo
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.cfg import find_cfg
 from jaxnet.formats.datafile import read_data
+
+_PROFILED_UPDATES = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,11 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_order(parser)
     flags.add_devices(parser)
     flags.add_precision(parser)
+    profile.add_argument(parser)
+    hosts.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from jaxnet.api import require_trainable
 
+    hosts.join(arguments)
     cfg = find_cfg(arguments.cfg)
     beside = cfg.with_suffix(".data")
     data = arguments.data or (beside if beside.is_file() else None)
@@ -55,7 +61,14 @@ def run(arguments: argparse.Namespace) -> None:
     if not (data or model.spec.detectors):
         raise JaxnetError("the demo set is for detectors; give this net its data with --data", cfg)
     data = data or write_demo(out / "demo", model.spec.label_classes)
-    with showing_progress() as show:
+    with profile.tracing(arguments.profile) as end_trace, showing_progress() as show:
+        numbers = itertools.count(1)
+
+        def on_update(update: "jaxnet.Update") -> None:
+            show(update)
+            if next(numbers) == _PROFILED_UPDATES:
+                end_trace()
+
         trained = jaxnet.fit(
             model,
             data,
@@ -65,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.devices,
             clear=arguments.clear,
             save_every=arguments.save_every,
-            on_update=show,
+            on_update=on_update,
             shuffle=arguments.shuffle,
             subset=arguments.subset,
             balance=arguments.balance,
@@ -73,4 +86,5 @@ def run(arguments: argparse.Namespace) -> None:
             cache_dir=arguments.cache_dir,
             threads=arguments.threads,
         )
-    print(f"The weights of iteration {trained.iteration} are in {out / f'{cfg.stem}_final.weights'}")
+    where = " on host 0" if arguments.hosts else ""
+    print(f"The weights of iteration {trained.iteration} are in {out / f'{cfg.stem}_final.weights'}{where}")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,7 +48,7 @@ class Feed:
             warn("shuffle=files moves whole shards, and this set has only one, so its order never changes")
 
     def batches(
-        self, make: Maker, batch_size: int, start: int, rows: range | None = None
+        self, make: Maker, batch_size: int, start: int, rows: Sequence[int] | None = None
     ) -> Generator[Batch, None, None]:
         def load(index: int, iteration: int, rng: np.random.Generator) -> Batch:
             pool = self.order.samples

@@ -3,14 +3,15 @@
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxnet.data.order import Order
+from jaxnet.errors import JaxnetError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,16 +32,25 @@ def prefetch(
     """Like `map`, with up to `ahead` results computed early on threads. Errors surface in order."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pool = ThreadPoolExecutor(threads or min(cores or 1, 16), "jaxnet-loader")
-    pending: deque[Future[Result]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        for future in held_back((pool.submit(function, item) for item in items), ahead):
+            yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def held_back(items: Iterable[Item], count: int) -> Iterator[Item]:
+    """Draws `count` items ahead of what it yields. A failure to draw comes after the items before it."""
+    pending: deque[Item] = deque()
+    try:
+        for item in items:
+            pending.append(item)
+            if len(pending) > count:
+                yield pending.popleft()
+    except JaxnetError:
+        yield from pending
+        raise
+    yield from pending
 
 
 def training_batches(
@@ -48,7 +58,7 @@ def training_batches(
     order: Order,
     batch_size: int,
     start: int = 0,
-    rows: range | None = None,
+    rows: Sequence[int] | None = None,
     threads: int | None = None,
 ) -> Generator[Batch, None, None]:
     """Endless batches, from the one that follows iteration `start`.

@@ -2,8 +2,9 @@
 
 import itertools
 import os
+import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -49,10 +50,24 @@ def locate(written: str, *folders: Path) -> Path:
     return next((folder / path for folder in (Path(), *folders) if os.path.exists(folder / path)), path)
 
 
-def unused_path(folder: Path, stem: str, suffix: str) -> Path:
-    """A name that replaces nothing: neither a source, nor an earlier result, nor a namesake's."""
+def unused_path(folder: Path, stem: str, suffix: str, promised: Container[str] = ()) -> Path:
+    """A name that replaces nothing: neither a source, nor an earlier result, nor a namesake's.
+
+    Args:
+        promised: The names, in lower case, of files that are yet to be written.
+    """
     stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for stem in stems if not (path := folder / f"{stem}{suffix}").exists())
+    paths = (folder / f"{stem}{suffix}" for stem in stems)
+    return next(path for path in paths if path.name.lower() not in promised and not path.exists())
+
+
+def require_writable(folder: Path) -> None:
+    """Creates the folder, and fails now if a later write would."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise JaxnetError(f"cannot write: {error.strerror}; choose another place", folder) from None
 
 
 def write_lines(path: StrPath, lines: Iterable[str]) -> None:

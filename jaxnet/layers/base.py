@@ -8,6 +8,7 @@ from typing import ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
@@ -184,6 +185,10 @@ class Layer(ABC):
     def tensors(self) -> tuple[Tensor, ...]:
         """In file order. This alone drives initial values, loading, saving and decay."""
         return ()
+
+    def fold(self, weights: dict[str, np.ndarray], mode: Mode) -> dict[str, np.ndarray]:
+        """Weights with which `apply` gives the same output in inference, sooner."""
+        return weights
 
     def detail(self) -> str:
         """A few words for the layer table."""

@@ -23,8 +23,12 @@ from jaxnet.layers.base import (
     register,
     straight_through,
 )
-from jaxnet.layers.finish import bias_tensor, finish, norm_tensors
-from jaxnet.layers.ops.convolution import Window, convolve, convolve_transposed
+from jaxnet.layers.finish import bias_tensor, finish, fold_norm, norm_tensors
+from jaxnet.layers.ops import winograd
+from jaxnet.layers.ops.convolution import convolve, convolve_transposed
+from jaxnet.layers.ops.window import Window
+
+_TRANSFORMED = tuple(f"winograd{n}" for n in range(6))
 
 
 def read_stride(section: Section) -> tuple[int, int]:
@@ -138,15 +142,34 @@ class Convolutional(Layer):
         return bias_tensor(filters), *(norm_tensors(filters) if self.batch_normalize else ()), kernel
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
-        x, kernel = inputs[0], weights["kernel"]
+        x = inputs[0]
+        if "kernel" in weights:
+            y = self._convolve(x, weights["kernel"], mode)
+        else:
+            y = winograd.convolve_transformed(x, [weights[name] for name in _TRANSFORMED])
+        y, statistics = finish(y, weights, self.activation, self.site.dialect, mode)
+        return blur(y, self.blur, mode), statistics
+
+    def fold(self, weights: dict[str, np.ndarray], mode: Mode) -> dict[str, np.ndarray]:
+        if self.binary or self.xnor:
+            return weights
+        kernel, bias = fold_norm(weights)
+        filters = self.out_shape.channels
+        if (
+            mode.tuned
+            and self.groups == 1
+            and winograd.pays(self.window, self.site.in_shape, filters, mode.dtype)
+        ):
+            return {"bias": bias, **dict(zip(_TRANSFORMED, winograd.transformed_once(kernel), strict=True))}
+        return {"bias": bias, "kernel": kernel.astype(mode.dtype)}
+
+    def _convolve(self, x: jax.Array, kernel: jax.Array, mode: Mode) -> jax.Array:
         if self.binary or self.xnor:
             size = jnp.abs(kernel).mean(axis=(0, 1, 2), keepdims=True)
             kernel = straight_through(jnp.where(kernel > 0, size, -size), kernel)
         if self.xnor:
             x = straight_through(jnp.where(x >= 0, 1, -1).astype(x.dtype), jax.nn.hard_tanh(x))
-        y = convolve(x, kernel.astype(mode.dtype), self.window, self.groups, mode.tuned)
-        y, statistics = finish(y, weights, self.activation, self.site.dialect, mode)
-        return blur(y, self.blur, mode), statistics
+        return convolve(x, kernel.astype(mode.dtype), self.window, self.groups, mode.tuned)
 
     def detail(self) -> str:
         words = [describe_window(self.window.size, (self.blur or self.window).stride)]

@@ -12,7 +12,7 @@ from jaxnet.layers.activations import activate, read_activation
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, Tensor, flatten, register
 from jaxnet.layers.conv import describe_window
 from jaxnet.layers.finish import bias_tensor, finish, norm_tensors
-from jaxnet.layers.ops.convolution import Window, taps
+from jaxnet.layers.ops.window import Window, taps
 
 
 @jax.custom_vjp

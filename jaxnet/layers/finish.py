@@ -1,7 +1,10 @@
 """What follows a kernel: a bias or batch normalisation, and then the activation."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxnet.formats.cfg import PJREDDIE
@@ -25,6 +28,15 @@ def norm_tensors(channels: int) -> tuple[Tensor, ...]:
     )
 
 
+def fold_norm(weights: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """A kernel and a bias that include the normalisation by rolling statistics, if there is one."""
+    if "scale" not in weights:
+        return weights["kernel"], weights["bias"]
+    with np.errstate(all="ignore"):  # damaged weights are reported by their output
+        gain = weights["scale"] / np.sqrt(weights["variance"] + EPSILON)
+        return weights["kernel"] * gain, weights["bias"] - weights["mean"] * gain
+
+
 def finish(x: jax.Array, weights: Arrays, activation: str, dialect: str, mode: Mode) -> Result:
     """Normalises if `weights` has a scale, adds the bias, and activates. The output is float32."""
     bias = weights["bias"]
@@ -35,7 +47,7 @@ def finish(x: jax.Array, weights: Arrays, activation: str, dialect: str, mode: M
         centred = x.astype(jnp.float32) - channels_last(weights["mean"])
         return activate(activation, centred * channels_last(gain) + channels_last(bias)), {}
     y, *batch = batch_norm(
-        x, weights["scale"], bias, ACTIVATIONS[activation], mode.moment.peers, dialect == PJREDDIE
+        x, weights["scale"], bias, ACTIVATIONS[activation], mode.moment.peers, dialect == PJREDDIE, mode.tuned
     )
     return y, {
         name: ROLLING_KEPT * weights[name] + (1 - ROLLING_KEPT) * value

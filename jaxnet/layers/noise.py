@@ -8,12 +8,26 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
-from jaxnet.layers.base import Arrays, Layer, Mode, Result, Site, register
+from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, register
 
 _DROPBLOCK_RAMP = 0.85  # the share of max_batches over which blocks grow to their full size and rate
+
+
+def _noise(keys: jax.Array, shape: Shape) -> jax.Array:
+    """Uniform uint32 `[keys, *shape]`: each position hashed by MurmurHash3's finaliser, once for each word.
+
+    This fuses into the pass that uses it. On a CPU, JAX's generator would be a tenth of a small net's step.
+    """
+    bits = jnp.arange(shape.size, dtype=jnp.uint32).reshape(1, *shape)
+    for word in jnp.unstack(jax.random.key_data(keys), axis=1):
+        bits ^= word.reshape(-1, 1, 1, 1)
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+            bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+    return bits
 
 
 @register("dropout")
@@ -44,7 +58,7 @@ class Dropout(Layer):
             dropped = jax.vmap(partial(self._blocks, ramp))(mode.keys)
             kept = jnp.maximum(1 - dropped.mean(axis=(1, 2, 3), keepdims=True), 1e-6)
             return jnp.where(dropped, 0, inputs[0] / kept), {}
-        dropped = jax.vmap(lambda key: jax.random.bernoulli(key, self.probability, self.out_shape))(mode.keys)
+        dropped = _noise(mode.keys, self.out_shape) < np.uint32(self.probability * 2**32)
         return jnp.where(dropped, 0, inputs[0] / (1 - self.probability)), {}
 
     def _blocks(self, ramp: jax.Array, key: jax.Array) -> jax.Array:

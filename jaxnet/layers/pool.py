@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jaxnet.formats.cfg import ALEXEYAB, Section
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, register
 from jaxnet.layers.conv import blur, describe_window, read_blur, read_stride
-from jaxnet.layers.ops.convolution import Window
 from jaxnet.layers.ops.pooling import first_maximum, max_pool, mean_pool
+from jaxnet.layers.ops.window import Window
 
 
 def _read_pool(section: Section) -> tuple[int, tuple[int, int], int]:

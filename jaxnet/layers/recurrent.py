@@ -14,7 +14,7 @@ from jaxnet.layers.activations import read_activation
 from jaxnet.layers.base import CARRY, Arrays, Layer, Mode, Result, Shape, Site, Tensor, register
 from jaxnet.layers.conv import Convolutional, read_groups, read_window
 from jaxnet.layers.dense import Connected
-from jaxnet.layers.ops.convolution import Window
+from jaxnet.layers.ops.window import Window
 
 Run = Callable[[str, jax.Array], jax.Array]  # applies the part of that name
 

@@ -4,23 +4,34 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache, partial
-from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxnet.data.loader import prefetch
+from jaxnet.data.loader import held_back, prefetch
 from jaxnet.errors import JaxnetError
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network
+from jaxnet.network.runtime import compiler_options
 
 Item = TypeVar("Item")
 Note = TypeVar("Note")
 
 AXIS = "devices"
 _ACCELERATOR_BATCH = 16  # a CPU is fastest with one image, whose maps stay in cache
+
+
+class Row(NamedTuple):
+    """One item's place in the `results` of a batch, which are still on the devices."""
+
+    results: Any
+    number: int
+
+    def fetch(self, part: Any) -> Any:
+        """Its row of some of the results. An array comes to the host once for the whole batch."""
+        return jax.tree.map(lambda array: np.asarray(array)[self.number], part)
 
 
 def require_devices(count: int) -> None:
@@ -31,38 +42,41 @@ def require_devices(count: int) -> None:
         raise JaxnetError(f"{count} devices were asked for, but JAX finds {present}{cure * on_cpu}")
 
 
-def local_mesh(count: int) -> Mesh:
-    return Mesh(np.array(jax.local_devices()[:count]), (AXIS,))
-
-
 def run_over(
     model: Model,
     method: str,
     prepare: Callable[[Item], tuple[np.ndarray, Note]],
     items: Sequence[Item],
     devices: int | None,
-) -> Iterator[tuple[Any, Note]]:
+) -> Iterator[tuple[Row, Note]]:
     """Yields, in order and exactly once for each item, its result and what `prepare` noted about it.
 
-    Threads prepare the items ahead. Fillers complete the last batch, and their results are dropped.
+    Threads prepare the items ahead, and the devices run one batch ahead of the caller. Fillers complete
+    the last batch, and their results are dropped.
     """
     require_devices(jax.local_device_count() if devices is None else devices)
+    if len(items) == 1:
+        pixels, note = prepare(items[0])
+        yield Row(model.run(method, pixels[None]), 0), note
+        return
     devices = min(devices or jax.local_device_count(), len(items))
-    size = devices * (1 if len(items) == 1 or jax.default_backend() == "cpu" else _ACCELERATOR_BATCH)
+    size = devices * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH)
     run = partial(model.run, method) if devices == 1 else _on_devices(model, method, devices)
-    with closing(prefetch(prepare, items, ahead=2 * size + 2)) as prepared:
+
+    def started(prepared: Iterator[tuple[np.ndarray, Note]]) -> Iterator[tuple[Any, tuple[Note, ...]]]:
         while chunk := list(itertools.islice(prepared, size)):
             inputs, notes = zip(*chunk, strict=True)
-            results = jax.device_get(
-                run(np.stack(inputs + (np.zeros_like(inputs[0]),) * (size - len(inputs))))
-            )
-            for row, note in enumerate(notes):
-                yield jax.tree.map(itemgetter(row), results), note
+            yield run(np.stack(inputs + (np.zeros_like(inputs[0]),) * (size - len(inputs)))), notes
+
+    with closing(prefetch(prepare, items, ahead=2 * size + 2)) as prepared:
+        for results, notes in held_back(started(prepared), 1):
+            for number, note in enumerate(notes):
+                yield Row(results, number), note
 
 
 def _on_devices(model: Model, method: str, devices: int) -> Callable[[np.ndarray], Any]:
-    mesh = local_mesh(devices)
-    variables = jax.device_put(model.variables, NamedSharding(mesh, PartitionSpec()))
+    mesh = Mesh(np.array(jax.local_devices()[:devices]), (AXIS,))
+    variables = jax.device_put(model._folded(), NamedSharding(mesh, PartitionSpec()))
     return partial(_compiled(model.network, method, mesh), variables)
 
 
@@ -70,4 +84,7 @@ def _on_devices(model: Model, method: str, devices: int) -> Callable[[np.ndarray
 def _compiled(network: Network, method: str, mesh: Mesh) -> Callable[..., Any]:
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     apply = partial(network.apply, method=method)
-    return jax.jit(jax.shard_map(apply, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False))
+    return jax.jit(
+        jax.shard_map(apply, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False),
+        compiler_options=compiler_options(),
+    )

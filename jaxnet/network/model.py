@@ -1,5 +1,6 @@
 """A net together with its weights."""
 
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,8 +18,9 @@ from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE
 from jaxnet.formats.datafile import read_data, read_names
 from jaxnet.formats.weights import Header
 from jaxnet.layers.base import Shape
-from jaxnet.network.module import Network
+from jaxnet.network.module import Network, fold
 from jaxnet.network.precision import choose_precision
+from jaxnet.network.runtime import compiler_options, prepare_process
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.network.summary import summarize
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
@@ -68,8 +70,15 @@ class Model:
         return [np.asarray(output) for output in outputs]
 
     def run(self, method: str, images: np.ndarray) -> Any:
-        """Calls a method of the network, compiled once for all models of this cfg."""
-        return _compiled(self.network, method)(self.variables, images)
+        """Calls a method of the network in inference, compiled once for all models of this cfg."""
+        return _compiled(self.network, method)(self._folded(), images)
+
+    def _folded(self) -> Variables:
+        """Made once, and again only if someone has put other arrays into `variables`."""
+        leaves, known = jax.tree.leaves(self.variables), self.__dict__.get("_fold")
+        if not known or not all(map(operator.is_, leaves, known[0])):
+            known = self.__dict__["_fold"] = leaves, jax.device_put(fold(self.network, self.variables))
+        return known[1]
 
     def save(self, path: StrPath, layers: int | None = None) -> None:
         """Writes Darknet `.weights`.
@@ -89,7 +98,7 @@ class Model:
 
 @lru_cache(maxsize=32)
 def _compiled(network: Network, method: str) -> Callable[..., Any]:
-    return jax.jit(partial(network.apply, method=method))
+    return jax.jit(partial(network.apply, method=method), compiler_options=compiler_options())
 
 
 def checked_inputs(inputs: ArrayLike, shape: Shape) -> np.ndarray:
@@ -140,6 +149,7 @@ def load(
     spec = read_cfg(cfg, dialect, overrides=overrides)
     header, loaded = (fresh_header(dialect), []) if weights is None else read_layers(weights, spec, partial)
     class_names = None if names is None else _class_names(names, spec)
+    prepare_process()
     variables = jax.device_put(initial_variables(spec, seed, loaded))
     source = None if weights is None else Path(weights)
     return Model(spec, variables, class_names, choose_precision(precision), header, source)

@@ -1,12 +1,15 @@
 """Flax modules: one that walks a whole `NetSpec`, and one for a single layer in someone's own model."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -14,8 +17,11 @@ from jaxnet.errors import JaxnetError
 from jaxnet.formats.cfg import ALEXEYAB, Section, as_written
 from jaxnet.layers.base import CARRY, Layer, Mode, Moment, Shape, Site, Tensor, straight_through
 from jaxnet.layers.heads.base import Head
-from jaxnet.layers.heads.detector import Candidates
+from jaxnet.layers.heads.detector import Candidates, Shortlist
 from jaxnet.network.spec import NetSpec, layer_class, parse_layer
+from jaxnet.network.weights import Variables
+
+FOLDED = "folded"  # a collection that stands in for the others in inference
 
 
 def _mode(train: bool, dtype: DTypeLike, tuned: bool | None) -> Mode:
@@ -32,7 +38,10 @@ def _initial(module: nn.Module, tensor: Tensor) -> jax.Array:
 def _run(module: nn.Module, layer: Layer, inputs: Sequence[jax.Array], mode: Mode) -> jax.Array:
     """Applies the layer with its tensors, and any carry, held as the module's variables."""
     tensors, rows = layer.holder.tensors(), mode.moment.rows
-    weights = {t.name: module.variable(t.collection, t.name, _initial, module, t).value for t in tensors}
+    if module.has_variable(FOLDED, layer.name):
+        weights = dict(module.get_variable(FOLDED, layer.name))
+    else:
+        weights = {t.name: module.variable(t.collection, t.name, _initial, module, t).value for t in tensors}
     if layer.carry_shape:
         sequences, odd = divmod(len(inputs[0]), layer.site.time_steps)
         if odd:
@@ -100,6 +109,12 @@ class Network(nn.Module):
             [head.mapped_candidates(x) for head, x in zip(self.spec.detectors, self(images), strict=True)]
         )
 
+    def _shortlist(self, images: ArrayLike) -> Shortlist:
+        return Shortlist.of(self.candidates(images))
+
+    def _mapped_shortlist(self, images: ArrayLike) -> Shortlist:
+        return Shortlist.of(self.mapped_candidates(images))
+
     def loss(self, images: ArrayLike, truth: ArrayLike, moment: Moment | None = None) -> jax.Array:
         """The cost of a mini-batch in training, summed over images and heads. Its gradient is Darknet's."""
         mode = replace(_mode(True, self.dtype, self.tuned), learning=True, moment=moment or Moment())
@@ -126,6 +141,17 @@ class Network(nn.Module):
                 -1, lax.stop_gradient(output) if mode.learning and layer.site.controls.blocked else output
             )
         return outputs
+
+
+def fold(network: Network, variables: Variables) -> Variables:
+    """Variables for inference alone, with all the work done that does not depend on the image."""
+    mode, folded = _mode(False, network.dtype, network.tuned), defaultdict[str, dict[str, Any]](dict)
+    for layer in network.spec.layers:
+        name = layer.holder.name
+        weights = {t.name: np.asarray(variables[t.collection][name][t.name]) for t in layer.holder.tensors()}
+        if weights:
+            folded[name][layer.name] = layer.fold(weights, mode)
+    return {FOLDED: dict(folded)}
 
 
 def _joined(found: Sequence[Candidates]) -> Candidates:

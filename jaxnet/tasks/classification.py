@@ -46,8 +46,9 @@ class ClassifierTask(ImageTask):
             return pixels / np.float32(255), int(valid.labels[index][0, 0])
 
         results = run_over(model, "__call__", prepare, range(len(valid)), devices)
+        outputs = ((row.fetch(row.results[0]).ravel(), true) for row, true in results)
         ranks = np.array(
-            [np.argsort(-output.ravel(), kind="stable").tolist().index(true) for (output,), true in results]
+            [np.argsort(-output, kind="stable").tolist().index(true) for output, true in outputs]
         )
         return {"top1": float((ranks < 1).mean()), "top5": float((ranks < 5).mean())}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.layers.heads.detector import Detector
-from jaxnet.network.inference import run_over
+from jaxnet.network.inference import Row, run_over
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.vision.boxes import Detections, cxcywh_to_xyxy, suppress
@@ -33,12 +33,10 @@ def detect(model: Model, image: ImageLike, threshold: float = 0.25, *, nms: floa
 
 @dataclass(frozen=True)
 class Sighting:
-    """All that a net offers for one image, as in `Candidates`."""
+    """All that a net offers for one image: its row of a `Shortlist`."""
 
     spec: NetSpec
-    cxcywh: np.ndarray
-    objectness: np.ndarray
-    scores: np.ndarray
+    row: Row
     image_size: tuple[int, int]
     names: Sequence[str]
 
@@ -47,12 +45,13 @@ class Sighting:
         for name, value in (("threshold", threshold), ("NMS limit", nms)):
             if not 0 <= value <= 1:
                 raise JaxnetError(f"the {name} is a fraction from 0 to 1, not {value}")
-        head = last_head(self.spec)
+        head, lists = last_head(self.spec), self.row.results
+        found = self.row.fetch(lists.best if self.row.fetch(lists.cut) <= threshold else lists.whole)
         # A barely trained net gives boxes millions of images wide, whose areas would overflow.
-        offered = (self.scores > threshold).any(axis=1) & (np.abs(self.cxcywh) < 1e6).all(axis=1)
+        offered = (found.scores > threshold).any(axis=1) & (np.abs(found.cxcywh) < 1e6).all(axis=1)
         if head.gated:
-            offered &= self.objectness > threshold
-        boxes, scores = self.cxcywh[offered], self.scores[offered]
+            offered &= found.objectness > threshold
+        boxes, scores = found.cxcywh[offered], found.scores[offered]
         if most and (scores > threshold).sum() > most:
             threshold = np.partition(np.nan_to_num(scores), -most - 1, axis=None)[-most - 1]
         xyxy = cxcywh_to_xyxy(
@@ -82,7 +81,7 @@ def look_at(
         read: Gives an item's pixels, with so many channels.
         as_labelled: Whether to give the classes of the label files, where the cfg has a `map` for them.
     """
-    method = "mapped_candidates" if last_head(model.spec).label_map and as_labelled else "candidates"
+    method = "_mapped_shortlist" if last_head(model.spec).label_map and as_labelled else "_shortlist"
     if model.spec.options.time_steps > 1:  # each image is a sequence of its own
         model = replace(model, spec=model.spec.changed(time_steps=1))
     (height, width, channels), names = model.spec.options.input_shape, class_names(model, as_labelled)
@@ -96,12 +95,12 @@ def look_at(
         )
         return fitted / np.float32(255), (pixels.shape[1], pixels.shape[0])
 
-    for found, image_size in run_over(model, method, prepare, items, devices):
-        if np.isnan(found.scores).any():
+    for row, image_size in run_over(model, method, prepare, items, devices):
+        if row.fetch(row.results.broken):
             cause = "the weights are damaged, or too briefly trained for batch norm's rolling statistics"
             cause += ", or they need --precision float32" * (model.precision == "float16")
             warn(f"the net's output is not a number, so boxes are missed; {cause}", model.source)
-        yield Sighting(model.spec, found.cxcywh, found.objectness, found.scores, image_size, names)
+        yield Sighting(model.spec, row, image_size, names)
 
 
 def last_head(spec: NetSpec) -> Detector:

@@ -16,6 +16,7 @@ from jaxnet.errors import warn
 from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
+from jaxnet.training.loop import OwnRows
 from jaxnet.vision.boxes import Detections
 
 _log = logging.getLogger("jaxnet")
@@ -58,8 +59,9 @@ class ImageTask(ABC):
         model = replace(model, names=cls.shown_names(model.spec, data, valid) or model.names)
         return {**cls.report(model, valid, devices), "images": len(valid)}
 
-    def batches(self, start: int) -> Generator[Batch, None, None]:
-        return self.feed.batches(self.sample, self.spec.options.batch, start)
+    def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]:
+        size = self.spec.options.batch
+        return self.feed.batches(self.sample, size, start, own_rows(size))
 
     @classmethod
     def own_names(cls, model: Model) -> tuple[str, ...] | None:

@@ -12,6 +12,7 @@ from jaxnet.errors import JaxnetError, warn
 from jaxnet.layers.base import Shape
 from jaxnet.network.model import Model, checked_inputs
 from jaxnet.network.spec import NetSpec
+from jaxnet.training.loop import OwnRows
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class ReadyBatches:
     score_names: tuple[str, ...] = ()
     samples: int = 0
 
-    def batches(self, start: int) -> Generator[Batch, None, None]:
+    def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]:
         sizes = {self.spec.options.rows}
         for number, pair in zip(itertools.count(1), self.pairs):
             try:
@@ -34,7 +35,8 @@ class ReadyBatches:
                 sizes.add(len(batch.inputs))
                 cause = f"batch={self.spec.options.batch}, but the data has a batch of {len(batch.inputs)}"
                 warn(f"{cause}, which is used as it is", self.spec.file)
-            yield batch
+            # Copies, since the step runs later and the caller may reuse its arrays.
+            yield Batch(*(array.take(own_rows(len(array)), axis=0) for array in batch))
 
     def score(self, model: Model) -> Mapping[str, float]:
         return {}
@@ -42,9 +44,8 @@ class ReadyBatches:
     def _checked(self, pair: Any) -> Batch:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise JaxnetError("expected a pair (inputs, truth); give a single pair as [(inputs, truth)]")
-        # Copies, since the step runs later and the caller may reuse its arrays.
-        inputs = checked_inputs(pair[0], self.spec.options.input_shape).copy()
-        truth = np.array(pair[1], np.float32)
+        inputs = checked_inputs(pair[0], self.spec.options.input_shape)
+        truth = np.asarray(pair[1], np.float32)
         if truth.shape[:1] != inputs.shape[:1]:
             raise JaxnetError(f"it has {len(inputs)} inputs, but its truth is {list(truth.shape)}")
         options = self.spec.options

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxnet.errors import JaxnetError
-from jaxnet.formats.files import replacing
+from jaxnet.formats.files import require_writable
 from jaxnet.formats.weights import Header
 from jaxnet.network.model import Model
 from jaxnet.network.weights import file_blocks
@@ -35,9 +35,7 @@ class RunFolder:
         self.progress = Progress(self._stem, start.iteration, start.seen, None, (_checksum(start),))
         if self.resumes:
             self.progress = self._checked(read_progress(self._state_file), start)
-        with replacing(path / ".probe"):  # a folder that cannot be written must not cost hours of training
-            pass
-        (path / ".probe").unlink()
+        require_writable(path)
 
     def weights(self, label: str, stem: str | None = None) -> Path:
         return self._path / f"{stem or self._stem}_{label}.weights"

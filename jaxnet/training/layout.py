@@ -16,10 +16,13 @@ from jaxnet.network.inference import require_devices
 
 
 class Layout(NamedTuple):
+    """`devices` counts those of all hosts. Each takes `together` of its turns in one pass."""
+
     batch: int
     subdivisions: int
     devices: int
     time_steps: int = 1
+    together: int = 1
 
     @property
     def teams(self) -> int:
@@ -38,25 +41,43 @@ class Layout(NamedTuple):
     def rows(self) -> int:
         return self.batch * self.time_steps
 
-    def spread(self, array: np.ndarray) -> np.ndarray:
-        """`[rows, ...]` to `[devices, turns, rows, ...]`. Time-major rows are divided by sequence."""
-        parts = array.reshape(self.time_steps, self.teams, self.turns, self.team_size, -1, *array.shape[1:])
+    def positions(self) -> np.ndarray:
+        """`[this host's devices, turns, rows]`: places in the batch. Time-major rows go by sequence."""
+        parts = np.arange(self.rows, dtype=np.int32)
+        parts = parts.reshape(self.time_steps, self.teams, self.turns, self.team_size, -1)
         parts = np.moveaxis(parts, (1, 3, 2), (0, 1, 2))
-        return parts.reshape(self.devices, self.turns, -1, *array.shape[1:])
+        return parts.reshape(jax.process_count(), -1, self.turns, self.rows // (self.devices * self.turns))[
+            jax.process_index()
+        ]
+
+    def own_rows(self) -> list[int]:
+        return np.sort(self.positions(), axis=None).tolist()
+
+    def spread(self, array: np.ndarray) -> np.ndarray:
+        """This host's rows, from their order in the batch to that of `positions`."""
+        positions = self.positions()
+        order = np.searchsorted(self.own_rows(), positions.ravel())
+        array = array if (np.diff(order) == 1).all() else array[order]
+        return array.reshape(*positions.shape, *array.shape[1:])
 
 
 def choose_layout(batch: int, subdivisions: int, devices: int | None, time_steps: int = 1) -> Layout:
-    """With no count given, uses as many of the local devices as divide the batch."""
-    present = jax.local_device_count()
+    """`devices` is for each host. With no count given, uses as many as divide the batch."""
+    present, hosts = jax.local_device_count(), jax.process_count()
     if batch % subdivisions:
         raise JaxnetError(
             f"a batch of {batch} images cannot be cut into subdivisions={subdivisions} equal parts"
         )
+    if batch % hosts:
+        raise JaxnetError(f"batch={batch} does not divide among {hosts} hosts; change one of them")
     if devices is None:
-        devices = max(count for count in range(1, present + 1) if batch % count == 0)
+        devices = max(count for count in range(1, present + 1) if batch % (hosts * count) == 0)
         if devices < present:
-            warn(f"batch={batch} does not divide among {present} devices, so only {devices} will work")
+            cause = f"batch={batch} does not divide among {hosts * present} devices"
+            warn(f"{cause}, so only {hosts * devices} will work")
     require_devices(devices)
-    if batch % devices:
-        raise JaxnetError(f"batch={batch} does not divide among {devices} devices; change one of them")
-    return Layout(batch, subdivisions, devices, time_steps)
+    if batch % (hosts * devices):
+        raise JaxnetError(
+            f"batch={batch} does not divide among {hosts * devices} devices; change one of them"
+        )
+    return Layout(batch, subdivisions, hosts * devices, time_steps)

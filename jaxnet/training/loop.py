@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -16,16 +17,19 @@ import numpy as np
 from jaxnet.data.loader import Batch
 from jaxnet.errors import JaxnetError
 from jaxnet.network.model import Model, fresh_header
+from jaxnet.training import hosts
 from jaxnet.training.folder import RunFolder
 from jaxnet.training.history import Update
-from jaxnet.training.layout import choose_layout
 from jaxnet.training.signals import deferred_stop
-from jaxnet.training.step import Clock, Outcome, Step
+from jaxnet.training.step import Clock, Outcome
+from jaxnet.training.steps import Steps
 
 _log = logging.getLogger("jaxnet")
 _SAVE_SECONDS = 300
 # Losses are read this many updates late, so the next batches are on the device before a step ends.
 _UNREAD = 2
+
+OwnRows = Callable[[int], Sequence[int]]  # from the size of a batch to the rows that this host reads
 
 
 class Task(Protocol):
@@ -39,7 +43,7 @@ class Task(Protocol):
     def samples(self) -> int:
         """How many make an epoch."""
 
-    def batches(self, start: int) -> Generator[Batch, None, None]:
+    def batches(self, start: int, own_rows: OwnRows) -> Generator[Batch, None, None]:
         """One for each update that follows iteration `start`."""
 
     def score(self, model: Model) -> Mapping[str, float]: ...
@@ -61,28 +65,39 @@ class Settings:
 def train(model: Model, task: Task, settings: Settings) -> Model:
     if settings.clear:
         model = replace(model, header=replace(model.header, seen=0))
-    return _Run(model, task, settings).finish()
+    with hosts.naming_lost_hosts():
+        return _Run(model, task, settings).finish()
 
 
 class _Run:
     def __init__(self, model: Model, task: Task, settings: Settings) -> None:
         self.start, self.task, self.settings, self.options = model, task, settings, model.spec.options
-        self.folder = settings.out and RunFolder(settings.out, model, task.score_names, settings.clear)
-        layout = choose_layout(
-            self.options.batch, self.options.subdivisions, settings.devices, self.options.time_steps
+        self.steps = Steps(model.network, settings.devices)
+        hosts.require_agreement(
+            {
+                "cfg": [
+                    (each.name, [(key, value) for key, (value, _) in each.options.items()])
+                    for each in model.spec.sections
+                ],
+                "number of images": task.samples,
+                "precision or devices": (model.precision, self.steps.usual.layout),
+                "seed or steps": (settings.seed, settings.steps),
+            }
         )
-        self.step = Step(model.network, layout)
-        self.steps: dict[tuple[int, ...], Step] = {(self.options.rows, *self.options.input_shape): self.step}
-        self.seen, state = model.seen, self.step.initial_state(model.variables)
+        out = settings.out if hosts.is_first() else None
+        self.folder = out and RunFolder(out, model, task.score_names, settings.clear)
+        seen, state = model.seen, self.steps.usual.initial_state(model.variables)
         if self.folder and self.folder.resumes:
-            self.seen, state = self.folder.progress.seen, self.folder.restore(state)
-        elif 0 < self.options.max_batches <= model.iteration:
+            seen, state = self.folder.progress.seen, self.folder.restore(state)
+        elif 0 < self.options.max_batches <= model.iteration and hosts.is_first():
             cause = f"it is at iteration {model.iteration} and max_batches is {self.options.max_batches}"
             cure = "pass --clear (clear=True) to count from 0, or raise max_batches"
             raise JaxnetError(
                 f"{cause}, so nothing would be trained; {cure}", model.source or model.spec.file
             )
-        self.state = self.step.place(state)
+        self.seen, state = hosts.from_first(seen, state)
+        self.state = self.steps.usual.place(state)
+        self.agreed_stop: int | None = None
         ends = [self.options.max_batches] if self.options.max_batches else []
         self.end = min(
             ends + ([] if settings.steps is None else [self.iteration + settings.steps]), default=None
@@ -114,13 +129,14 @@ class _Run:
             return self.model()
         self._announce()
         first, count = self.iteration, None if self.end is None else self.end - self.iteration
-        with deferred_stop() as stop, closing(self.task.batches(first)) as batches:
+        with deferred_stop() as stop, closing(self.task.batches(first, self.steps.own_rows)) as batches:
             try:
                 asked = time.monotonic()
                 for batch in itertools.islice(batches, count):
-                    self._update(batch, waited=time.monotonic() - asked)
+                    self._update(batch, time.monotonic() - asked, bool(stop))
                     asked = time.monotonic()
-                    if stop:
+                    if self.iteration == self.agreed_stop or (stop and jax.process_count() == 1):
+                        stop.append(signal.SIGINT)  # for a host that had no signal of its own
                         break
             except JaxnetError:  # a bad image must not cost the updates since the last save
                 if self.unread:
@@ -134,35 +150,27 @@ class _Run:
                 _log.info(
                     "Stopped and saved at iteration %d; the same command goes on from there", self.iteration
                 )
+            hosts.wait_for_all()
         return self.model()
 
     def _announce(self) -> None:
-        count, kind = self.step.layout.devices, jax.local_devices()[0].device_kind
+        count, kind = self.steps.usual.layout.devices, jax.local_devices()[0].device_kind
         verb = "Resuming" if self.folder and self.folder.resumes else "Training"
         span = f"from iteration {self.iteration} " + (
             "until stopped" if self.end is None else f"to {self.end}"
         )
         where = f"{count} x {kind}" if count > 1 else kind
+        where += f" of {jax.process_count()} hosts" * (jax.process_count() > 1)
         _log.info("%s %s on %s in %s, %s", verb, self.start.spec.file.name, where, self.start.precision, span)
 
-    def _step_for(self, shape: tuple[int, ...]) -> Step:
-        """Each batch size and each image size has its own, compiled when it first comes."""
-        if shape not in self.steps:
-            (rows, height, width, _), layout = shape, self.step.layout
-            layout = choose_layout(
-                rows // layout.time_steps, layout.subdivisions, layout.devices, layout.time_steps
-            )
-            self.steps[shape] = Step(
-                self.start.network.clone(spec=self.start.spec.resized(width, height)),
-                layout,
-            )
-        return self.steps[shape]
-
-    def _update(self, batch: Batch, waited: float) -> None:
-        rows, iteration, seed = len(batch.inputs), self.iteration + 1, self.settings.seed
+    def _update(self, batch: Batch, waited: float, stopping: bool) -> None:
+        rows, iteration, seed = (
+            len(batch.inputs) * jax.process_count(),
+            self.iteration + 1,
+            self.settings.seed,
+        )
         rate = self.options.schedule.rate(iteration, seed)
-        step = self._step_for(batch.inputs.shape)
-        self.state, outcome = step(self.state, batch, Clock(rate, seed, iteration, self.seen))
+        self.state, outcome = self.steps(self.state, batch, Clock(rate, seed, iteration, self.seen, stopping))
         self.seen += self.options.rows
         self.unread.append((Update(iteration, self.end, np.nan, rate, rows, waited=waited), outcome))
 
@@ -175,7 +183,7 @@ class _Run:
 
     def _is_scored(self, iteration: int) -> bool:
         """As in Darknet: every four epochs, at least 100 iterations apart, and not during burn-in."""
-        if not self.task.score_names or not (self.folder or self.settings.on_update):
+        if not (self.task.score_names and hosts.is_first() and (self.folder or self.settings.on_update)):
             return False
         interval = max(100, 4 * self.task.samples // self.options.batch)
         return iteration == self.end or (
@@ -184,6 +192,9 @@ class _Run:
 
     def _read(self) -> Update:
         update, outcome = self.unread.popleft()
+        outcome = jax.device_get(outcome)
+        if outcome.stopping and self.agreed_stop is None:  # by then, every host has read this outcome
+            self.agreed_stop = update.iteration + _UNREAD
         if outcome.diverged:
             self.unread.clear()
             cause = (

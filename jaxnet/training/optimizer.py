@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxnet.formats.cfg import ALEXEYAB
@@ -27,7 +28,11 @@ class Optimizer:
 
     def init(self, params: Any) -> dict[str, Any]:
         averaged = [name for name in params if self.spec.named[name].averaged and self.spec.options.ema_alpha]
-        return {"moments": self._rule().init(params), "average": {name: params[name] for name in averaged}}
+        # Both rules start from zeros, and numpy makes those without compiling.
+        moments = jax.tree.map(
+            lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(self._rule().init, params)
+        )
+        return {"moments": moments, "average": {name: params[name] for name in averaged}}
 
     def update(
         self, gradient: Any, state: Any, params: Any, rate: jax.Array, iteration: jax.Array

@@ -16,8 +16,9 @@ from jaxnet.data.loader import Batch
 from jaxnet.layers.base import CARRY, Moment
 from jaxnet.layers.finish import ROLLING_KEPT
 from jaxnet.layers.ops.batch_norm import Peers
-from jaxnet.network.inference import AXIS, local_mesh
+from jaxnet.network.inference import AXIS
 from jaxnet.network.module import Network
+from jaxnet.network.runtime import compiler_options
 from jaxnet.network.weights import Variables
 from jaxnet.training.layout import Layout
 from jaxnet.training.optimizer import Optimizer
@@ -48,20 +49,27 @@ class TrainState(NamedTuple):
 
 
 class Clock(NamedTuple):
-    """The numbers that change with each update. `seen` counts the images before it."""
+    """The numbers that change with each update.
+
+    Attributes:
+        seen: The images before it.
+        stopping: Whether this host has been told to stop.
+    """
 
     rate: Any
     seed: Any
     iteration: Any
     seen: Any
+    stopping: Any = False
 
 
 class Outcome(NamedTuple):
-    """`loss` is the one that Darknet prints. An update that is not finite is not `applied`."""
+    """`loss` is Darknet's. An update that is not finite is not `applied`. `stopping` is for any host."""
 
     loss: jax.Array
     applied: jax.Array
     diverged: jax.Array
+    stopping: jax.Array
 
 
 @dataclass(frozen=True)
@@ -82,42 +90,58 @@ class Step:
             for layer in layers
             if layer.carry_shape
         }
-        optimizer, scale = jax.jit(self._optimizer.init)(params), _FIRST_SCALE if self.scales_loss else 1
+        optimizer, scale = self._optimizer.init(params), _FIRST_SCALE if self.scales_loss else 1
         return TrainState(params, variables["batch_stats"], optimizer, carry, np.float32(scale), np.int32(0))
 
     def place(self, state: TrainState) -> TrainState:
         """A copy on all devices. A state placed any other way would have the step traced twice."""
         state = state if self.scales_loss else state._replace(loss_scale=np.float32(1))
-        return jax.device_put(jax.tree.map(np.array, state), NamedSharding(self._mesh, PartitionSpec()))
+        return self._placed(jax.tree.map(np.array, state), PartitionSpec())
 
     def arguments(self, batch: Batch, clock: Clock) -> tuple[Any, Clock]:
-        """What `compiled` takes after the state."""
-        parts = tuple(map(self.layout.spread, (*batch, np.arange(self.layout.rows, dtype=np.int32))))
-        placed = jax.device_put(parts, NamedSharding(self._mesh, PartitionSpec(AXIS)))
+        """What `mapped` takes after the state. `batch` holds this host's rows."""
+        positions = self.layout.positions()
+        parts = (
+            *map(self.layout.spread, batch),
+            positions,
+            np.full(len(positions), np.float32(clock.stopping)),
+        )
         counters = np.uint32(clock.seed % 2**32), np.int32(clock.iteration % 2**31), np.float32(clock.seen)
-        return placed, Clock(np.float32(clock.rate), *counters)
+        return self._placed(parts, PartitionSpec(AXIS)), Clock(np.float32(clock.rate), *counters, None)
 
     def __call__(self, state: TrainState, batch: Batch, clock: Clock) -> tuple[TrainState, Outcome]:
-        return self.compiled(state, *self.arguments(batch, clock))
+        arguments = (state, *self.arguments(batch, clock))
+        compiled, kinds = _compiled(self), tuple((array.shape, array.dtype) for array in batch)
+        if kinds not in compiled:  # `pmap` takes compiler options only in this way
+            compiled[kinds] = self.mapped.lower(*arguments).compile(compiler_options())
+        return compiled[kinds](*arguments)
+
+    @cached_property
+    def mapped(self) -> Any:
+        devices = list(self._mesh.devices)
+        return jax.pmap(
+            self._update, AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices, donate_argnums=0
+        )
 
     @property
     def _optimizer(self) -> Optimizer:
         return Optimizer(self.network.spec, self.layout.rows)
 
     @cached_property
-    def compiled(self) -> Callable[..., tuple[TrainState, Outcome]]:
-        return _compile(self)
-
-    @cached_property
     def _mesh(self) -> Mesh:
-        return local_mesh(self.layout.devices)
+        hosts = range(jax.process_count())
+        devices = [jax.local_devices(host)[: self.layout.devices // len(hosts)] for host in hosts]
+        return Mesh(np.ravel(devices), (AXIS,))
+
+    def _placed(self, own: Any, parts: PartitionSpec) -> Any:
+        return jax.make_array_from_process_local_data(NamedSharding(self._mesh, parts), own)
 
     def _update(
         self, state: TrainState, parts: tuple[jax.Array, ...], clock: Clock
     ) -> tuple[TrainState, Outcome]:
-        gradient, cost, batch_stats, carry = self._accumulate(state, parts, clock)
-        gradient, cost = lax.pmean((gradient, cost), AXIS)
-        batch_stats = self._merge_statistics(state.batch_stats, batch_stats)
+        gradient, cost, batch_stats, carry = self._accumulate(state, parts[:3], clock)
+        gradient, cost, stopping = lax.pmean((gradient, cost, parts[3]), AXIS)
+        batch_stats = self._merge_teams(state.batch_stats, batch_stats)
         params, optimizer = self._optimizer.update(
             gradient, state.optimizer, state.params, clock.rate, clock.iteration
         )
@@ -129,7 +153,8 @@ class Step:
         finite = (jnp.abs(everything) * jnp.maximum(clock.rate, 1) < _NEAR_OVERFLOW).all()
         new = (params, batch_stats, optimizer, carry)
         kept = jax.tree.map(lambda fresh, old: jnp.where(finite, fresh, old), new, tuple(state[:4]))
-        outcome = Outcome(cost / len(self.network.spec.heads), finite, ~finite & (state.loss_scale <= 1))
+        diverged = ~finite & (state.loss_scale <= 1)
+        outcome = Outcome(cost / len(self.network.spec.heads), finite, diverged, stopping > 0)
         return TrainState._make((*kept, *self._next_scale(state, finite))), outcome
 
     def _accumulate(self, state: TrainState, parts: tuple[jax.Array, ...], clock: Clock) -> tuple[Any, ...]:
@@ -140,22 +165,38 @@ class Step:
         last = self.network.spec.options.max_batches
         progress, unit = (clock.iteration - 1) / last if last else 1.0, state.loss_scale / rows
 
-        def objective(params: Any, changing: Any, inputs: Any, truth: Any, positions: Any) -> tuple[Any, Any]:
+        def mini_batch(params: Any, batch_stats: Any, part: tuple[Any, ...]) -> tuple[Any, ...]:
+            inputs, truth, positions, carry = part
             seen = clock.seen + (positions[0] // group + 1) * group * layout.time_steps
             moment = Moment(Peers(AXIS, layout.team_size), positions, seen, progress, unit)
-            variables = {"params": params, **changing}
+            changing = {"batch_stats": batch_stats, CARRY: carry}
             cost, changed = self.network.apply(
-                variables, inputs, truth, moment, method="loss", mutable=list(changing), rngs=rngs
+                {"params": params, **changing},
+                inputs,
+                truth,
+                moment,
+                method="loss",
+                mutable=list(changing),
+                rngs=rngs,
             )
-            return cost * unit, (cost / rows, changed)
+            return cost, changed["batch_stats"], changed[CARRY]
+
+        def objective(params: Any, batch_stats: Any, part: tuple[Any, ...]) -> tuple[Any, Any]:
+            if layout.together == 1:
+                cost, batch_stats, carry = mini_batch(params, batch_stats, part)
+            else:  # `vmap` gives each convolution all the images, and each batch norm and head only its own
+                costs, after, carry = jax.vmap(mini_batch, (None, None, 0))(params, batch_stats, part)
+                cost, batch_stats = costs.sum(), self._merge_together(batch_stats, after)
+            return cost * unit, (cost / rows, batch_stats, carry)
 
         def turn(totals: tuple[Any, ...], part: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
-            changing = {"batch_stats": totals[2], CARRY: part[3]}
-            gradient, (cost, changed) = jax.grad(objective, has_aux=True)(state.params, changing, *part[:3])
-            return (*jax.tree.map(jnp.add, totals[:2], (gradient, cost)), changed["batch_stats"]), changed[
-                CARRY
-            ]
+            gradient, (cost, batch_stats, carry) = jax.grad(objective, has_aux=True)(
+                state.params, totals[2], part
+            )
+            return (*jax.tree.map(jnp.add, totals[:2], (gradient, cost)), batch_stats), carry
 
+        if layout.together > 1:
+            sequences, *parts = (x.reshape(-1, layout.together, *x.shape[1:]) for x in (sequences, *parts))  # type: ignore[assignment]
         totals = (jax.tree.map(jnp.zeros_like, state.params), jnp.float32(0), state.batch_stats)
         carry = jax.tree.map(lambda whole: whole[sequences], state.carry)
         (gradient, cost, batch_stats), carry = lax.scan(turn, totals, (*parts, carry))
@@ -165,17 +206,28 @@ class Step:
         gradient = jax.tree.map(lambda total: total / (turns * state.loss_scale), gradient)
         return gradient, cost / turns, batch_stats, lax.psum(carry, AXIS)
 
-    def _merge_statistics(self, before: Any, after: Any) -> Any:
-        """The rolling values as if the teams had taken their mini-batches one after another.
+    def _kept(self, batch_stats: Any, mini_batches: int) -> Any:
+        """So many turn a rolling value `r` into `kept * r + news`, and scale earlier news by `kept` too."""
+        passes = Counter[str]()
+        for layer in self.network.spec.layers:
+            passes[layer.holder.name] += layer.passes * mini_batches
+        return jax.tree.map_with_path(lambda path, _: ROLLING_KEPT ** passes[path[0].key], batch_stats)
 
-        A team turns `r` into `kept * r + news`, and each later team would scale its news by `kept`.
-        """
-        teams, passes = self.layout.teams, Counter[str]()
+    def _merge_together(self, before: Any, after: Any) -> Any:
+        """The rolling values as if the mini-batches of one pass had come one after another."""
+        count = self.layout.together
+
+        def merged(kept: float, old: jax.Array, new: jax.Array) -> jax.Array:
+            shares = np.float32(kept ** np.arange(count)[::-1, None])
+            return kept**count * old + (shares * (new - kept * old[None])).sum(axis=0)
+
+        return jax.tree.map(merged, self._kept(before, 1), before, after)
+
+    def _merge_teams(self, before: Any, after: Any) -> Any:
+        """The rolling values as if the teams had worked one after another."""
+        teams, kept = self.layout.teams, self._kept(before, self.layout.turns)
         if teams == 1:
             return after
-        for layer in self.network.spec.layers:
-            passes[layer.holder.name] += layer.passes * self.layout.turns
-        kept = jax.tree.map_with_path(lambda path, _: ROLLING_KEPT ** passes[path[0].key], before)
         later_teams = teams - 1 - lax.axis_index(AXIS) // self.layout.team_size
         news = jax.tree.map(lambda k, old, new: teams * k**later_teams * (new - k * old), kept, before, after)
         return jax.tree.map(lambda k, old, total: k**teams * old + total, kept, before, lax.pmean(news, AXIS))
@@ -190,8 +242,6 @@ class Step:
 
 
 @lru_cache(maxsize=32)
-def _compile(step: Step) -> Callable[..., tuple[TrainState, Outcome]]:
-    devices = jax.local_devices()[: step.layout.devices]
-    return jax.pmap(
-        step._update, AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices, donate_argnums=0
-    )
+def _compiled(step: Step) -> dict[Any, Callable[..., tuple[TrainState, Outcome]]]:
+    """Its programs by the shapes and types of a batch, which equal steps of other runs share."""
+    return {}

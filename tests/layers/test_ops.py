@@ -10,8 +10,9 @@ import pytest
 
 from jaxnet.layers.activations import ACTIVATIONS
 from jaxnet.layers.ops.batch_norm import Peers, batch_norm
-from jaxnet.layers.ops.convolution import Window, convolve
+from jaxnet.layers.ops.convolution import convolve
 from jaxnet.layers.ops.pooling import max_pool
+from jaxnet.layers.ops.window import Window
 from tests.support import assert_close
 
 
@@ -88,9 +89,10 @@ def test_max_pool_pays_the_first_of_equal_maxima(size, stride, padding):
 
 
 @pytest.mark.parametrize("activation", ["linear", "leaky", "mish"])
-def test_batch_norm_against_flax(activation):
+@pytest.mark.parametrize("tuned", [True, False])
+def test_batch_norm_against_flax(activation, tuned):
     def fused(x, scale, bias):
-        return batch_norm(x, scale, bias, ACTIVATIONS[activation], Peers(), False)[0]
+        return batch_norm(x, scale, bias, ACTIVATIONS[activation], Peers(), False, tuned)[0]
 
     def plain(x, scale, bias):
         variables = {"params": {"scale": scale, "bias": bias}}
@@ -104,7 +106,7 @@ def test_batch_norm_against_flax(activation):
 
 def test_batch_norm_over_n_minus_one_has_the_true_gradient():
     def fused(x):
-        return batch_norm(x, jnp.ones(4), jnp.zeros(4), ACTIVATIONS["linear"], Peers(), True)[0]
+        return batch_norm(x, jnp.ones(4), jnp.zeros(4), ACTIVATIONS["linear"], Peers(), True, True)[0]
 
     def plain(x):
         return (x - x.mean((0, 1, 2), keepdims=True)) / jnp.sqrt(

@@ -59,7 +59,7 @@ def test_each_traces_a_forward_pass_and_a_training_step(shared, share):
                 )
             )
             state = jax.eval_shape(step.initial_state, variables)
-            after, outcome = jax.eval_shape(step.compiled, state, *step.arguments(batch, Clock(0.1, 0, 1, 0)))
+            after, outcome = jax.eval_shape(step.mapped, state, *step.arguments(batch, Clock(0.1, 0, 1, 0)))
             assert (jax.tree.map(np.shape, after), outcome.loss.shape) == (
                 jax.tree.map(np.shape, state),
                 (),

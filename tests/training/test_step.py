@@ -54,7 +54,7 @@ def test_every_convolution_lowered_for_cuda_has_half_operands(precision, short):
     step = Step(model.network.clone(tuned=False), Layout(16, 2, 2))
     batch = Batch(*(array.astype(np.float32) for array in random_batches(model.spec, 1)[0]))
     arguments = step.place(step.initial_state(model.variables)), *step.arguments(batch, CLOCK)
-    lowered = jax.jit(step.compiled).trace(*arguments).lower(lowering_platforms=("cuda",))
+    lowered = jax.jit(step.mapped).trace(*arguments).lower(lowering_platforms=("cuda",))
 
     operands = re.findall(
         r"stablehlo\.convolution.*: \(tensor<\S*x(\w+)>, tensor<\S*x(\w+)>\)", lowered.as_text()

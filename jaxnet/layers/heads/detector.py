@@ -1,11 +1,13 @@
 """What the heads that find boxes have in common."""
 
+import operator
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxnet.formats.cfg import Section
 from jaxnet.formats.tree import read_map
@@ -13,6 +15,7 @@ from jaxnet.layers.base import Site
 from jaxnet.layers.heads.base import Head
 
 _USUAL_REACH = 1.4  # what random=1 stands for
+_SHORTLISTED = 256
 
 
 class Candidates(NamedTuple):
@@ -27,6 +30,29 @@ class Candidates(NamedTuple):
     cxcywh: jax.Array
     objectness: jax.Array
     scores: jax.Array
+
+
+class Shortlist(NamedTuple):
+    """Candidates cut on the device, so that most images need only a few brought to the host.
+
+    Attributes:
+        best: Those with the highest scores, in the order that they have in `whole`.
+        cut: `[batch]`: no other has a higher score than this.
+        broken: `[batch]`: whether any score is not a number.
+    """
+
+    best: Candidates
+    cut: jax.Array
+    whole: Candidates
+    broken: jax.Array
+
+    @classmethod
+    def of(cls, whole: Candidates) -> Self:
+        scores, broken = whole.scores, jnp.isnan(whole.scores)
+        tops, rows = lax.top_k(jnp.where(broken, 0, scores).max(axis=2), min(_SHORTLISTED, scores.shape[1]))
+        rows = rows.sort(axis=1)
+        best = Candidates(*(jax.vmap(operator.getitem)(part, rows) for part in whole))
+        return cls(best, tops[:, -1], whole, broken.any(axis=(1, 2)))
 
 
 class Truths(NamedTuple):

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxnet.layers.ops.sums import channel_sums
+
 EPSILON = 1e-5
 
 Triple = tuple[jax.Array, jax.Array, jax.Array]
@@ -44,7 +46,7 @@ def channels_last(vector: jax.Array) -> jax.Array:
     return vector.reshape(1, 1, 1, -1)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
+@partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5, 6))
 def batch_norm(
     x: jax.Array,
     scale: jax.Array,
@@ -52,6 +54,7 @@ def batch_norm(
     activation: Callable[[jax.Array], jax.Array],
     peers: Peers,
     unbiased: bool,
+    tuned: bool,
 ) -> Triple:
     """Returns the float32 output, and the batch's mean and variance, which pass no gradient.
 
@@ -59,7 +62,7 @@ def batch_norm(
         x: `[batch, height, width, channels]`.
         unbiased: Whether the variance is over n - 1.
     """
-    return _forward(x, scale, bias, activation, peers, unbiased)[0]
+    return _forward(x, scale, bias, activation, peers, unbiased, tuned)[0]
 
 
 def _forward(
@@ -69,14 +72,21 @@ def _forward(
     activation: Callable[[jax.Array], jax.Array],
     peers: Peers,
     unbiased: bool,
+    tuned: bool,
 ) -> tuple[Triple, tuple[jax.Array, ...]]:
     count, spread_count = _counts(x, peers, unbiased)
     wide = x.astype(jnp.float32)
-    mean = peers.mean(_sum(wide)) / count
-    centred = wide - channels_last(mean)
-    variance = peers.mean(_sum(centred * centred)) / spread_count
+    # Both sums come from one pass. Measuring from one of the values keeps their difference accurate.
+    origin = wide[0, x.shape[1] // 2, x.shape[2] // 2]
+    offsets = wide - channels_last(origin)
+    total, squares = channel_sums([offsets, offsets * offsets], tuned)
+    mean, scatter = origin + total / count, jnp.maximum(squares - total * total / count, 0)
+    if peers.size > 1:
+        means, scatters = jnp.unstack(peers.gather(jnp.stack([mean, scatter])), axis=1)
+        mean, scatter = means.mean(axis=0), scatters.mean(axis=0) + count * means.var(axis=0)
+    variance = scatter / spread_count
     inverse = lax.rsqrt(variance + EPSILON)
-    y = activation(centred * channels_last(inverse * scale) + channels_last(bias))
+    y = activation((wide - channels_last(mean)) * channels_last(inverse * scale) + channels_last(bias))
     return (y, mean, variance), (x, scale, bias, mean, inverse)
 
 
@@ -84,6 +94,7 @@ def _backward(
     activation: Callable[[jax.Array], jax.Array],
     peers: Peers,
     unbiased: bool,
+    tuned: bool,
     saved: tuple[jax.Array, ...],
     cotangents: Triple,
 ) -> Triple:
@@ -92,17 +103,14 @@ def _backward(
     centred = x.astype(jnp.float32) - channels_last(mean)
     gain = channels_last(inverse * scale)
     (dz,) = jax.vjp(activation, centred * gain + channels_last(bias))[1](cotangents[0])
-    dbias, dscale = _sum(dz), _sum(dz * centred) * inverse
+    dbias, dgain = channel_sums([dz, dz * centred], tuned)
+    dscale = dgain * inverse
     shift, tilt = peers.mean(jnp.stack([dbias / count, dscale * inverse / spread_count]))
     dx = gain * (dz - channels_last(shift) - centred * channels_last(tilt))
     return dx.astype(x.dtype), dscale, dbias
 
 
 batch_norm.defvjp(_forward, _backward)
-
-
-def _sum(x: jax.Array) -> jax.Array:
-    return x.sum(axis=(0, 1, 2))
 
 
 def _counts(x: jax.Array, peers: Peers, unbiased: bool) -> tuple[float, float]:

@@ -1,0 +1,71 @@
+"""Settings of the process and of the compiler that decide speed and change no result."""
+
+import ctypes
+import os
+import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import jax
+from jax.errors import JaxRuntimeError
+from jax.experimental.compilation_cache import compilation_cache
+
+_CACHE_BYTES = 2**31
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_NEVER = -1
+
+# YNNPACK keeps products and sums but not convolutions, which Eigen runs faster. The memory-minded
+# schedule lets a layer's output be read while it is still in cache.
+_CPU_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
+
+@cache
+def prepare_process() -> None:
+    """Once, before the first array is made."""
+    _cache_compilations()
+    if jax.default_backend() == "cpu":
+        keep_freed_memory()
+
+
+@cache
+def compiler_options() -> dict[str, str]:
+    """Those that this XLA knows, since it makes no promise to keep them."""
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    return {name: value for name, value in options.items() if _is_known(name, value)}
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing large blocks back to the kernel, unless the user has tuned it.
+
+    On a CPU, XLA allocates a step's activations anew each time, and the page faults can double the time
+    of a step. Threads that have allocated before this call keep arenas that can hold no large block.
+    """
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, _NEVER)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def _cache_compilations() -> None:
+    """Leaves the user's own cache alone, and does without one where there is no home to write to."""
+    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+        return
+    with suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxnet", "compiled")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+            compilation_cache.reset_cache()
+
+
+def _is_known(name: str, value: str) -> bool:
+    try:
+        jax.jit(lambda x: x).lower(0).compile({name: value})
+    except JaxRuntimeError:
+        return False
+    return True
