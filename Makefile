@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/.installed-$(EXTRAS)
 RUN := runs/yolo
 TRAINED := --cfg yolo.cfg --weights $(RUN)/yolo_final.weights --data $(RUN)/demo/demo.data
 
-.PHONY: demo test lint check install
+.PHONY: demo test lint check bench install
 
 demo: $(INSTALLED)
 	$(BIN)/python -m jaxnet.train --cfg yolo.cfg
@@ -25,6 +25,11 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 check: lint test
+
+# The peers are for this target alone. For part of it: make bench BENCH="--nets yolov4-tiny"
+bench: $(INSTALLED)
+	$(BIN)/python -c "import torch" || $(BIN)/python -m pip install --quiet torch
+	$(BIN)/python -m experiments.bench $(BENCH)
 
 install: $(INSTALLED)
 

@@ -36,11 +36,10 @@ class Net:
     def part(self, title: str) -> None:
         self.blocks.append(f"# ---- {title} ----")
 
-    def conv(self, filters: int, size: int, stride: int = 1) -> int:
+    def conv(self, filters: int, size: int, stride: int = 1, **more: object) -> int:
         window = {"size": size, "stride": stride, "pad": 1} if size > 1 else {"size": 1}
-        return self.add(
-            "convolutional", filters=filters, **window, batch_normalize=1, activation=self.activation
-        )
+        options = {**window, "batch_normalize": 1, "activation": self.activation, **more}
+        return self.add("convolutional", filters=filters, **options)
 
     def squeezes(self, filters: int, count: int) -> int:
         """1x1 layers of `filters` in turn with 3x3 layers of twice as many."""
@@ -58,9 +57,9 @@ class Net:
         self.conv(filters, 1)
         return self.add("upsample", stride=2)
 
-    def pyramid_pool(self) -> int:
+    def pyramid_pool(self, sizes: tuple[int, ...] = (5, 9, 13)) -> int:
         source, pools = self.last, list[int]()
-        for size in (5, 9, 13):
+        for size in sizes:
             if pools:
                 self.route(source)
             pools.append(self.add("maxpool", size=size, stride=1))
@@ -234,6 +233,41 @@ def yolov7_tiny() -> Net:
     return net
 
 
+def bottleneck(net: Net, wide: int, narrow: int, stride: int = 1) -> int:
+    net.conv(wide, 1)
+    net.conv(wide, 3, stride, groups=wide)
+    return net.conv(narrow, 1, activation="linear")
+
+
+def yolo_fastest() -> Net:
+    about = about_detector("Yolo-Fastest 1.1 (dog-qiuqiu, 2021)", "yolo-fastest-1.1.conv.109")
+    recipe = coco_recipe(0.001, 500_000, 1) | {"batch": 32, "burn_in": 4000, "momentum": 0.949}
+    net, wide, ends = Net(about, 320, recipe), 8, dict[int, int]()
+    net.conv(8, 3, 2)
+    stages = ((8, 4, 1, 1), (32, 8, 2, 2), (48, 8, 2, 2), (96, 16, 1, 4), (136, 24, 2, 4), (224, 48, 2, 5))
+    for inner, narrow, stride, repeats in stages:
+        net.part(f"Inverted residuals of {inner}")
+        bottleneck(net, 24 if inner == 32 else wide, narrow, stride)
+        for _ in range(repeats):
+            bottleneck(net, wide := inner, narrow)
+            net.add("dropout", probability=0.15)
+            ends[narrow] = net.add("shortcut", **{"from": -5})
+    net.part("Pyramid pooling")
+    net.pyramid_pool((3, 5, 9))
+    neck, anchors = net.conv(96, 1), "12,18, 37,49, 52,132, 115,73, 119,199, 242,238"
+    for filters, mask in ((96, "3,4,5"), (120, "0,1,2")):
+        net.part(f"Head for anchors {mask}")
+        if filters == 120:
+            net.route(neck)
+            net.route(net.add("upsample", stride=2), ends[24])
+        for _ in range(2):
+            net.conv(filters, 5, groups=filters)
+            net.conv(filters, 1, activation="linear")
+        net.add("convolutional", filters=COCO_FILTERS, size=1, activation="linear")
+        net.add("yolo", classes=80, anchors=anchors, num=6, mask=mask, **CIOU, iou_thresh=0.213, jitter=0.15)
+    return net
+
+
 def classify(net: Net, classes: int, activation: str) -> Net:
     net.part("Classes. The cost layer doubles the softmax's gradient, which the learning rate allows for")
     net.add("convolutional", filters=classes, size=1, activation=activation)
@@ -266,8 +300,16 @@ def cifar() -> Net:
     return classify(net, 10, "leaky")
 
 
-NETS: tuple[Callable[[], Net], ...] = (yolov3_tiny, yolov4_tiny, yolov4, yolov7_tiny, darknet19, cifar)
+NETS: dict[str, Callable[[], Net]] = {
+    "yolov3-tiny.cfg": yolov3_tiny,
+    "yolov4-tiny.cfg": yolov4_tiny,
+    "yolov4.cfg": yolov4,
+    "yolov7-tiny.cfg": yolov7_tiny,
+    "yolo-fastest-1.1.cfg": yolo_fastest,
+    "darknet19.cfg": darknet19,
+    "cifar.cfg": cifar,
+}
 
 if __name__ == "__main__":
-    for build in NETS:
-        Path(sys.argv[1], f"{build.__name__.replace('_', '-')}.cfg").write_text(build().text())
+    for name, build in NETS.items():
+        Path(sys.argv[1], name).write_text(build().text())

@@ -15,6 +15,7 @@ from jaxnet.errors import JaxnetError
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network
 from jaxnet.network.runtime import compiler_options
+from jaxnet.vision.resize import Corners
 
 Item = TypeVar("Item")
 Note = TypeVar("Note")
@@ -45,7 +46,7 @@ def require_devices(count: int) -> None:
 def run_over(
     model: Model,
     method: str,
-    prepare: Callable[[Item], tuple[np.ndarray, Note]],
+    prepare: Callable[[Item], tuple[Corners, Note]],
     items: Sequence[Item],
     devices: int | None,
 ) -> Iterator[tuple[Row, Note]]:
@@ -57,16 +58,17 @@ def run_over(
     require_devices(jax.local_device_count() if devices is None else devices)
     if len(items) == 1:
         pixels, note = prepare(items[0])
-        yield Row(model.run(method, pixels[None]), 0), note
+        yield Row(model.run(method, Corners(*(part[None] for part in pixels))), 0), note
         return
     devices = min(devices or jax.local_device_count(), len(items))
     size = devices * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH)
     run = partial(model.run, method) if devices == 1 else _on_devices(model, method, devices)
 
-    def started(prepared: Iterator[tuple[np.ndarray, Note]]) -> Iterator[tuple[Any, tuple[Note, ...]]]:
+    def started(prepared: Iterator[tuple[Corners, Note]]) -> Iterator[tuple[Any, tuple[Note, ...]]]:
         while chunk := list(itertools.islice(prepared, size)):
             inputs, notes = zip(*chunk, strict=True)
-            yield run(np.stack(inputs + (np.zeros_like(inputs[0]),) * (size - len(inputs)))), notes
+            filled = inputs + inputs[:1] * (size - len(inputs))
+            yield run(Corners(*map(np.stack, zip(*filled, strict=True)))), notes
 
     with closing(prefetch(prepare, items, ahead=2 * size + 2)) as prepared:
         for results, notes in held_back(started(prepared), 1):
@@ -74,7 +76,7 @@ def run_over(
                 yield Row(results, number), note
 
 
-def _on_devices(model: Model, method: str, devices: int) -> Callable[[np.ndarray], Any]:
+def _on_devices(model: Model, method: str, devices: int) -> Callable[[Corners], Any]:
     mesh = Mesh(np.array(jax.local_devices()[:devices]), (AXIS,))
     variables = jax.device_put(model._folded(), NamedSharding(mesh, PartitionSpec()))
     return partial(_compiled(model.network, method, mesh), variables)

@@ -24,6 +24,7 @@ from jaxnet.network.runtime import compiler_options, prepare_process
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.network.summary import summarize
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
+from jaxnet.vision.resize import Corners
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,8 @@ class Model:
     precision: str
     header: Header
     source: Path | None = None
+    _programs: dict[str, Callable[..., Any]] = field(default_factory=dict, init=False, repr=False)
+    _fold: list[Any] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
     def network(self) -> Network:
@@ -69,16 +72,20 @@ class Model:
         outputs = self.run("layer_outputs", checked_inputs(images, self.spec.options.input_shape))
         return [np.asarray(output) for output in outputs]
 
-    def run(self, method: str, images: np.ndarray) -> Any:
+    def run(self, method: str, images: np.ndarray | Corners) -> Any:
         """Calls a method of the network in inference, compiled once for all models of this cfg."""
-        return _compiled(self.network, method)(self._folded(), images)
+        if method not in self._programs:  # finding one by its network means hashing every layer
+            self._programs[method] = _compiled(self.network, method)
+        return self._programs[method](self._folded(), images)
 
     def _folded(self) -> Variables:
         """Made once, and again only if someone has put other arrays into `variables`."""
-        leaves, known = jax.tree.leaves(self.variables), self.__dict__.get("_fold")
-        if not known or not all(map(operator.is_, leaves, known[0])):
-            known = self.__dict__["_fold"] = leaves, jax.device_put(fold(self.network, self.variables))
-        return known[1]
+        leaves = [
+            x for layers in self.variables.values() for layer in layers.values() for x in layer.values()
+        ]
+        if not self._fold or not all(map(operator.is_, leaves, self._fold[0])):
+            self._fold[:] = leaves, jax.device_put(fold(self.network, self.variables))
+        return self._fold[1]
 
     def save(self, path: StrPath, layers: int | None = None) -> None:
         """Writes Darknet `.weights`.

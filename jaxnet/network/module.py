@@ -20,6 +20,7 @@ from jaxnet.layers.heads.base import Head
 from jaxnet.layers.heads.detector import Candidates, Shortlist
 from jaxnet.network.spec import NetSpec, layer_class, parse_layer
 from jaxnet.network.weights import Variables
+from jaxnet.vision.resize import Corners
 
 FOLDED = "folded"  # a collection that stands in for the others in inference
 
@@ -124,9 +125,10 @@ class Network(nn.Module):
         ).sum()
 
     @nn.compact
-    def _walk(self, images: ArrayLike, mode: Mode) -> list[jax.Array]:
+    def _walk(self, images: ArrayLike | Corners, mode: Mode) -> list[jax.Array]:
         """Each layer's output, and then the input, so that it has index -1."""
-        x = jnp.asarray(images)
+        blend = jax.vmap(partial(Corners.blended, channels=self.spec.options.input_shape.channels))
+        x = blend(images) if isinstance(images, Corners) else jnp.asarray(images)
         x = x[:, None, None] if x.ndim == 2 else x
         outputs = [x / jnp.float32(255) if x.dtype == jnp.uint8 else x]
         holders = {name: _Holder(name=name) for name in self.spec.named}

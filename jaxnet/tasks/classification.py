@@ -15,7 +15,7 @@ from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.images import ImageTask
 from jaxnet.vision.boxes import Detections
-from jaxnet.vision.resize import centre_crop
+from jaxnet.vision.resize import Corners, centre_crop
 
 
 def is_classifier(spec: NetSpec) -> bool:
@@ -41,9 +41,9 @@ class ClassifierTask(ImageTask):
     def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:
         height, width, channels = model.spec.options.input_shape
 
-        def prepare(index: int) -> tuple[np.ndarray, int]:
+        def prepare(index: int) -> tuple[Corners, int]:
             pixels = centre_crop(valid.images.decode(index, channels), width, height)
-            return pixels / np.float32(255), int(valid.labels[index][0, 0])
+            return pixels, int(valid.labels[index][0, 0])
 
         results = run_over(model, "__call__", prepare, range(len(valid)), devices)
         outputs = ((row.fetch(row.results[0]).ravel(), true) for row, true in results)

@@ -13,7 +13,7 @@ from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.vision.boxes import Detections, cxcywh_to_xyxy, suppress
 from jaxnet.vision.image import ImageLike, read_image
-from jaxnet.vision.resize import letterbox, stretch, undo_letterbox
+from jaxnet.vision.resize import Corners, letterbox, stretch, undo_letterbox
 
 Item = TypeVar("Item")
 NMS_LIMIT = 0.45
@@ -86,14 +86,10 @@ def look_at(
         model = replace(model, spec=model.spec.changed(time_steps=1))
     (height, width, channels), names = model.spec.options.input_shape, class_names(model, as_labelled)
 
-    def prepare(item: Item) -> tuple[np.ndarray, tuple[int, int]]:
+    def prepare(item: Item) -> tuple[Corners, tuple[int, int]]:
         pixels = read(item, channels)
-        fitted = (
-            letterbox(pixels, width, height, 127.5)
-            if model.spec.letter_box
-            else stretch(pixels, width, height)
-        )
-        return fitted / np.float32(255), (pixels.shape[1], pixels.shape[0])
+        fitted = (letterbox if model.spec.letter_box else stretch)(pixels, width, height)
+        return fitted, (pixels.shape[1], pixels.shape[0])
 
     for row, image_size in run_over(model, method, prepare, items, devices):
         if row.fetch(row.results.broken):

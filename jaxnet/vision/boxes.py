@@ -74,21 +74,27 @@ def suppress(xyxy: np.ndarray, scores: np.ndarray, limit: float, exponent: float
     Returns:
         `scores` with the suppressed entries set to zero.
     """
-    result = np.zeros_like(scores)
-    for class_id in np.flatnonzero(scores.any(axis=0)):
-        waiting = np.flatnonzero(scores[:, class_id])
-        waiting = waiting[np.argsort(-scores[waiting, class_id], kind="stable")]
-        while len(waiting):  # in blocks, since an untrained net offers tens of thousands of boxes
+    result, (rows, classes) = np.zeros_like(scores), np.nonzero(scores)
+    order = np.lexsort((-scores[rows, classes], classes))
+    rows, classes = rows[order], classes[order]
+    boxes, starts = xyxy[rows], np.flatnonzero(np.diff(classes)) + 1
+
+    def rivals(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        close = _too_close(boxes[first], boxes[second], limit, exponent)
+        return close & (classes[first, None] == classes[second])
+
+    # Few candidates go in one piece, and many in blocks: an untrained net offers tens of thousands.
+    for waiting in np.split(np.arange(len(rows)), starts if len(rows) > _NMS_BLOCK else []):
+        while len(waiting):
             block, waiting = waiting[:_NMS_BLOCK], waiting[_NMS_BLOCK:]
-            beats = np.triu(_too_close(xyxy[block], xyxy[block], limit, exponent), 1)
-            alive = np.ones(len(block), bool)
+            beats, alive = np.triu(rivals(block, block), 1), np.ones(len(block), bool)
             for row in np.flatnonzero(beats.any(axis=1)):
                 if alive[row]:
                     alive[beats[row]] = False
             kept = block[alive]
-            result[kept, class_id] = scores[kept, class_id]
+            result[rows[kept], classes[kept]] = scores[rows[kept], classes[kept]]
             if len(waiting):
-                waiting = waiting[~_too_close(xyxy[kept], xyxy[waiting], limit, exponent).any(axis=0)]
+                waiting = waiting[~rivals(kept, waiting).any(axis=0)]
     return result
 
 

@@ -1,45 +1,67 @@
 """Darknet's ways of fitting an image to the net, and of mapping boxes back."""
 
+from typing import Any, NamedTuple
+
+import cv2
 import numpy as np
 
 
-def sample(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Bilinear samples on a grid, with no antialiasing. Positions outside the image take its edge.
+class Corners(NamedTuple):
+    """A resized image before its arithmetic: the four pixels around each new one, and their shares.
+
+    The host only copies bytes. `blended` runs inside the compiled net, whatever the image's size was.
+
+    Attributes:
+        left, right: uint8 `[2, height, width * channels]`, from the row above and the row below.
+        down: `[2, height, 1]`, the shares of those rows.
+        across: `[2, 1, width * channels]`, the shares of `left` and `right`.
+    """
+
+    left: Any
+    right: Any
+    down: Any
+    across: Any
+
+    def blended(self, channels: int) -> Any:
+        """Floats in 0..1 `[height, width, channels]`, in numpy or in JAX. What has no shares is grey."""
+        left, right = self.left - np.float32(127.5), self.right - np.float32(127.5)
+        above, below = (self.down[n] * (self.across[0] * left[n] + self.across[1] * right[n]) for n in (0, 1))
+        return ((above + below) * np.float32(1 / 255) + np.float32(0.5)).reshape(len(above), -1, channels)
+
+
+def sample(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> Corners:
+    """Bilinear samples on a grid, with no antialiasing.
 
     Args:
-        image: `[height, width, channels]`.
-        rows, columns: Positions in pixels, where 0 is the centre of the first.
-
-    Returns:
-        float32 `[len(rows), len(columns), channels]`, on the scale of `image`.
+        image: uint8 `[height, width, channels]`.
+        rows, columns: Positions in pixels, where 0 is the centre of the first. A negative one is grey.
     """
-    height, width, channels = image.shape
-    above, below, down = _neighbours(rows, height)
-    flat = image.reshape(height, -1)
-    lines = _blend(flat[above], flat[below], down[:, None])
-    # Gathering a plane at a time keeps numpy's inner loops long, here and in what follows.
-    left, right, across = _neighbours(columns, width)
-    planes = np.arange(channels)[:, None]
-    left, right = left * channels + planes, right * channels + planes
-    return _blend(lines.take(left, axis=1), lines.take(right, axis=1), across).transpose(0, 2, 1)
+    (lines, down), (sides, across) = _neighbours(rows, image.shape[0]), _neighbours(columns, image.shape[1])
+    # numpy gathers whole rows far faster than pixels, so the columns are picked from the transpose.
+    if len(image) > lines.size:
+        image, lines = image[lines.ravel()], np.arange(lines.size).reshape(2, -1)
+    turned = cv2.transpose(image)
+    left, right = (cv2.transpose(turned[side]).reshape(len(image), -1)[lines] for side in sides)
+    return Corners(left, right, down[..., None], across.repeat(image.shape[2], axis=1)[:, None])
 
 
-def stretch(image: np.ndarray, width: int, height: int) -> np.ndarray:
+def stretch(image: np.ndarray, width: int, height: int) -> Corners:
     """Darknet's `resize_image`: bilinear with the corners aligned."""
     rows, columns = np.linspace(0, image.shape[0] - 1, height), np.linspace(0, image.shape[1] - 1, width)
     return sample(image, rows, columns)
 
 
-def letterbox(image: np.ndarray, width: int, height: int, grey: float = 0.5) -> np.ndarray:
+def letterbox(image: np.ndarray, width: int, height: int) -> Corners:
     """Darknet's `letterbox_image`: keeps the aspect ratio, between grey bars."""
-    inner_width, inner_height = _inner_size(image.shape[1], image.shape[0], width, height)
-    top, left = (height - inner_height) // 2, (width - inner_width) // 2
-    boxed = np.full((height, width, image.shape[2]), grey, np.float32)
-    boxed[top : top + inner_height, left : left + inner_width] = stretch(image, inner_width, inner_height)
-    return boxed
+    inner = _inner_size(image.shape[1], image.shape[0], width, height)[::-1]
+    rows, columns = (
+        np.pad(np.linspace(0, old - 1, new), ((side - new) // 2, (side - new + 1) // 2), constant_values=-1)
+        for old, new, side in zip(image.shape[:2], inner, (height, width), strict=True)
+    )
+    return sample(image, rows, columns)
 
 
-def centre_crop(image: np.ndarray, width: int, height: int) -> np.ndarray:
+def centre_crop(image: np.ndarray, width: int, height: int) -> Corners:
     """`resize_min` and `crop_image`: scaled until it just covers the size, and then cut to it."""
     rows, columns, _ = image.shape
     wide, tall = max(width, columns * height // rows), max(height, rows * width // columns)
@@ -66,14 +88,9 @@ def _inner_size(image_width: int, image_height: int, width: int, height: int) ->
     return max(1, image_width * height // image_height), height
 
 
-def _neighbours(positions: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    positions = np.clip(positions, 0, size - 1)
+def _neighbours(positions: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`[2, positions]`: the index of the pixel before and of the one after, and their shares."""
     before = positions.astype(np.intp)
-    return before, np.minimum(before + 1, size - 1), (positions - before).astype(np.float32)
-
-
-def _blend(first: np.ndarray, second: np.ndarray, share: np.ndarray) -> np.ndarray:
-    blended = np.subtract(second, first, dtype=np.float32)
-    blended *= share
-    blended += first
-    return blended
+    share = positions - before
+    shares = np.array([1 - share, share], np.float32) * (positions >= 0)
+    return np.minimum([before, before + 1], size - 1), shares

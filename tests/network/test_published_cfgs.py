@@ -18,7 +18,7 @@ from jaxnet.training.step import Clock, Step
 from tests.support import ROOT, abstract_variables, assert_close, lively
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
-TWINS = [build.__name__.replace("_", "-") + ".cfg" for build in NETS]
+
 SHARES = 10  # the 140 cfgs are dealt out to so many tests
 
 
@@ -80,10 +80,10 @@ def test_a_cfg_that_one_fork_cannot_run_names_the_other(shared):
         jaxnet.read_cfg(shared / "cfgs" / "alexeyab" / "enet-coco.cfg", "pjreddie")
 
 
-@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize("name", NETS)
 def test_our_cfgs_equal_their_published_twins(shared, name, tmp_path):
     size = {"width": 32, "height": 32} if name == "cifar.cfg" else {"width": 64, "height": 64}
-    twin_cfg = shared / "cfgs" / "alexeyab" / name
+    twin_cfg = shared / ("models/yolo-fastest-1.1" if "fastest" in name else "cfgs/alexeyab") / name
     assert jaxnet.read_cfg(name).options.input_shape == jaxnet.read_cfg(twin_cfg).options.input_shape
     twin = lively(jaxnet.load(twin_cfg, overrides=size))
     twin.save(tmp_path / "twin.weights")
@@ -97,6 +97,6 @@ def test_our_cfgs_equal_their_published_twins(shared, name, tmp_path):
         assert_close(found, expected, 1e-5)
 
 
-@pytest.mark.parametrize(("build", "name"), list(zip(NETS, TWINS, strict=True)))
+@pytest.mark.parametrize(("name", "build"), NETS.items())
 def test_the_shipped_cfgs_are_what_their_script_writes(build, name):
     assert (ROOT / "cfgs" / name).read_text() == build().text()

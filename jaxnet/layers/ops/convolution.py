@@ -5,18 +5,18 @@ and slower still inside a scan. The tuned forms say the same with matrix product
 plain forward convolutions.
 """
 
-from functools import partial
+import math
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxnet.layers.ops import depthwise, winograd
-from jaxnet.layers.ops.sums import over_pixels
+from jaxnet.layers.ops.sums import added, over_pixels
 from jaxnet.layers.ops.window import LAYOUT, Window, backward_margins, padded, patches
 
 _PIECE_PIXELS = 3000  # a kernel gradient works on about this many at a time, so its copies stay in cache
-_NARROW_PATCH = 32  # so few values do not fill the vectors of XLA's convolution
+_NARROW = 4  # so few channels do not fill the vectors of XLA's convolution
 
 
 def convolve(x: jax.Array, kernel: jax.Array, window: Window, groups: int, tuned: bool) -> jax.Array:
@@ -51,10 +51,55 @@ def _plain(x: jax.Array, kernel: jax.Array, window: Window, groups: int = 1) -> 
 def _ungrouped(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     if winograd.pays(window, x.shape[1:], kernel.shape[3], x.dtype):
         return winograd.convolve(x, kernel)
-    if window.size > 1 and window.size**2 * x.shape[3] > _NARROW_PATCH:
+    if window.size > 1:
         return _dense(x, kernel, window)
-    x = patches(x, window)
-    return (x.reshape(-1, x.shape[3]) @ kernel.reshape(x.shape[3], -1)).reshape(*x.shape[:3], -1)
+    return (_narrow_product if x.shape[3] <= _NARROW else _product)(patches(x, window), kernel)
+
+
+def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+
+
+@jax.custom_jvp
+def _narrow_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """In inference, a few terms fuse with what follows. Their gradients would be slow sums."""
+    wide, weights = x.astype(jnp.float32), kernel.astype(jnp.float32)
+    return added(wide[..., n : n + 1] * weights[None, :, :, n] for n in range(x.shape[3])).astype(x.dtype)
+
+
+_narrow_product.defjvp(lambda primals, tangents: jax.jvp(_product, primals, tangents))
+
+
+def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
+    """With few channels, it takes a run of pixels for one wide pixel, and gives two outputs for each."""
+    (batch, height, width, channels), (down, across) = x.shape, window.stride
+    run = 2 * across
+    if (
+        channels > _NARROW
+        or window.dilation > 1
+        or width % run
+        or window.out_size(height, width)[1] * across != width
+    ):
+        return _plain(x, kernel, window)
+    before = math.ceil(window.padding / run)
+    start = before * run - window.padding
+    runs = math.ceil((start + across + window.size) / run)
+    lefts = (start, start + across)
+    wide = jnp.stack(
+        [
+            jnp.pad(kernel, [(0, 0), (left, runs * run - left - window.size), (0, 0), (0, 0)])
+            for left in lefts
+        ],
+        axis=3,
+    )
+    y = lax.conv_general_dilated(
+        x.reshape(batch, height, -1, run * channels),
+        wide.reshape(window.size, runs, run * channels, -1),
+        (down, 1),
+        [(window.padding,) * 2, (before, runs - 1 - before)],
+        dimension_numbers=LAYOUT,
+    )
+    return y.reshape(*y.shape[:2], -1, kernel.shape[3])
 
 
 def _in_pieces(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -64,9 +109,7 @@ def _in_pieces(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
     return x.reshape(-1, images, *x.shape[1:]), dy.reshape(-1, images, *dy.shape[1:])
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _dense(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
-    return _plain(x, kernel, window)
+_dense = jax.custom_vjp(_forward, nondiff_argnums=(2,))
 
 
 def _dense_backward(window: Window, saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[jax.Array, ...]:
@@ -105,4 +148,4 @@ def _shifted_product(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
     return over_pixels(columns, rows)
 
 
-_dense.defvjp(lambda x, kernel, window: (_plain(x, kernel, window), (x, kernel)), _dense_backward)
+_dense.defvjp(lambda x, kernel, window: (_forward(x, kernel, window), (x, kernel)), _dense_backward)

@@ -55,8 +55,7 @@ def patches(x: jax.Array, window: Window) -> jax.Array:
     (height, width), (down, across) = window.out_size(*x.shape[1:3]), window.stride
     lengths = [min(across, window.size - left) * x.shape[3] for left in range(0, window.size, across)]
     runs, margin = width + len(lengths) - 1, window.padding
-    sides = (margin * x.shape[3], (runs * across - x.shape[2] - margin) * x.shape[3])
-    x = padded(x.reshape(*x.shape[:2], -1, 1), (margin, margin), sides)  # whole rows vectorise, pixels do not
+    x = padded(x, (margin, margin), (margin, runs * across - x.shape[2] - margin))
     x = x.reshape(*x.shape[:2], runs, -1)
     parts = [
         lax.slice(

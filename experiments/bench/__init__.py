@@ -1,0 +1,1 @@
+"""The benchmark. See `python -m experiments.bench --help`."""
