@@ -29,7 +29,7 @@ from experiments.bench.worker import Worker
 NETS = {
     "yolov4-tiny": (416, 8, 64),
     "yolo-fastest-1.1": (320, 8, 64),
-    "darknet19": (224, 8, 128),
+    "darknet19": (224, 4, 128),
     "yolov4": (416, 2, 16),
 }
 SMALL_DETECTORS = ("yolov4-tiny", "yolo-fastest-1.1")

@@ -9,19 +9,23 @@ from experiments.bench.case import Case
 
 
 def first_and_second(case: Case, command: str) -> list[float]:
-    """Whole processes: `train` takes one update, scores and saves; `detect` does one image."""
+    """Until `detect` prints its first image's line, or `train` its first loss."""
     common = [command, "--cfg", case.file("net.cfg"), "--weights", case.file("net.weights"), "--devices", "1"]
     own = (
-        ["--data", case.file("net.data"), "--steps", "1"]
+        ["--data", case.file("net.data"), "--steps", "4"]
         if command == "train"
         else [case.file("class000_0.jpg")]
     )
     settings = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
-    settings["XDG_CACHE_HOME"] = str(case.file(f"cache-{command}"))
+    settings |= {"XDG_CACHE_HOME": str(case.file(f"cache-{command}")), "PYTHONUNBUFFERED": "1"}
     seconds = []
     for run in ("first", "second"):
         began, out = time.perf_counter(), case.file(f"{command}-{run}")
         words = [sys.executable, "-m", "jaxnet", *common, *own, "--out", out]
-        subprocess.run(list(map(str, words)), env=settings, check=True, capture_output=True)
-        seconds.append(time.perf_counter() - began)
+        with subprocess.Popen(
+            list(map(str, words)), env=settings, stdout=subprocess.PIPE, text=True
+        ) as process:
+            next(line for line in process.stdout or () if " loss " in line or " -> " in line)
+            seconds.append(time.perf_counter() - began)
+            process.kill()
     return seconds

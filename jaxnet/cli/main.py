@@ -1,6 +1,7 @@
 """Chooses the command, and turns a user's mistake into one message and an exit code."""
 
 import argparse
+import gc
 import io
 import logging
 import sys
@@ -23,6 +24,9 @@ _COMMANDS = {
     "index": index,
 }
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = (
+    50_000  # importing JAX and tracing a net make millions, nearly all of them kept
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         )
     arguments = parser.parse_args(argv)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class or file name that the terminal lacks is no failure
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import jaxnet
 from jaxnet.cli import flags, hosts, profile
-from jaxnet.cli.progress import showing_progress
 from jaxnet.data.demo import write_demo
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.cfg import find_cfg
@@ -45,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from jaxnet.api import require_trainable
+    from jaxnet.cli.progress import showing_progress
 
     hosts.join(arguments)
     cfg = find_cfg(arguments.cfg)

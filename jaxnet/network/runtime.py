@@ -11,7 +11,7 @@ import jax
 from jax.errors import JaxRuntimeError
 from jax.experimental.compilation_cache import compilation_cache
 
-_CACHE_BYTES = 2**31
+_CACHE_BYTES, _CACHED_FROM_SECONDS = 2**31, 0.2
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1
 
@@ -59,7 +59,8 @@ def _cache_compilations() -> None:
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+            least = min(jax.config.jax_persistent_cache_min_compile_time_secs, _CACHED_FROM_SECONDS)  # type: ignore[attr-defined]
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
             compilation_cache.reset_cache()
 
 

@@ -98,6 +98,7 @@ class _Run:
         self.seen, state = hosts.from_first(seen, state)
         self.state = self.steps.usual.place(state)
         self.agreed_stop: int | None = None
+        self.reported = False
         ends = [self.options.max_batches] if self.options.max_batches else []
         self.end = min(
             ends + ([] if settings.steps is None else [self.iteration + settings.steps]), default=None
@@ -178,7 +179,7 @@ class _Run:
         due = iteration % self.settings.save_every == 0 or time.monotonic() - self.saved_at > _SAVE_SECONDS
         if last or score or (due and self.folder):
             self._pause(score, final=last)
-        while len(self.unread) > _UNREAD:
+        while len(self.unread) > (_UNREAD if self.reported else 0):  # the first result shows at once
             self._report(self._read())
 
     def _is_scored(self, iteration: int) -> bool:
@@ -207,6 +208,7 @@ class _Run:
         return replace(update, loss=float(outcome.loss))
 
     def _report(self, update: Update) -> None:
+        self.reported = True
         if self.folder:
             self.unsaved.append(update)
         if self.settings.on_update:

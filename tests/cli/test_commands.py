@@ -72,6 +72,20 @@ def test_detect_replaces_no_source(project):
     assert Path("obj/result.json").exists()
 
 
+def test_detect_finishes_the_images_before_a_bad_one(project, capsys):
+    Path("obj/bad.png").write_bytes(b"no image")
+    assert main(["detect", *NET, "--devices=1", "obj/a.png", "obj/b.png", "obj/bad.png", "obj/d.png"]) == 1
+    assert sorted(path.name for path in Path("predictions").iterdir()) == ["a.jpg", "b.jpg"]
+    assert "bad.png: this is not an image" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", ["train --data obj.data --devices 1 --steps 10", "detect obj/a.png"])
+def test_profile_writes_a_trace_of_the_net(project, words):
+    assert main([*words.split(), *NET, "--profile"]) == 0
+    (trace,) = Path("profile").rglob("*.xplane.pb")
+    assert b"fusion" in trace.read_bytes()
+
+
 def test_evaluate(project, capsys):
     assert main(["evaluate", *NET, "--data", "obj.data", "--json", "scores.json"]) == 0
     scores = json.loads(Path("scores.json").read_text())

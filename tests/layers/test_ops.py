@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxnet
 from jaxnet.layers.activations import ACTIVATIONS
 from jaxnet.layers.ops.batch_norm import Peers, batch_norm
 from jaxnet.layers.ops.convolution import convolve
@@ -53,6 +54,25 @@ def normal(*shape):
 def test_convolution(window, groups, filters):
     forms = (partial(convolve, window=window, groups=groups, tuned=tuned) for tuned in (True, False))
     assert_same_function(*forms, normal(2, 9, 12, 6), normal(window.size, window.size, 6 // groups, filters))
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "window"),
+    [
+        ((2, 8, 12, 32), 32, Window(3, (1, 1), 1)),  # Winograd's form, in whole tiles and in broken ones
+        ((3, 13, 7, 40), 33, Window(3, (1, 1), 1)),
+        ((2, 9, 12, 3), 5, Window(3, (2, 2), 1)),  # few channels, taken as wide pixels where the width allows
+        ((2, 9, 12, 3), 5, Window(3, (1, 1), 1)),
+        ((2, 9, 12, 1), 5, Window(7, (1, 2), 3)),
+        ((2, 9, 12, 3), 5, Window(2, (2, 2), 0)),
+        ((2, 9, 10, 3), 5, Window(3, (2, 2), 1)),
+        ((2, 9, 12, 4), 5, Window(1)),
+    ],
+    ids=str,
+)
+def test_convolution_of_many_and_of_few_channels(shape, filters, window):
+    forms = (partial(convolve, window=window, groups=1, tuned=tuned) for tuned in (True, False))
+    assert_same_function(*forms, normal(*shape), normal(window.size, window.size, shape[3], filters))
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -102,6 +122,24 @@ def test_batch_norm_against_flax(activation, tuned):
     assert_same_function(
         fused, plain, 2 * normal(3, 5, 7, 4) + 1, normal(4), normal(4, 1).ravel(), limit=1e-4
     )
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_batch_norm_of_values_far_from_zero(tuned):
+    x = 1000 + normal(4, 30, 30, 3)
+    _, mean, variance = batch_norm(x, np.ones(3), np.zeros(3), ACTIVATIONS["linear"], Peers(), False, tuned)
+    np.testing.assert_allclose(mean, x.mean((0, 1, 2), np.float64), rtol=1e-6)
+    np.testing.assert_allclose(variance, x.var((0, 1, 2), np.float64), rtol=1e-4)
+
+
+def test_dropout_masks_are_fair_and_unrelated():
+    dropout, ones = jaxnet.layer("dropout", probability=0.3), np.ones((8, 64, 64, 8), np.float32)
+    first, second = (
+        dropout.apply({}, ones, train=True, rngs={"dropout": jax.random.key(n)}) == 0 for n in (0, 1)
+    )
+    assert first.mean() == pytest.approx(0.3, abs=0.005)
+    for other in (second, *(np.roll(first, 1, axis) for axis in range(4))):
+        assert (first & other).mean() == pytest.approx(0.09, abs=0.003)
 
 
 def test_batch_norm_over_n_minus_one_has_the_true_gradient():

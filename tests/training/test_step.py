@@ -59,8 +59,11 @@ def test_every_convolution_lowered_for_cuda_has_half_operands(precision, short):
     operands = re.findall(
         r"stablehlo\.convolution.*: \(tensor<\S*x(\w+)>, tensor<\S*x(\w+)>\)", lowered.as_text()
     )
-    kernels = sum(layer.kind == "convolutional" for layer in model.spec.layers)
-    assert operands == [(short, short)] * (3 * kernels - 1)  # the images need no gradient
+    convolutions = [layer for layer in model.spec.layers if layer.kind == "convolutional"]
+    kinds = {
+        (layer.site.in_shape, layer.out_shape, layer.window) for layer in convolutions
+    }  # lowered once each
+    assert operands == [(short, short)] * (3 * len(kinds) - 1)  # the images need no gradient
     state, _ = lowered.out_info
     assert {leaf.dtype for leaf in jax.tree.leaves(state[:3])} == {np.dtype("float32")}
 

@@ -46,7 +46,7 @@ def channels_last(vector: jax.Array) -> jax.Array:
     return vector.reshape(1, 1, 1, -1)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5, 6))
+@partial(jax.jit, static_argnums=(3, 4, 5, 6))  # layers of one shape are then traced only once
 def batch_norm(
     x: jax.Array,
     scale: jax.Array,
@@ -62,7 +62,7 @@ def batch_norm(
         x: `[batch, height, width, channels]`.
         unbiased: Whether the variance is over n - 1.
     """
-    return _forward(x, scale, bias, activation, peers, unbiased, tuned)[0]
+    return _normalize(x, scale, bias, activation, peers, unbiased, tuned)
 
 
 def _forward(
@@ -110,7 +110,8 @@ def _backward(
     return dx.astype(x.dtype), dscale, dbias
 
 
-batch_norm.defvjp(_forward, _backward)
+_normalize = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(3, 4, 5, 6))
+_normalize.defvjp(_forward, _backward)
 
 
 def _counts(x: jax.Array, peers: Peers, unbiased: bool) -> tuple[float, float]:

@@ -6,6 +6,7 @@ plain forward convolutions.
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ _PIECE_PIXELS = 3000  # a kernel gradient works on about this many at a time, so
 _NARROW = 4  # so few channels do not fill the vectors of XLA's convolution
 
 
+@partial(jax.jit, static_argnums=(2, 3, 4))  # layers of one shape are then traced only once
 def convolve(x: jax.Array, kernel: jax.Array, window: Window, groups: int, tuned: bool) -> jax.Array:
     if not tuned:
         return _plain(x, kernel, window, groups)

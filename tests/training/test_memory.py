@@ -1,0 +1,103 @@
+"""Several mini-batches in one pass, as on an accelerator."""
+
+import re
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from jax.errors import JaxRuntimeError
+
+import jaxnet
+from jaxnet.data.loader import Batch
+from jaxnet.training import steps
+from jaxnet.training.layout import Layout
+from jaxnet.training.memory import most_together
+from jaxnet.training.step import Clock, Step
+from tests.support import assert_same_training, random_batches
+
+CLOCK = Clock(rate=0.01, seed=0, iteration=1, seen=0)
+DETECTOR = """
+[net] batch=8 subdivisions=4 width=16 height=16 channels=3 learning_rate=0.002
+[convolutional] filters=4 size=3 stride=2 pad=1 batch_normalize=1 activation=mish
+[dropout] probability=0.2
+[convolutional] filters=14 activation=linear
+[yolo] classes=2 num=2 anchors=4,4,9,9 iou_loss=ciou
+"""
+RECURRENT = "[net] batch=8 subdivisions=4 inputs=5 time_steps=3 [gru] output=5 batch_normalize=1 [softmax]"
+
+
+def one_step(model, layout, batch):
+    step = Step(model.network.clone(tuned=False), layout)
+    return step(step.place(step.initial_state(model.variables)), batch, CLOCK)
+
+
+@pytest.mark.parametrize(
+    ("words", "devices", "together"), [(DETECTOR, 1, 2), (DETECTOR, 2, 2), (RECURRENT, 1, 4)]
+)
+def test_the_numbers_are_those_of_one_mini_batch_after_another(write_cfg, words, devices, together):
+    model = jaxnet.load(write_cfg(words), dialect="alexeyab" if words == DETECTOR else "pjreddie")
+    options, rng = model.spec.options, np.random.default_rng(0)
+    if model.spec.detectors:
+        batch = Batch(*map(np.float32, random_batches(model.spec, 1)[0]))
+    else:
+        batch = Batch(
+            rng.random((24, 1, 1, 5), np.float32), np.eye(5, dtype=np.float32)[rng.integers(5, size=24)]
+        )
+    expected, plain = one_step(model, Layout(8, 4, 1, options.time_steps), batch)
+    found, outcome = one_step(model, Layout(8, 4, devices, options.time_steps, together), batch)
+    assert_same_training(found.variables, expected.variables, model.variables, 1e-4)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found.carry, expected.carry)
+    np.testing.assert_allclose(outcome.loss, plain.loss, rtol=1e-5)
+
+
+def test_for_cuda_each_convolution_takes_all_the_images_in_half_precision():
+    model = jaxnet.load("yolo.cfg", precision="bfloat16", overrides={"batch": 20, "subdivisions": 4})
+    step = Step(model.network.clone(tuned=False), Layout(20, 4, 1, together=4))
+    batch = Batch(np.zeros((20, *model.spec.options.input_shape), np.uint8), np.zeros((20, 4, 5), np.float32))
+    arguments = step.place(step.initial_state(model.variables)), *step.arguments(batch, CLOCK)
+    text = jax.jit(step.mapped).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    convolutions = re.findall(r"stablehlo\.convolution.*", text)
+    assert len(convolutions) >= 6
+    for line in convolutions:
+        assert re.search(r"batch_group_count = 1 .*feature_group_count = 1 .*\(tensor<20x\S*bf16>, ", line)
+
+
+def test_the_first_guess_follows_the_memory():
+    network = jaxnet.load("yolov4-tiny.cfg", precision="bfloat16").network
+
+    def guess(platform, gigabytes):
+        card = SimpleNamespace(
+            platform=platform, memory_stats=lambda: {"bytes_limit": int(gigabytes * 2**30)}
+        )
+        return most_together(network, Layout(64, 16, 1), card).together
+
+    assert [guess("gpu", size) for size in (0.1, 1, 80)] == [1, 4, 16]
+    assert guess("cpu", 80) == 1
+
+
+@pytest.mark.parametrize("fitting", [1, 0])
+def test_out_of_memory_falls_back_and_says_so(write_cfg, monkeypatch, caplog, fitting):
+    start = jaxnet.load(write_cfg(DETECTOR))
+    batches, real = random_batches(start.spec, 2), Step.__call__
+
+    def cramped(step, state, *rest):
+        if step.layout.together <= fitting:
+            return real(step, state, *rest)
+        jax.tree.map(lambda array: array.delete(), state)
+        raise JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes.")
+
+    expected = fitting and jaxnet.fit(start, batches, devices=1)
+    monkeypatch.setattr(steps, "most_together", lambda _, layout: layout._replace(together=4))
+    monkeypatch.setattr(Step, "__call__", cramped)
+    if fitting:
+        jax.tree.map(
+            np.testing.assert_array_equal, jaxnet.fit(start, batches, devices=1).variables, expected.variables
+        )
+    else:
+        with pytest.raises(jaxnet.JaxnetError, match="2 images at once; raise subdivisions"):
+            jaxnet.fit(start, batches, devices=1)
+    assert [re.findall(r"\d+", message) for message in caplog.messages if "memory" in message] == [
+        ["8", "4"],
+        ["4", "2"],
+    ]
