@@ -26,7 +26,9 @@ _CPU_OPTIONS = {
 @cache
 def prepare_process() -> None:
     """Once, before the first array is made."""
-    _cache_compilations()
+    # Only host 0 would write to the cache, and its cached step can deadlock with the others' fresh ones.
+    if jax.process_count() == 1:
+        _cache_compilations()
     if jax.default_backend() == "cpu":
         keep_freed_memory()
 

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -20,10 +21,10 @@ ENDLESS = ["--set", "max_batches=1000000", "--set", "learning_rate=0.00001"]
 
 @pytest.fixture
 def start_hosts(project, tmp_path):
-    """Host 1 has a copy of the project and no sight of host 0's folder. Both share their compilations."""
+    """Host 1 has a copy of the project and no sight of host 0's folder."""
     shutil.copytree(project, tmp_path / "other")
     settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "JAX_ENABLE_COMPILATION_CACHE": "true"}
-    settings |= {"XDG_CACHE_HOME": str(tmp_path.parent / "hosts-cache"), "no_proxy": "127.0.0.1"}
+    settings |= {"XDG_CACHE_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
     started = []
 
     def start(*words, second=()):
@@ -35,14 +36,16 @@ def start_hosts(project, tmp_path):
             started.append(subprocess.Popen(command, cwd=folder, env=os.environ | settings, **pipes))
         return started[-2:]
 
+    (watchdog := threading.Timer(300, lambda: [process.kill() for process in started])).start()
     yield start
+    watchdog.cancel()
     for process in started:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
 
 
 def ending(process):
-    output = process.communicate(timeout=240)[0]
+    output = process.communicate()[0]
     return process.returncode, output
 
 
