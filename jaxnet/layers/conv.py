@@ -160,7 +160,8 @@ class Convolutional(Layer):
             and self.groups == 1
             and winograd.pays(self.window, self.site.in_shape, filters, mode.dtype)
         ):
-            return {"bias": bias, **dict(zip(_TRANSFORMED, winograd.transformed_once(kernel), strict=True))}
+            kernels = winograd.transformed_once(kernel, *self.site.in_shape[:2])
+            return {"bias": bias, **dict(zip(_TRANSFORMED, kernels, strict=True))}
         return {"bias": bias, "kernel": kernel.astype(mode.dtype)}
 
     def _convolve(self, x: jax.Array, kernel: jax.Array, mode: Mode) -> jax.Array:

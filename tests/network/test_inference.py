@@ -26,6 +26,9 @@ NET = """
 [convolutional] filters=32 size=3 pad=1 batch_normalize=1 activation=leaky
 [convolutional] filters=32 size=3 pad=1 dilation=2 batch_normalize=1 activation=relu share_index=-1
 [convolutional] filters=32 size=3 pad=1 groups=32 batch_normalize=1 activation=linear
+[upsample]
+[convolutional] filters=32 size=3 pad=1 batch_normalize=1 activation=leaky
+[maxpool] size=2 stride=2
 [convolutional] filters=14 activation=linear
 [yolo] classes=2 num=2 anchors=4,4,9,9
 """
@@ -43,11 +46,11 @@ def test_folded_weights_give_the_plain_outputs(write_cfg, precision, limit):
 
 def test_arrays_put_into_the_variables_take_effect(write_cfg):
     model, images = lively(jaxnet.load(write_cfg(NET))), PIXELS[None, :18, :20]
-    before = model.layer_outputs(images)[5]
-    model.variables["params"]["005_convolutional"]["bias"] = (
-        model.variables["params"]["005_convolutional"]["bias"] + 1
+    before = model.layer_outputs(images)[8]
+    model.variables["params"]["008_convolutional"]["bias"] = (
+        model.variables["params"]["008_convolutional"]["bias"] + 1
     )
-    assert_close(model.layer_outputs(images)[5], before + 1, 1e-5)
+    assert_close(model.layer_outputs(images)[8], before + 1, 1e-5)
 
 
 def test_for_cuda_inference_takes_bytes_and_has_no_batch_norm(write_cfg):

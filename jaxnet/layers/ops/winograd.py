@@ -5,7 +5,9 @@ half the multiplications. Using it across as well costs more in copies than it s
 gradient would have to copy shifted maps anyway, so it uses both directions and needs a quarter.
 """
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +20,7 @@ from jaxnet.layers.ops.window import LAYOUT, Window, padded
 
 _TILE = 4
 _LEAST_CHANNELS, _LEAST_SIDE = 32, 7
+_FEW_TILES = 100
 
 
 def _at_points(terms: int) -> np.ndarray:
@@ -35,9 +38,12 @@ def pays(window: Window, shape: Sequence[int], filters: int, dtype: DTypeLike) -
     return large and window == Window(3, padding=1) and dtype == jnp.float32
 
 
-def transformed_once(kernel: np.ndarray) -> list[np.ndarray]:
-    """The six 1x3 kernels, for all later images."""
-    return list(np.tensordot(_KERNEL, kernel, 1)[:, None])
+def transformed_once(kernel: np.ndarray, height: int, width: int) -> list[np.ndarray]:
+    """The six 1x3 kernels for inference on maps of this size. For a small map each is `[filters, taps]`."""
+    kernels = np.tensordot(_KERNEL, kernel, 1)
+    if math.ceil(height / _TILE) * width > _FEW_TILES:
+        return list(kernels[:, None])
+    return [np.ascontiguousarray(each.reshape(-1, kernel.shape[3]).T) for each in kernels]
 
 
 def _transformed(kernel: jax.Array) -> list[jax.Array]:
@@ -46,12 +52,25 @@ def _transformed(kernel: jax.Array) -> list[jax.Array]:
 
 def convolve_transformed(x: jax.Array, kernels: Sequence[jax.Array]) -> jax.Array:
     height, width = x.shape[1:3]
+    if kernels[0].ndim == 2:
+        return _convolve_small(x, kernels)
     products = [
         lax.conv_general_dilated(rows, kernel, (1, 1), [(0, 0), (1, 1)], dimension_numbers=LAYOUT)
         for rows, kernel in zip(_input_parts(x, 1), kernels, strict=True)
     ]
     y = added(part[:, :, None] * _down(row, 2) for part, row in zip(products, _OUTPUT, strict=True))
     return y.reshape(len(x), -1, width, y.shape[4])[:, :height]
+
+
+def _convolve_small(x: jax.Array, kernels: Sequence[jax.Array]) -> jax.Array:
+    """A product copies its right operand first. Here the kernel is the larger, and so stands on the left."""
+    (batch, height, width, _), products = x.shape, []
+    for rows, kernel in zip(_input_parts(padded(x, (0, 0), (1, 1)), 1), kernels, strict=True):
+        taps = jnp.concatenate([rows[:, :, left : left + width] for left in range(3)], axis=3)
+        product = lax.dot_general(kernel, taps.reshape(-1, taps.shape[3]), (((1,), (1,)), ((), ())))
+        products.append(product.reshape(len(kernel), batch, -1, 1, width))
+    y = added(part * _down(row, 3) for part, row in zip(products, _OUTPUT, strict=True))
+    return y.reshape(len(y), batch, -1, width).transpose(1, 2, 3, 0)[:, :height]
 
 
 @jax.custom_vjp
@@ -74,6 +93,7 @@ def _backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Ar
 convolve.defvjp(lambda x, kernel: (convolve_transformed(x, _transformed(kernel)), (x, kernel)), _backward)
 
 
+@partial(jax.jit, static_argnums=1)  # six calls in a row then share one trace
 def _input_parts(x: jax.Array, axis: int) -> list[jax.Array]:
     """Six maps with an entry for each tile along `axis`. A tile reads two entries of the next one."""
     tiles = _tiles(x, axis, before=1, after=_TILE - 1)
@@ -83,6 +103,7 @@ def _input_parts(x: jax.Array, axis: int) -> list[jax.Array]:
     return sums_along(terms, axis + 1)
 
 
+@partial(jax.jit, static_argnums=1)
 def _output_parts(dy: jax.Array, axis: int) -> list[jax.Array]:
     tiles = _tiles(dy, axis, before=0, after=0)
     return sums_along([tiles * _down(row, axis + 1) for row in _OUTPUT], axis + 1)
