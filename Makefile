@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/.installed-$(EXTRAS)
 RUN := runs/yolo
 TRAINED := --cfg yolo.cfg --weights $(RUN)/yolo_final.weights --data $(RUN)/demo/demo.data
 
-.PHONY: demo test lint check bench install
+.PHONY: demo test lint check bench fuzz install
 
 demo: $(INSTALLED)
 	$(BIN)/python -m jaxnet.train --cfg yolo.cfg
@@ -25,6 +25,13 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 check: lint test
+
+# Each reader gets so many seconds, and each process 2 GB. To repeat a run, give the SEED that it printed.
+SECONDS ?= 30
+SEED ?= $(shell date +%s)
+fuzz: $(INSTALLED)
+	ulimit -d 2097152 && JAXNET_FUZZ_SECONDS=$(SECONDS) JAXNET_FUZZ_SEED=$(SEED) \
+		$(BIN)/pytest -n auto --maxprocesses 4 tests/test_fuzz.py
 
 # The peers are for this target alone. For part of it: make bench BENCH="--nets yolov4-tiny"
 bench: $(INSTALLED)

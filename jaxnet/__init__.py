@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from jaxnet.errors import JaxnetError, JaxnetWarning
 
 if TYPE_CHECKING:
-    from jaxnet.api import evaluate, fit
+    from jaxnet.api import check, evaluate, fit
+    from jaxnet.checking.report import Report
     from jaxnet.data.pack import pack
     from jaxnet.network.model import Model, load
     from jaxnet.network.module import layer
@@ -26,7 +27,9 @@ __all__ = [
     "JaxnetWarning",
     "Model",
     "NetSpec",
+    "Report",
     "Update",
+    "check",
     "detect",
     "draw_boxes",
     "evaluate",
@@ -42,7 +45,9 @@ _HOMES = {
     "Detections": "vision.boxes",
     "Model": "network.model",
     "NetSpec": "network.spec",
+    "Report": "checking.report",
     "Update": "training.history",
+    "check": "api",
     "detect": "tasks.detection",
     "draw_boxes": "vision.drawing",
     "evaluate": "api",

@@ -1,25 +1,31 @@
-"""`fit` and `evaluate`: they choose the task, then wire data, model and loop together."""
+"""`fit`, `check` and `evaluate`: they choose the task, then wire data, model and loop together."""
 
+import logging
 import os
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
+from jaxnet.checking.project import Inspection, try_scoring
+from jaxnet.checking.report import Report
 from jaxnet.data.feed import Feeding
-from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.datafile import read_data
-from jaxnet.layers.heads.detector import Detector
-from jaxnet.network.model import Model
-from jaxnet.network.spec import NetSpec
-from jaxnet.tasks.classification import ClassifierTask, is_classifier
-from jaxnet.tasks.detector_training import DetectorTask
-from jaxnet.tasks.images import ImageTask
+from jaxnet.errors import JaxnetError, JaxnetWarning, StrPath
+from jaxnet.formats.cfg import ALEXEYAB
+from jaxnet.formats.datafile import read_data, run_folder
+from jaxnet.formats.files import require_writable
+from jaxnet.network.model import Model, load
+from jaxnet.network.spec import read_cfg
+from jaxnet.tasks.choice import image_task
 from jaxnet.tasks.ready import ReadyBatches
+from jaxnet.training import hosts
 from jaxnet.training.history import Update
 from jaxnet.training.loop import Settings, Task, train
+
+_log = logging.getLogger("jaxnet")
 
 
 def fit(
@@ -39,8 +45,11 @@ def fit(
     cache_mb: float | None = None,
     cache_dir: StrPath | None = None,
     threads: int | None = None,
+    accept_changes: bool = False,
 ) -> Model:
     """Trains by the cfg's recipe from the model's `seen` counter on, and returns a new model.
+
+    It first looks at all that `check` does, and raises the errors together.
 
     Args:
         data: A `.data` file, or `(inputs, truth)` pairs, each one update. `inputs` is floats in 0..1 or
@@ -50,6 +59,7 @@ def fit(
         seed: Of the order of the images, their augmentation, and dropout.
         devices: How many to use; by default all. The result is the same, up to rounding.
         clear: Counts from iteration 0, and moves any run in `out` aside.
+        accept_changes: Goes on with the run in `out` although its cfg, data or seed has changed.
         save_every: Updates between two saves.
         on_update: Is called with an `Update` for each one.
         shuffle: `global`, `files`, `infile`, `none` or `replace`. From here on, all are for a `.data` file.
@@ -72,70 +82,94 @@ def fit(
         cache_dir=spill,
         threads=threads,
     )
-    require_trainable(model.spec)
-    for section in model.spec.sections:
-        for notice in section.training_notices:
-            notice.warn()
+    folder, inspection = None if out is None else Path(out), Inspection()
+    inspection.of_cfg(model.spec)
+    inspection.of_start(model, folder, clear)
     task: Task
     if isinstance(data, str | os.PathLike):
-        task = images = image_task(model.spec)(model.spec, read_data(data), feeding, devices)
+        with inspection.faults.noting():
+            inspection.of_data(model.spec, data_file := read_data(data))
+        inspection.faults.raise_any()
+        task = images = inspection.task(model.spec, data_file, feeding, devices)
         model = replace(model, names=images.names or model.names)
+        _log.info("%d images to train on, %d to score", images.samples, len(images.valid))
+        if (folder or on_update) and hosts.is_first():
+            try_scoring(images, model, fully=False)
     elif feeding != Feeding(seed=seed):
         raise JaxnetError(
             "ready batches are used as they are; shuffle, subset and the like need a .data file"
         )
     else:
+        inspection.faults.raise_any()
         task = ReadyBatches(model.spec, data)
-    folder = None if out is None else Path(out)
     settings = Settings(
         steps=steps,
         out=folder,
         seed=seed,
         devices=devices,
         clear=clear,
+        accept_changes=accept_changes,
         save_every=save_every,
         on_update=on_update,
     )
     return train(model, task, settings)
 
 
-def evaluate(model: Model, data: StrPath, *, devices: int | None = None) -> dict[str, Any]:
+def check(
+    cfg: StrPath,
+    data: StrPath,
+    weights: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    dialect: str = ALEXEYAB,
+    overrides: Mapping[str, object] | None = None,
+    clear: bool = False,
+) -> Report:
+    """Looks for all that would spoil a training: in the cfg, the weights, every image and every label.
+
+    It raises nothing, and writes only to the user's cache folder. `load` and `fit` explain the arguments.
+
+    Args:
+        out: The folder that must be writable. By default it is the one that `jaxnet train` would use.
+    """
+    inspection, spec, model, data_file = Inspection(), None, None, None
+    noting = inspection.faults.noting
+    with warnings.catch_warnings(record=True, action="always", category=JaxnetWarning) as caught:
+        with noting():
+            inspection.of_cfg(spec := read_cfg(cfg, dialect, overrides=overrides))
+        with noting():
+            data_file = read_data(data)
+        with noting():
+            folder = run_folder(Path(cfg), data_file) if out is None else Path(out)
+            if spec:
+                model = load(cfg, weights, None, "auto", dialect, True, overrides=overrides)
+                inspection.of_start(model, folder, clear)
+        with noting():
+            if not model:
+                require_writable(folder)
+        if data_file:
+            inspection.of_data(spec, data_file)
+        with noting():
+            if model and data_file:
+                try_scoring(inspection.task(model.spec, data_file, Feeding(), None), model, fully=True)
+    doubts = dict.fromkeys(str(each.message) for each in caught or () if each.category is JaxnetWarning)
+    return Report.of(inspection, tuple(doubts))
+
+
+def evaluate(
+    model: Model, data: StrPath, *, devices: int | None = None, plots: StrPath | None = None
+) -> dict[str, Any]:
     """Scores the `valid` entry of a `.data` file, on all devices or on so many.
+
+    Args:
+        plots: A folder for precision-recall curves and a confusion matrix.
 
     Returns:
         The number of `images`. For a classifier, `top1` and `top5`. For a detector, `map50` as Darknet
         defines it; `coco_ap`, `coco_ap50` and `coco_ap75` from pycocotools; and `classes`, which has for each
         its `name`, `ap`, `truths`, and `true_positives` and `false_positives` above a score of 0.25.
     """
-    return image_task(model.spec).evaluate(model, read_data(data), devices)
-
-
-def image_task(spec: NetSpec) -> type[ImageTask]:
-    if not (spec.detectors or is_classifier(spec)):
-        cause = (
-            "the net is neither a detector nor a classifier with one plain [softmax], so no loader fits it"
-        )
-        raise JaxnetError(f"{cause}; pass your own batches to jaxnet.fit", spec.file)
-    return DetectorTask if spec.detectors else ClassifierTask
-
-
-def require_trainable(spec: NetSpec) -> None:
-    for section in spec.sections:
-        for problem in section.training_problems:
-            raise problem.error()
-    if not spec.heads:
-        raise JaxnetError("no layer defines a loss; end the net with a head such as [yolo]", spec.file)
-    if (
-        len(
-            {
-                isinstance(head, Detector) or head.pairs_images or head.site.in_shape.size
-                for head in spec.heads
-            }
-        )
-        > 1
-    ):
-        raise JaxnetError(
-            "its heads need different kinds or sizes of truth, but a batch has only one", spec.file
-        )
-    if not any(layer.tensors() for layer in spec.layers):
-        raise JaxnetError("no layer has weights, so there is nothing to train", spec.file)
+    folder = None if plots is None else Path(plots)
+    if folder:
+        require_writable(folder)
+    return image_task(model.spec).evaluate(model, read_data(data), devices, folder)

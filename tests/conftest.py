@@ -25,6 +25,12 @@ def shared():
     return SHARED_DATA
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_home(tmp_path_factory):
+    """Keeps what `check` remembers out of the user's own cache folder."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """The current folder is a copy of a sound miniature Darknet project."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import jaxnet
 from jaxnet.cli import flags, profile
 from jaxnet.data.loader import prefetch
+from jaxnet.errors import printable
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import replacing, unused_path
 from jaxnet.formats.results import result_frame, write_json
@@ -58,10 +59,10 @@ def run(arguments: argparse.Namespace) -> None:
                 strict=True,
             )
             frames.append(result_frame(len(frames) + 1, str(image), objects))
-            print(f"{image}: {_tally(found.names)} -> {picture}")
+            print(printable(f"{image}: {_tally(found.names)} -> {picture}"))
     result = arguments.json or unused_path(arguments.out, "result", ".json")
     write_json(result, frames)
-    print(f"Wrote {result}")
+    print(f"Wrote {printable(result)}")
 
 
 def _picture_paths(images: Sequence[Path], folder: Path) -> Iterator[Path]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jaxnet
 from jaxnet.cli import flags, profile
+from jaxnet.errors import printable
 from jaxnet.formats.results import write_json
 
 
@@ -14,6 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", type=Path, required=True, metavar="FILE")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+    parser.add_argument(
+        "--plots", type=Path, metavar="DIR", help="save precision-recall curves and a confusion matrix"
+    )
     flags.add_devices(parser)
     flags.add_precision(parser)
     profile.add_argument(parser)
@@ -23,7 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     flags.check_json_flag(arguments)
     model = flags.load_model(arguments)
     with profile.tracing(arguments.profile):
-        scores = jaxnet.evaluate(model, arguments.data, devices=arguments.devices)
+        scores = jaxnet.evaluate(model, arguments.data, devices=arguments.devices, plots=arguments.plots)
     if "top1" in scores:
         print("top-1 = {top1:.4f}, top-5 = {top5:.4f} on {images} images".format(**scores))
     else:
@@ -33,11 +37,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _print_detector_scores(scores: dict[str, Any]) -> None:
-    width = max(len("class"), *(len(row["name"]) for row in scores["classes"]))
+    width = max(len("class"), *(len(printable(row["name"])) for row in scores["classes"]))
     print(f"{'class':<{width}}   boxes    AP50      TP      FP   (TP and FP above a score of 0.25)")
     for row in scores["classes"]:
         counts = f"{row['true_positives']:>7} {row['false_positives']:>7}"
-        print(f"{row['name']:<{width}} {row['truths']:>7} {row['ap']:>7.4f} {counts}")
+        print(f"{printable(row['name']):<{width}} {row['truths']:>7} {row['ap']:>7.4f} {counts}")
     empty = sum(not row["truths"] for row in scores["classes"])
     note = f" ({empty} classes have no box, and as in Darknet count as 0)" if empty else ""
     print(f"\nmAP@0.50 = {scores['map50']:.4f} on {scores['images']} images{note}")

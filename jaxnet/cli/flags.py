@@ -1,6 +1,7 @@
 """The flags that several commands share. Nothing here imports JAX before it is needed."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,16 @@ def add_cfg(parser: argparse.ArgumentParser) -> None:
         default=ALEXEYAB,
         type=str.lower,
         help="whose Darknet to follow (%(default)s)",
+    )
+
+
+def add_start(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--weights", type=Path, metavar="FILE", help="whole or cut weights to start from")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="by default the .data's backup, else runs/<cfg>"
+    )
+    parser.add_argument(
+        "--clear", action="store_true", help="start at iteration 0; an earlier run is moved aside"
     )
 
 
@@ -75,7 +86,7 @@ def check_json_flag(arguments: argparse.Namespace) -> None:
     path = arguments.json
     if (
         path
-        and path.is_file()
+        and os.path.isfile(path)
         and path.suffix.lower() in {*IMAGE_SUFFIXES, ".cfg", ".data", ".names", ".weights"}
     ):
         raise JaxnetError(

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from jaxnet.errors import printable
 from jaxnet.formats.shards import index_path, write_index
 
 
@@ -13,4 +14,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     for shard in arguments.shards:
         write_index(shard)
-        print(f"Wrote {index_path(shard)}")
+        print(f"Wrote {printable(index_path(shard))}")

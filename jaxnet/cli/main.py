@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
-from jaxnet.cli import detect, evaluate, hosts, index, pack, preview, summary, train
-from jaxnet.errors import JaxnetError, JaxnetWarning
+from jaxnet.cli import check, detect, evaluate, hosts, index, pack, preview, summary, train
+from jaxnet.errors import JaxnetError, JaxnetWarning, printable
 
 _COMMANDS = {
     "train": train,
+    "check": check,
     "detect": detect,
     "evaluate": evaluate,
     "summary": summary,
@@ -43,37 +44,44 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _plain_messages():
-            _COMMANDS[arguments.command].run(arguments)
+            return _COMMANDS[arguments.command].run(arguments) or 0
     except JaxnetError as error:
         print(f"error: {error}", file=sys.stderr)
         return hosts.leave(1)
+    except MemoryError:
+        print(
+            "error: the machine is out of memory; lower batch, width and height, or --cache-mb",
+            file=sys.stderr,
+        )
+        return hosts.leave(1)
     except KeyboardInterrupt:
         return hosts.leave(_INTERRUPTED)
-    return 0
 
 
 class _Printer(logging.Handler):
     """Prints to whatever `sys.stdout` is now, which a progress bar replaces while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), flush=True)
+        print(printable(record.getMessage()), flush=True)
 
 
 @contextmanager
 def _plain_messages() -> Iterator[None]:
     """The library's notes as lines, and its warnings once each and without Python's source line."""
     log, printer, usual = logging.getLogger("jaxnet"), _Printer(), warnings.showwarning
+    shown: set[str] = set()
 
     def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if category is JaxnetWarning:
-            print(f"warning: {message}", file=sys.stderr)
-        else:
+        if category is not JaxnetWarning:
             usual(message, category, *place, **more)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            print(f"warning: {message}", file=sys.stderr)
 
     log.addHandler(printer)
     log.setLevel(logging.INFO)
     try:
-        with warnings.catch_warnings(action="default", category=JaxnetWarning):
+        with warnings.catch_warnings(action="always", category=JaxnetWarning):
             warnings.showwarning = show
             yield
     finally:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import jaxnet
+from jaxnet.errors import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,4 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    print(f"Packed; use --data {jaxnet.pack(arguments.data, arguments.out, arguments.shard_images)}")
+    packed = jaxnet.pack(arguments.data, arguments.out, arguments.shard_images)
+    print(f"Packed; use --data {printable(packed)}")

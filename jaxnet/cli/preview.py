@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jaxnet
 from jaxnet.cli import flags
+from jaxnet.errors import printable
 from jaxnet.formats.files import replacing, unused_path
 from jaxnet.vision.drawing import contact_sheet
 
@@ -20,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jaxnet.api import image_task
     from jaxnet.data.feed import Feeding
     from jaxnet.formats.datafile import read_data
+    from jaxnet.tasks.choice import image_task
 
     spec = jaxnet.read_cfg(arguments.cfg, arguments.dialect, overrides=dict(arguments.set))
     feeding = Feeding(
@@ -38,4 +39,4 @@ def run(arguments: argparse.Namespace) -> None:
             path = unused_path(arguments.out, f"batch-{number}", ".jpg")
             with replacing(path) as file:
                 contact_sheet(pictures).save(file, "JPEG", quality=90)
-            print(f"Wrote {path}")
+            print(f"Wrote {printable(path)}")

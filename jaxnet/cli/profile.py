@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from jaxnet.errors import printable
 from jaxnet.formats.files import require_writable
 
 
@@ -29,7 +30,7 @@ def tracing(folder: Path | None) -> Iterator[Callable[[], None]]:
             require_writable(folder)
             options = jax.profiler.ProfileOptions()
             options.python_tracer_level = 0  # the calls made while JAX traces the net would swamp it
-            trace.callback(print, f"Wrote a trace to {folder}; open it with XProf or Perfetto")
+            trace.callback(print, f"Wrote a trace to {printable(folder)}; open it with XProf or Perfetto")
             trace.enter_context(
                 jax.profiler.trace(folder, create_perfetto_trace=True, profiler_options=options)
             )

@@ -7,9 +7,9 @@ from pathlib import Path
 import jaxnet
 from jaxnet.cli import flags, hosts, profile
 from jaxnet.data.demo import write_demo
-from jaxnet.errors import JaxnetError
+from jaxnet.errors import JaxnetError, printable, together
 from jaxnet.formats.cfg import find_cfg
-from jaxnet.formats.datafile import read_data
+from jaxnet.formats.datafile import read_data, run_folder
 
 _PROFILED_UPDATES = 8
 
@@ -19,13 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", type=Path, help="by default the .data beside the cfg, else a generated demo set"
     )
-    parser.add_argument("--weights", type=Path, metavar="FILE", help="whole or cut weights to start from")
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="by default the .data's backup, else runs/<cfg>"
-    )
+    flags.add_start(parser)
     parser.add_argument("--steps", type=int, metavar="N", help="stop after N more updates")
     parser.add_argument(
-        "--clear", action="store_true", help="start at iteration 0; an earlier run is moved aside"
+        "--accept-changes", action="store_true", help="go on with a run whose cfg, data or seed has changed"
     )
     parser.add_argument(
         "--save-every", type=int, default=100, metavar="N", help="updates between saves (100)"
@@ -43,21 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jaxnet.api import require_trainable
     from jaxnet.cli.progress import showing_progress
 
     hosts.join(arguments)
     cfg = find_cfg(arguments.cfg)
     beside = cfg.with_suffix(".data")
     data = arguments.data or (beside if beside.is_file() else None)
-    out = arguments.out or (data and read_data(data).backup) or Path("runs", cfg.stem)
+    out = arguments.out or run_folder(cfg, read_data(data) if data else None)
     if not data:
-        print(
-            f"No --data was given, so this trains on the built-in demo set, kept in {out / 'demo'}",
-            flush=True,
-        )
-    model = flags.load_model(arguments, partial=True, seed=arguments.seed)
-    require_trainable(model.spec)
+        demo = printable(out / "demo")
+        print(f"No --data was given, so this trains on the built-in demo set, kept in {demo}", flush=True)
+    model = _starting_model(arguments, data)
     if not (data or model.spec.detectors):
         raise JaxnetError("the demo set is for detectors; give this net its data with --data", cfg)
     data = data or write_demo(out / "demo", model.spec.label_classes)
@@ -85,6 +78,23 @@ def run(arguments: argparse.Namespace) -> None:
             cache_mb=arguments.cache_mb,
             cache_dir=arguments.cache_dir,
             threads=arguments.threads,
+            accept_changes=arguments.accept_changes,
         )
+    final = out / f"{cfg.stem}_final.weights"
     where = " on host 0" if arguments.hosts else ""
-    print(f"The weights of iteration {trained.iteration} are in {out / f'{cfg.stem}_final.weights'}{where}")
+    print(f"The weights of iteration {trained.iteration} are in {printable(final)}{where}")
+
+
+def _starting_model(arguments: argparse.Namespace, data: Path | None) -> "jaxnet.Model":
+    """If that fails, the lists and labels are still looked at, so that one round of mending can do."""
+    from jaxnet.checking.project import Inspection
+
+    inspection, spec = Inspection(), None
+    with inspection.faults.noting():
+        return flags.load_model(arguments, partial=True, seed=arguments.seed)
+    with inspection.faults.noting():
+        spec = jaxnet.read_cfg(arguments.cfg, arguments.dialect, overrides=dict(arguments.set))
+    with inspection.faults.noting():
+        if data:
+            inspection.of_data(spec, read_data(data), images=False)
+    raise together(inspection.faults.errors)

@@ -4,13 +4,16 @@ import os
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.errors import JaxnetError, StrPath, together
+from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.vision.image import decode_image
+
+NO_BOXES = np.zeros((0, 5), np.float32)
 
 
 class Images(ABC):
@@ -59,10 +62,28 @@ class LooseImages(Images):
         return self.paths[index]
 
     def read(self, index: int) -> bytes:
-        return read_bytes(self.paths[index], "image")
+        return read_bytes(self.paths[index], "image", limits.BULK_BYTES)
 
     def stamp(self, index: int) -> str:
         return file_stamp(self.paths[index])
+
+
+@dataclass(frozen=True)
+class _FirstImages(Images):
+    whole: Images
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def name(self, index: int) -> str:
+        return self.whole.name(index)
+
+    def read(self, index: int) -> bytes:
+        return self.whole.read(index)
+
+    def stamp(self, index: int) -> str:
+        return self.whole.stamp(index)
 
 
 class Labels:
@@ -121,10 +142,9 @@ class Wanted:
                 f"has {len(own)} classes ({', '.join(own[:8])}), but the net has {self.classes}; {cure}",
                 source,
             )
-        stranger = next(name for name in own if name.casefold() not in known)
-        raise JaxnetError(
-            f"its class {stranger!r} is not in the names file; add it, or correct its spelling", source
-        )
+        cure = "is not in the names file; add it, or correct its spelling"
+        strangers = (name for name in own if name.casefold() not in known)
+        raise together([JaxnetError(f"its class {name!r} {cure}", source) for name in strangers])
 
 
 @dataclass(frozen=True)
@@ -138,3 +158,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def first(self, count: int) -> "Dataset":
+        count = min(count, len(self))
+        return replace(
+            self,
+            images=_FirstImages(self.images, count),
+            labels=Labels(map(self.labels.__getitem__, range(count))),
+        )

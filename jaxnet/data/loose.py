@@ -1,27 +1,24 @@
 """Sets of loose image files, labelled by text files, VOC XML, COCO JSON or their own paths."""
 
-import itertools
+import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Labels, LooseImages, Wanted, whole_image
-from jaxnet.data.loader import prefetch
-from jaxnet.errors import JaxnetError, StrPath, warn
+from jaxnet.data.dataset import NO_BOXES, Dataset, Labels, LooseImages, Wanted, file_stamp, whole_image
+from jaxnet.data.reading import Reading
+from jaxnet.errors import Faults, JaxnetError, StrPath, warn
 from jaxnet.formats.coco import read_coco
 from jaxnet.formats.files import unquoted
 from jaxnet.formats.labels import find_label, read_labels
-from jaxnet.formats.voc import read_voc
+from jaxnet.formats.voc import Voc, read_voc
 from jaxnet.vision.image import IMAGE_SUFFIXES
 
-Result = TypeVar("Result")
-_CHUNK = 256
-_NO_BOXES = np.zeros((0, 5), np.float32)
+_NAME_THE_FOLDER = "add `images = <folder>` to the .data file"
 
 
 def files_under(folder: Path) -> list[str]:
@@ -36,23 +33,35 @@ def files_under(folder: Path) -> list[str]:
     raise JaxnetError("the folder holds no images, shards or VOC files; correct the path", folder)
 
 
-def read_loose(files: list[str], source: Path, folders: Sequence[Path], wanted: Wanted) -> Dataset:
+def read_loose(
+    files: list[str], source: Path, folders: Sequence[Path], wanted: Wanted, reading: Reading
+) -> Dataset:
     if files[0].lower().endswith(".xml"):
-        return _read_voc_set(_images_of(files, folders), files, source, wanted)
+        pairs = _with_images(files, folders, reading.faults)
+        return _read_voc_set(
+            [image for _, image in pairs], [file for file, _ in pairs], source, wanted, reading
+        )
     if wanted.boxes is not False:
         for suffix in (".txt", ".xml"):
             if any(find_label(file, suffix) for file in files):
-                labels = list(_threaded(partial(find_label, suffix=suffix), files))
+                labels = list(reading.each("paths", partial(find_label, suffix=suffix), files, None))
                 warn_of_unlabelled(files, labels, source, suffix)
                 if suffix == ".xml":
-                    return _read_voc_set(files, labels, source, wanted)
-                rows = _threaded(
-                    lambda label: read_labels(label, wanted.classes) if label else _NO_BOXES, labels
-                )
+                    return _read_voc_set(files, labels, source, wanted, reading)
+                rows = reading.each("label files", partial(_rows, wanted.classes, reading), labels, NO_BOXES)
                 return Dataset(LooseImages(files), Labels(rows), True, wanted.names)
         if wanted.boxes:
-            return Dataset(LooseImages(files), Labels([_NO_BOXES] * len(files)), True, wanted.names)
-    return Dataset(LooseImages(files), *classes_of_paths(files, source, wanted))
+            return Dataset(LooseImages(files), Labels([NO_BOXES] * len(files)), True, wanted.names)
+    return Dataset(LooseImages(files), *classes_of_paths(files, source, wanted, reading.faults))
+
+
+def _rows(classes: int | None, reading: Reading, label: str | None) -> np.ndarray:
+    if label is None:
+        return NO_BOXES
+    return reading.rows(
+        lambda: f"{file_stamp(label)} {classes}",
+        lambda: read_labels(label, classes) if os.path.getsize(label) else NO_BOXES,
+    )
 
 
 def warn_of_unlabelled(images: Sequence[str], labels: Sequence[object], source: StrPath, suffix: str) -> None:
@@ -64,7 +73,7 @@ def warn_of_unlabelled(images: Sequence[str], labels: Sequence[object], source: 
 
 
 def classes_of_paths(
-    files: Sequence[str], source: StrPath, wanted: Wanted
+    files: Sequence[str], source: StrPath, wanted: Wanted, faults: Faults
 ) -> tuple[Labels, bool, tuple[str, ...]]:
     """An image's class is its folder or, as in Darknet, a name that its path contains."""
     parents = [os.path.basename(os.path.dirname(file)) for file in files]
@@ -80,9 +89,9 @@ def classes_of_paths(
     numbers = {name.casefold(): number for number, name in enumerate(names)}
     pattern = re.compile("|".join(map(re.escape, sorted(numbers, key=len, reverse=True))))
 
-    def class_of(file: str, parent: str) -> int:
+    def rows_of(file: str, parent: str) -> np.ndarray:
         if parent.casefold() in numbers:
-            return numbers[parent.casefold()]
+            return whole_image(numbers[parent.casefold()])
         found = set(pattern.findall(os.path.basename(file).casefold()) or pattern.findall(parent.casefold()))
         if len(found) != 1:
             cause = (
@@ -90,15 +99,18 @@ def classes_of_paths(
                 if found
                 else "its name holds no class"
             )
-            raise JaxnetError(
-                f"{cause}; put it in a folder that is named as its class is in the names file", file
+            faults.add(
+                JaxnetError(
+                    f"{cause}; put it in a folder that is named as its class is in the names file", file
+                )
             )
-        return numbers[found.pop()]
+            return NO_BOXES
+        return whole_image(numbers[found.pop()])
 
-    return Labels(whole_image(class_of(*pair)) for pair in zip(files, parents, strict=True)), False, names
+    return Labels(map(rows_of, files, parents)), False, names
 
 
-def read_coco_set(path: Path, folders: Sequence[Path], wanted: Wanted) -> Dataset:
+def read_coco_set(path: Path, folders: Sequence[Path], wanted: Wanted, reading: Reading) -> Dataset:
     coco, split = read_coco(path), path.stem.rpartition("_")[2]
     above = path.absolute().parent.parent
     places = folders or [
@@ -106,24 +118,35 @@ def read_coco_set(path: Path, folders: Sequence[Path], wanted: Wanted) -> Datase
         for base in (path.parent, above)
         for name in ("", "images", split, f"images/{split}", "data")
     ]
-    files = []
-    for name in map(unquoted, coco.files):
-        if not (file := next(filter(os.path.isfile, (os.path.join(place, name) for place in places)), None)):
-            raise JaxnetError(
-                f"its image {name} was not found; add `images = <folder>` to the .data file", path
-            )
-        files.append(file)
+    files, boxes = [], []
+    for name, rows in zip(map(unquoted, coco.files), coco.boxes, strict=True):
+        if file := next(filter(os.path.isfile, (os.path.join(place, name) for place in places)), None):
+            files.append(file)
+            boxes.append(rows)
+        else:
+            reading.faults.add(JaxnetError(f"its image {name} was not found; {_NAME_THE_FOLDER}", path))
     numbers, names = wanted.numbering(coco.categories, path)
-    labels = Labels(coco.boxes)
+    labels = Labels(boxes)
     labels.rows[:, 0] = numbers[labels.rows[:, 0].astype(int)]
     return Dataset(LooseImages(files), labels, True, names)
 
 
-def _read_voc_set(images: list[str], files: Sequence[str | None], source: Path, wanted: Wanted) -> Dataset:
-    parsed = list(_threaded(lambda file: read_voc(file) if file else None, files))
+def _read_voc_set(
+    images: list[str], files: Sequence[str | None], source: Path, wanted: Wanted, reading: Reading
+) -> Dataset:
+    def read(file: str | None) -> Voc | None:
+        if file is None:
+            return None
+        known = reading.recall(
+            lambda: file_stamp(file), lambda: json.dumps(read_voc(file), default=np.ndarray.tolist).encode()
+        )
+        names, rows, difficult = json.loads(known)
+        return Voc(names, np.array(rows, np.float32), difficult)
+
+    parsed = list(reading.each("VOC files", read, files, None))
     boxes = [name for voc in parsed if voc for name in voc.names]
     own, positions = np.unique(np.array(boxes, str), return_inverse=True)
-    labels, names = Labels(voc.boxes if voc else _NO_BOXES for voc in parsed), wanted.names
+    labels, names = Labels(voc.boxes if voc else NO_BOXES for voc in parsed), wanted.names
     if boxes:
         numbers, names = wanted.numbering(own.tolist(), source)
         labels.rows[:, 0] = numbers[positions]
@@ -132,8 +155,10 @@ def _read_voc_set(images: list[str], files: Sequence[str | None], source: Path, 
     return Dataset(LooseImages(images), labels, True, names)
 
 
-def _images_of(annotations: Sequence[str], folders: Sequence[Path]) -> list[str]:
-    """The image of the same name: beside the XML file, or in a folder beside its folder."""
+def _with_images(
+    annotations: Sequence[str], folders: Sequence[Path], faults: Faults
+) -> list[tuple[str, str]]:
+    """Each file and the image of its name: beside the XML file, or in a folder beside its folder."""
     catalogues: dict[str, dict[str, str]] = {}
     images = []
     for file in annotations:
@@ -151,15 +176,8 @@ def _images_of(annotations: Sequence[str], folders: Sequence[Path]) -> list[str]
                 for image in place.iterdir()
                 if image.suffix.lower() in IMAGE_SUFFIXES
             }
-        if stem not in catalogues[home]:
-            raise JaxnetError(
-                "no image of this name was found; add `images = <folder>` to the .data file", file
-            )
-        images.append(catalogues[home][stem])
+        if stem in catalogues[home]:
+            images.append((file, catalogues[home][stem]))
+        else:
+            faults.add(JaxnetError(f"no image of this name was found; {_NAME_THE_FOLDER}", file))
     return images
-
-
-def _threaded(function: Callable[..., Result], items: Sequence[object]) -> Iterator[Result]:
-    """On a network mount, each small file is mostly waiting."""
-    chunks = (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
-    return itertools.chain.from_iterable(prefetch(lambda chunk: list(map(function, chunk)), chunks, ahead=16))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from jaxnet.data.dataset import Dataset, Wanted
 from jaxnet.data.loader import prefetch
-from jaxnet.data.sources import read_dataset
-from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.datafile import DataFile, read_data
+from jaxnet.data.sources import read_dataset, read_splits
+from jaxnet.errors import JaxnetError, StrPath, printable
+from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import write_lines
 from jaxnet.formats.shards import write_shard
 from jaxnet.formats.ultralytics import write_yaml
@@ -34,35 +34,27 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
     if target.exists():
         raise JaxnetError("exists already; delete it or choose another --out", target)
     splits = [split for split in ("train", "valid") if split in source] or ["train"]
-    datasets = _read_splits(source, splits)
+    labels = source.class_names(None, "labels")
+    wanted = Wanted(len(labels) if labels else source.classes, labels, None)
+    datasets = (
+        read_splits(source, wanted) if "train" in splits else {"valid": read_dataset(source, "valid", wanted)}
+    )
     prefix, names = f"{target.stem}-packed", source.class_names(None) or datasets[splits[0]].names
     shards = {
         split: _write_shards(dataset, out, f"{prefix}-{split}", shard_images)
         for split, dataset in datasets.items()
+        if split == "train" or dataset is not datasets.get("train")
     }
     entries = {split: shards.get(split) or shards["train"] for split in splits}
     if source.own_names:
         write_yaml(target, entries, source.own_names)
         return target
     if names:
-        write_lines(out / f"{prefix}.names", names)
+        write_lines(out / f"{prefix}.names", map(printable, names))
         entries["names"] = f"{prefix}.names"
     entries |= {key: source.values(key)[0] for key in ("classes", "backup") if key in source}
     write_lines(target, [f"{key} = {value}" for key, value in entries.items()])
     return target
-
-
-def _read_splits(source: DataFile, splits: list[str]) -> dict[str, Dataset]:
-    """Leaves out a valid set that is the training set."""
-    names = source.class_names(None, "labels")
-    datasets: dict[str, Dataset] = {}
-    for split in splits:
-        if not datasets or source.values(split) != source.values("train"):
-            datasets[split] = read_dataset(
-                source, split, Wanted(len(names) if names else source.classes, names, None)
-            )
-            names = datasets[split].names
-    return datasets
 
 
 def _write_shards(dataset: Dataset, folder: Path, stem: str, shard_images: int) -> str:

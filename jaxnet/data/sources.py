@@ -2,6 +2,7 @@
 
 import glob
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,20 +11,41 @@ from jaxnet.data.dataset import Dataset, Wanted
 from jaxnet.data.loose import files_under, read_coco_set, read_loose
 from jaxnet.data.packed import read_packed
 from jaxnet.data.prepared import read_tfds
+from jaxnet.data.reading import Reading
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.datafile import DataFile, read_list
 from jaxnet.formats.files import unquoted
 from jaxnet.vision.image import IMAGE_SUFFIXES
 
 
-def read_dataset(data: DataFile, split: str, wanted: Wanted) -> Dataset:
-    dataset, source = _read(data, split, wanted), data.values(split)[0]
+def read_splits(data: DataFile, wanted: Wanted, reading: Reading | None = None) -> dict[str, Dataset]:
+    """`train` and `valid`, which may be one object. With a `reading`, one that cannot be read is left out."""
+    splits, own = dict[str, Dataset](), reading or Reading()
+    with own.faults.noting():
+        splits["train"] = read_dataset(data, "train", wanted, own)
+        wanted = replace(wanted, names=splits["train"].names)
+    if "valid" in data and ("train" not in data or data.values("valid") != data.values("train")):
+        with own.faults.noting():
+            splits["valid"] = read_dataset(data, "valid", wanted, own)
+    elif splits:
+        splits["valid"] = splits["train"]
+    if not reading:
+        own.faults.raise_any()
+    return splits
+
+
+def read_dataset(data: DataFile, split: str, wanted: Wanted, reading: Reading | None = None) -> Dataset:
+    """With a `reading`, faults of single files go there, and the rest of the set is returned."""
+    own, earlier = reading or Reading(), len(reading.faults) if reading else 0
+    dataset, source = _read(data, split, wanted, own), data.values(split)[0]
+    if not reading:
+        own.faults.raise_any()
     if wanted.boxes not in (None, dataset.boxes):
         has, needs = (
             ("boxes", "a class for each image") if dataset.boxes else ("a class for each image", "boxes")
         )
         raise JaxnetError(f"{source} has {has}, but the net needs {needs}", data.file)
-    if not len(dataset.labels.rows):
+    if not dataset.labels.rows[:, 3:].all(axis=1).any() and len(own.faults) == earlier:
         cure = "put a label file beside each image, or under labels/"
         raise JaxnetError(
             f"none of the {len(dataset)} images of {source} has a labelled box; {cure}", data.file
@@ -37,21 +59,23 @@ def read_dataset(data: DataFile, split: str, wanted: Wanted) -> Dataset:
     return dataset
 
 
-def _read(data: DataFile, split: str, wanted: Wanted) -> Dataset:
+def _read(data: DataFile, split: str, wanted: Wanted, reading: Reading) -> Dataset:
     values = data.values(split)
     if values[0].lower().startswith("tfds:"):
         return read_tfds(values[0], data.path("tfds_dir") if "tfds_dir" in data else None, wanted)
     paths = [path for value in values for path in _expand(data, split, value)]
     folders = [data.path("images")] if "images" in data else []
     if len(paths) == 1 and paths[0].suffix.lower() == ".json":
-        return read_coco_set(paths[0], folders, wanted)
-    files = [file for path in paths for file in _files(path, *folders, data.file.parent)]
+        return read_coco_set(paths[0], folders, wanted, reading)
+    files = [file for path in paths for file in _files(path, reading, *folders, data.file.parent)]
     shards = [Path(file) for file in files if file.lower().endswith((".tar", ".tar.gz", ".tgz"))]
+    if not files:
+        raise JaxnetError(f"{split} matches only index files; name the shards", data.file)
     if len(shards) == len(files):
-        return read_packed(shards, wanted)
+        return read_packed(shards, wanted, reading)
     if shards:
         raise JaxnetError(f"{split} has both shards and loose files; keep them apart", data.file)
-    return read_loose(files, paths[0], folders, wanted)
+    return read_loose(files, paths[0], folders, wanted, reading)
 
 
 def _expand(data: DataFile, key: str, written: str) -> list[Path]:
@@ -66,11 +90,11 @@ def _expand(data: DataFile, key: str, written: str) -> list[Path]:
     return [data.path(key, written)]
 
 
-def _files(path: Path, *folders: Path) -> list[str]:
+def _files(path: Path, reading: Reading, *folders: Path) -> list[str]:
     if path.is_dir():
         return files_under(path)
     return (
         [str(path)]
         if path.suffix.lower() in (".tar", ".gz", ".tgz", ".xml", *IMAGE_SUFFIXES)
-        else read_list(path, *folders)
+        else read_list(path, *folders, faults=reading.faults)
     )

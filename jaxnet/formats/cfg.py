@@ -1,13 +1,15 @@
 """The cfg file: sections of text options, and their conversion to typed values."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from jaxnet.errors import JaxnetError, StrPath, did_you_mean, warn
+from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
+from jaxnet.formats import limits
 from jaxnet.formats.files import locate, read_lines
 
 ALEXEYAB, PJREDDIE = DIALECTS = ("alexeyab", "pjreddie")
@@ -16,6 +18,7 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel holds cfgs/ inside the package; a checkout holds it beside the package.
 SHIPPED_CFGS = _PACKAGE / "cfgs" if (_PACKAGE / "cfgs").is_dir() else _PACKAGE.parent / "cfgs"
 
+_LARGEST_FLOAT = 3.4e38
 # A semicolon before a number separates the items of a list; any other starts a comment.
 _COMMENT = re.compile(r"#.*|^;.*|;(?!\s*[-.\d]).*")
 
@@ -58,7 +61,9 @@ class Section:
     Names and keys are lower case. An option that came from an argument has no line.
 
     Attributes:
+        problems: Errors that leave all shapes known, so that reading goes on and finds the others.
         training_problems, training_notices: Errors and warnings that wait until the net is trained.
+        departures: The values read that are not the default, in one spelling.
         foreign: The keys that only the other fork reads.
         quiet: Whether its warnings have been given before.
     """
@@ -68,8 +73,10 @@ class Section:
     line: int | None = None
     options: dict[str, tuple[str, int | None]] = field(default_factory=dict)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
     training_problems: list[Problem] = field(default_factory=list)
     training_notices: list[Problem] = field(default_factory=list)
+    departures: dict[str, str] = field(default_factory=dict)
     foreign: set[str] = field(default_factory=set)
     quiet: bool = False
 
@@ -86,7 +93,7 @@ class Section:
 
     def problem(self, message: str, key: str = "") -> Problem:
         """`message` about the section, or about one option, which it then follows."""
-        subject = f"{key}={self.options[key][0]} " if key in self.options else f"{key} " if key else ""
+        subject = f"{key}={self.options[key][0][:200]} " if key in self.options else f"{key} " if key else ""
         return Problem(f"[{self.name}] {subject}{message}", self.file, self.line_of(key))
 
     def error(self, message: str, key: str = "") -> JaxnetError:
@@ -101,7 +108,10 @@ class Section:
         return self.options[key][0] if key in self.options else default
 
     def numbers(self, key: str) -> tuple[float, ...]:
-        return tuple(self._number(key, item) for item in re.findall(r"[^\s,;]+", self.text(key)))
+        values = tuple(self._number(key, item) for item in re.findall(r"[^\s,;]+", self.text(key)))
+        if values:
+            self.departures[key] = ",".join(f"{value:.12g}" for value in values)
+        return values
 
     def integers(self, key: str) -> tuple[int, ...]:
         return tuple(self._integer(key, number) for number in self.numbers(key))
@@ -116,6 +126,8 @@ class Section:
         if not low <= value <= high:
             wanted = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
             raise self.error(f"must be {wanted}", key)
+        if value != default:
+            self.departures[key] = f"{value:.12g}"
         return value
 
     def integer(self, key: str, default: int, low: float = -math.inf, high: float = math.inf) -> int:
@@ -128,7 +140,12 @@ class Section:
         value = self.text(key, default).lower()
         if value not in choices:
             hint = did_you_mean(value, choices)
-            raise self.error(f"is not supported{hint}; use one of {', '.join(choices)}", key)
+            self.problems.append(
+                self.problem(f"is not supported{hint}; use one of {', '.join(choices)}", key)
+            )
+            return default
+        if value != default:
+            self.departures[key] = value
         return value
 
     def path(self, key: str) -> Path | None:
@@ -136,7 +153,7 @@ class Section:
         if not (written := self.text(key)):
             return None
         folder = Path(self.file or "").absolute().parent
-        if not (path := locate(written, folder, folder.parent)).is_file():
+        if not os.path.isfile(path := locate(written, folder, folder.parent)):
             raise self.error(
                 "is no file in the current folder, beside the cfg or above it; correct the path", key
             )
@@ -194,15 +211,17 @@ class Section:
 
     def _number(self, key: str, text: str) -> float:
         try:
-            if math.isfinite(value := float(text)):
+            if abs(value := float(text)) <= _LARGEST_FLOAT:
                 return value
         except ValueError:
             pass
-        raise self.error(f"needs a number where it has {text!r}", key)
+        raise self.error(f"needs a number where it has {text[:60]!r}", key)
 
     def _integer(self, key: str, value: float) -> int:
         if value != int(value):
             raise self.error("needs a whole number", key)
+        if abs(value) > (most := limits.KEYS.get(key, limits.ANY_KEY)):
+            raise self.error(f"is past the limit of {most:,}; look for a digit too many", key)
         return int(value)
 
 
@@ -211,25 +230,32 @@ def find_cfg(cfg: StrPath) -> Path:
     path = Path(cfg)
     shipped = {file.name: file for file in sorted(SHIPPED_CFGS.glob("*.cfg"))}
     for candidate in (path, shipped.get(str(cfg)), shipped.get(f"{cfg}.cfg")):
-        if candidate and candidate.is_file():
+        if candidate and os.path.isfile(candidate):
             return candidate
     raise JaxnetError(f"no such cfg file; give a path, or a shipped cfg: {', '.join(shipped)}", path)
 
 
 def read_sections(path: StrPath) -> list[Section]:
-    sections: list[Section] = []
-    for position, (number, raw) in enumerate(read_lines(path, "cfg file")):
+    sections, faults = list[Section](), Faults()
+    for position, (number, raw) in enumerate(read_lines(path, "cfg file", limits.CFG_BYTES)):
         line = _COMMENT.sub("", raw).strip()
         key, equals, value = (part.strip().strip("\"'") for part in line.partition("="))
         if header := re.fullmatch(r"\[\s*(\w+)\s*\]", line):
             sections.append(Section(header[1].lower(), path, number))
         elif equals and key and sections:
-            first, _ = sections[-1].options.setdefault(key.lower(), (value, number))
-            if first != value:
-                warn(f"{key} is set twice; as in Darknet the first value, {first}, is used", path, number)
+            first, place = sections[-1].options.setdefault(key.lower(), (value, number))
+            if place != number:
+                cure = f"as in Darknet the first value, {first[:60]}, is used; delete one"
+                warn(f"{key} is set twice, here and on line {place}; {cure}", path, number)
         elif line and (position > 0 or equals or "[" in line):  # the first line may be a title
             expected = "key=value or [section]" if sections else "[net], which opens a cfg file,"
-            raise JaxnetError(f"expected {expected} but found {raw[:60]!r}", path, number)
+            cause = f"expected {expected} but found {raw[:60]!r}"
+            faults.add(JaxnetError(f"{cause}; correct the line, or start it with #", path, number))
+            if not sections:
+                break
+    faults.raise_any()
+    if len(sections) > limits.LAYERS.most + 1:
+        limits.LAYERS.enforce(len(sections) - 1, "the net", path, sections[limits.LAYERS.most + 1].line)
     if not sections:
         raise JaxnetError("has no [net] section, so it is not a Darknet cfg file", path)
     return sections

@@ -1,12 +1,15 @@
 """COCO's JSON of images, categories and annotations."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.errors import JaxnetError, warn
+from jaxnet.errors import Faults, JaxnetError, warn
+from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.labels import rows_of_corners
 
@@ -20,10 +23,10 @@ class Coco(NamedTuple):
 
 
 def read_coco(path: Path) -> Coco:
-    place = "the file"
-    try:
-        content = json.loads(read_bytes(path, "COCO file"))
-        images, annotations = content["images"], content["annotations"]
+    faults = Faults()
+    with _blaming(path, "the file"):
+        content = json.loads(read_bytes(path, "COCO file", limits.BULK_BYTES))
+        images, annotations = list(content["images"]), list(content["annotations"])
         # Some tools write numbers as text.
         categories = dict(
             sorted((int(entry["id"]), entry["name"].strip()) for entry in content["categories"])
@@ -33,26 +36,33 @@ def read_coco(path: Path) -> Coco:
             del categories[0]  # Roboflow lists the parent of all classes as if it were one
         numbers = {category: number for number, category in enumerate(categories)}
         corners: dict[str, list[tuple[float, ...]]] = {str(image["id"]): [] for image in images}
-        for count, annotation in enumerate(annotations, 1):
-            place = f"annotation {count}"
+    for count, annotation in enumerate(annotations, 1):
+        with faults.noting(), _blaming(path, f"annotation {count}"):
             left, top, width, height = map(float, annotation["bbox"])
             if not int(annotation.get("iscrowd") or 0):
                 box = (numbers[int(annotation["category_id"])], left, top, left + width, top + height)
                 corners[str(annotation["image_id"])].append(box)
-        files, boxes = [], []
-        for count, image in enumerate(images, 1):
-            place = f"image {count}"
+    files, boxes = [], []
+    for count, image in enumerate(images, 1):
+        with faults.noting(), _blaming(path, f"image {count}"):
             files.append(str(image["file_name"]))
             boxes.append(
                 rows_of_corners(corners[str(image["id"])], float(image["width"]), float(image["height"]))
             )
+    faults.raise_any()
+    if crowds := len(annotations) - sum(map(len, boxes)):
+        warn(f"{crowds} annotations mark crowds, and are left out", path)
+    return Coco(files, boxes, tuple(categories.values()))
+
+
+@contextmanager
+def _blaming(path: Path, place: str) -> Iterator[None]:
+    try:
+        yield
     except json.JSONDecodeError as error:
         raise JaxnetError(f"is not valid JSON ({error.msg}); export it again", path, error.lineno) from None
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         cause = (
             f"lacks or refers to a missing {error}" if isinstance(error, KeyError) else f"is wrong ({error})"
         )
         raise JaxnetError(f"{place} {cause}; export the set again as COCO JSON with boxes", path) from None
-    if crowds := len(annotations) - sum(map(len, boxes)):
-        warn(f"{crowds} annotations mark crowds, and are left out", path)
-    return Coco(files, boxes, tuple(categories.values()))

@@ -3,11 +3,13 @@
 import itertools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxnet.errors import JaxnetError, StrPath, did_you_mean, warn
-from jaxnet.formats.files import locate, read_lines, unquoted
+from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
+from jaxnet.formats import limits
+from jaxnet.formats.files import lines_of, locate, read_bytes, read_lines, unquoted
 from jaxnet.formats.ultralytics import read_yaml
 
 _USED_KEYS = ("classes", "train", "valid", "names", "labels", "backup", "images", "tfds_dir")
@@ -47,7 +49,7 @@ class DataFile:
     @property
     def classes(self) -> int | None:
         (written, *_), line = self.entries.get("classes", ([""], 0))
-        if written and not (written.isdecimal() and int(written)):
+        if written and not (written.isdecimal() and len(written) < 10 and int(written)):
             raise JaxnetError(f"classes = {written} is no count; write a whole number", self.file, line)
         return int(written) if written else None
 
@@ -73,17 +75,26 @@ def read_data(path: StrPath) -> DataFile:
     for position, (number, line) in enumerate(read_lines(path, ".data file")):
         if line[0] in "#;":
             continue
-        entry = re.fullmatch(r"(\w+)\s*=\s*(.*?)(\s+#.*)?", line)
+        entry = re.fullmatch(r"(\w+)\s*=(.*)", re.split(r"\s#", line, maxsplit=1)[0])
         if not entry:
             if position == 0 and "=" not in line:  # a title
                 continue
-            raise JaxnetError(f"expected key = value but found {line[:60]!r}", path, number)
-        key, value = entry[1].lower(), entry[2]
+            raise JaxnetError(
+                f"expected key = value but found {line[:60]!r}; correct the line, or start it with #",
+                path,
+                number,
+            )
+        key, value = entry[1].lower(), entry[2].strip()
         if key not in _USED_KEYS + _HARMLESS_KEYS:
             warn(f"{key} is not used{did_you_mean(key, _USED_KEYS)}", path, number)
-        elif value and entries.setdefault(key, ([value], number))[0] != [value]:
-            warn(f"{key} is set twice; as in Darknet the first value is used", path, number)
+        elif value and entries.setdefault(key, ([value], number))[1] != number:
+            warn(f"{key} is set twice; as in Darknet the first value is used; delete one", path, number)
     return DataFile(Path(path), entries)
+
+
+def run_folder(cfg: Path, data: DataFile | None) -> Path:
+    """Where a training goes unless it is told."""
+    return (data and data.backup) or Path("runs", cfg.stem)
 
 
 def read_names(path: StrPath, classes: int | None) -> tuple[str, ...]:
@@ -96,10 +107,13 @@ def read_names(path: StrPath, classes: int | None) -> tuple[str, ...]:
     return names[:classes]
 
 
-def read_list(path: Path, *folders: Path) -> list[str]:
+def read_list(path: Path, *folders: Path, faults: Faults | None = None) -> list[str]:
     """The files that a list names, looked for from the current folder, the list's own, and `folders`.
 
     A list of VOC's `ImageSets` holds bare names, which stand for the files in `Annotations`.
+
+    Args:
+        faults: Takes the lines that name no file. Without it they are raised.
     """
     found, starts = (
         [],
@@ -108,20 +122,31 @@ def read_list(path: Path, *folders: Path) -> list[str]:
     annotations = [
         parent.parent / "Annotations" for parent in path.absolute().parents if parent.name == "ImageSets"
     ]
-    for position, (number, line) in enumerate(read_lines(path, "image list")):
+    missing = Faults() if faults is None else faults
+    lines, wrong = lines_of(read_bytes(path, "image list", limits.BULK_BYTES), path, "image list"), None
+    for position, (number, line) in enumerate(lines):
         written = unquoted(line)
         spellings = (written, written.removeprefix("data/"))  # CVAT's lists expect to lie in a folder `data`
         places = itertools.chain(
             (os.path.join(start, spelling) for spelling in spellings for start in starts),
             (os.path.join(folder, f"{written}.xml") for folder in annotations),
+            (os.path.join(start, other) for other in _other_cases(written) for start in starts),
         )
         if image := next(filter(os.path.isfile, places), None):
             found.append(image)
         elif position == 0 and not re.search(r"[/\\]|\.\w{3,4}$", line):
             warn(f"{line!r} is no file, and is taken for a title", path, number)
         elif not line.startswith("#"):
-            cause = f"no image {line} in the current folder or beside the list"
-            raise JaxnetError(f"{cause}; correct the path or delete the line", path, number)
+            cause = f"no image {line[:300]} in the current folder or beside the list"
+            missing.add(wrong := JaxnetError(f"{cause}; correct the path or delete the line", path, number))
+    if faults is None or (wrong and not found):
+        missing.raise_any()
     if not found:
         raise JaxnetError("lists no images; write one image path on each line", path)
     return found
+
+
+def _other_cases(path: str) -> Iterator[str]:
+    """A list that was made on Windows may spell the extension otherwise than the disk does."""
+    stem, suffix = os.path.splitext(path)
+    yield from (stem + other for other in (suffix.lower(), suffix.upper(), suffix.title()) if other != suffix)

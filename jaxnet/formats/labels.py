@@ -4,12 +4,13 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.files import read_lines
+from jaxnet.errors import Faults, JaxnetError, StrPath, warn
+from jaxnet.formats import limits
+from jaxnet.formats.files import lines_of, read_bytes
 
 _FIELDS = ("centre x", "centre y", "width", "height")
 _IMAGE_FOLDERS = ("images", "jpegimages", "raw")
@@ -25,7 +26,7 @@ def find_label(image: str, suffix: str = ".txt") -> str | None:
 
 
 def label_places(image: str, suffix: str) -> Iterator[str]:
-    stem, suffixes = os.path.splitext(image)[0], (suffix, suffix.upper())
+    stem, suffixes = os.path.splitext(image)[0], (suffix, suffix.upper(), suffix.title())
     yield from (stem + ending for ending in suffixes)
     parts = stem.replace(os.sep, "/").split("/")
     for depth in reversed(range(len(parts) - 1)):
@@ -37,6 +38,8 @@ def label_places(image: str, suffix: str) -> Iterator[str]:
 def rows_of_corners(corners: Sequence[Sequence[float]], width: float, height: float) -> np.ndarray:
     """Label rows from `(class, left, top, right, bottom)` in pixels, clipped to the image."""
     rows = np.array(corners, float).reshape(-1, 5)
+    if cause := limits.BOXES.excess(len(rows)):
+        raise ValueError(f"the image {cause}")
     if len(rows) and not (width > 0 and height > 0 and np.isfinite(rows).all()):
         raise ValueError("the image's size must be above 0, and its boxes finite")
     if (rows[:, 3:] < rows[:, 1:3]).any() or (rows[:, 1:3] > (width, height)).any():
@@ -47,20 +50,30 @@ def rows_of_corners(corners: Sequence[Sequence[float]], width: float, height: fl
 
 def read_labels(path: StrPath, classes: int | None) -> np.ndarray:
     """The boxes as float32 `[boxes, 5]`, rows `(class, cx, cy, w, h)`."""
-    return parse_labels(read_lines(path, "label file"), path, classes)
+    return parse_labels(lines_of(read_bytes(path, "label file"), path, "label file"), path, classes)
 
 
-def parse_labels(lines: Sequence[tuple[int, str]], path: StrPath, classes: int | None) -> np.ndarray:
-    rows = []
-    for position, (number, line) in enumerate(lines):
-        fields = _split(line.partition("#")[0])
-        is_title = position == 0 and not re.match(r"[\"']?[-+.\d]", line) and not _ends_in_box(fields)
-        if fields and not is_title:
-            try:
-                rows.append(_box(fields, classes or _MOST_CLASSES))
-            except ValueError as error:
-                raise JaxnetError(str(error), path, number) from None
+def parse_labels(lines: Iterable[tuple[int, str]], path: StrPath, classes: int | None) -> np.ndarray:
+    """The first line may be a title. All lines that are wrong are raised together."""
+    remaining = ((number, text) for number, line in lines if (text := line.partition("#")[0]))
+    entries = list(itertools.islice(remaining, limits.BOXES.most + 2))
+    title = entries.pop(0) if entries and _is_title(entries[0][1]) else None
+    limits.BOXES.enforce(len(entries) + sum(1 for _ in remaining), "the label file", path)
+    rows, faults = [], Faults()
+    for number, line in entries:
+        try:
+            rows += [_box(fields, classes or _MOST_CLASSES)] if (fields := _split(line)) else []
+        except ValueError as error:
+            faults.add(JaxnetError(str(error), path, number))
+    faults.raise_any()
+    if title and not rows and len(_split(title[1])) != 5:  # a row of five column names needs no word
+        warn(f"{title[1][:60]!r} is taken for a title, so the image counts as background", path, title[0])
     return np.array(rows, np.float32).reshape(-1, 5)
+
+
+def _is_title(line: str) -> bool:
+    numbers = [bool(re.fullmatch(r"[-+.\d][-+.\deE]*", field)) for field in _split(line)]
+    return not re.match(r"[\"']?[-+.\d]", line) and sum(numbers) < 3
 
 
 def _split(line: str) -> list[str]:
@@ -70,10 +83,6 @@ def _split(line: str) -> list[str]:
     if len(fields) >= 5:
         return [field.replace(",", ".") for field in fields]
     return re.findall(r"[^\s;|\"',]+", line)
-
-
-def _ends_in_box(fields: list[str]) -> bool:
-    return len(fields) >= 5 and all(re.match(r"[-+.\d]", field) for field in fields[-4:])
 
 
 def _box(fields: list[str], classes: int) -> list[float]:
@@ -86,7 +95,8 @@ def _box(fields: list[str], classes: int) -> list[float]:
     except ValueError:
         raise ValueError(f"{' '.join(fields)[:60]!r} is not five numbers; write class cx cy w h") from None
     if not (math.isfinite(class_id) and class_id.is_integer() and 0 <= class_id < classes):
-        raise ValueError(f"class id {fields[0]}, but classes={classes} allows only 0 to {classes - 1}")
+        cause = f"class id {fields[0][:30]}, but classes={classes} allows only 0 to {classes - 1}"
+        raise ValueError(f"{cause}; correct the id, or raise classes")
     if sum(value > 2 for value in box) >= 2:
         raise ValueError("the box looks like pixels; divide by the image's width and height to get 0 to 1")
     for name, value in zip(_FIELDS, box, strict=True):

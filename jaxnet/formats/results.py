@@ -1,10 +1,12 @@
 """JSON results, among them Darknet's `result.json`."""
 
+import csv
+import io
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxnet.errors import StrPath
+from jaxnet.errors import StrPath, printable
 from jaxnet.formats.files import replacing
 
 _COORDINATES = ("center_x", "center_y", "width", "height")
@@ -34,3 +36,16 @@ def result_frame(
 def write_json(path: StrPath, content: object) -> None:
     with replacing(path) as file:
         file.write(json.dumps(content, indent=1).encode() + b"\n")
+
+
+def write_table(path: StrPath, rows: Iterable[Sequence[object]]) -> None:
+    """CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(cell, row) for row in rows)
+    with replacing(path) as file:
+        file.write(text.getvalue().encode())

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxnet.errors import JaxnetError, warn
+from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes, replacing
 
 VERSION = 1
@@ -51,13 +52,13 @@ def list_members(shard: Path) -> list[Member]:
     if not index.exists():
         return _scan(shard)
     try:
-        content = json.loads(read_bytes(index, "index"))
+        content = json.loads(read_bytes(index, "index", limits.BULK_BYTES))
         if content["version"] == VERSION and content["size"] == shard.stat().st_size:
             return [
                 Member(str(name), abs(int(at)), abs(int(size)), int(crc))
                 for name, at, size, crc in content["members"]
             ]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         pass
     members = _scan(shard)
     warn(f"does not fit its shard, and is not used; rebuild it with `jaxnet index {shard}`", index)
@@ -65,6 +66,7 @@ def list_members(shard: Path) -> list[Member]:
 
 
 def read_member(shard: Path, member: Member) -> bytes:
+    limits.BULK_BYTES.enforce(member.size, f"its member {member.name}", shard)
     try:
         with shard.open("rb") as file:
             end = file.seek(0, io.SEEK_END)
@@ -85,7 +87,7 @@ def _scan(shard: Path) -> list[Member]:
             file.seek(tar.offset)  # tarfile takes a cut or a bad header for the end, where zeros must follow
             if file.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE):
                 return members
-    except (tarfile.TarError, ValueError):
+    except (tarfile.TarError, ValueError, OverflowError, MemoryError, RecursionError):
         pass
     except OSError as error:
         raise JaxnetError(f"cannot read the shard: {error.strerror}; check the path", shard) from None

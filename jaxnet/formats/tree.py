@@ -11,7 +11,7 @@ def read_tree(path: Path, classes: int) -> tuple[int, ...]:
     """Each class's parent, or -1. A line is `name parent`, and a parent comes before its children."""
     parents: list[int] = []
     for position, (number, line) in enumerate(read_lines(path, "tree file")):
-        entry = re.fullmatch(r".*?[\s,;]+(-?\d+)", line)
+        entry = re.fullmatch(r".*[\s,;](-?\d{1,9})", line)
         if position == 0 and not entry:  # a title
             continue
         if not entry or not -1 <= int(entry[1]) < len(parents):
@@ -29,7 +29,7 @@ def read_map(path: Path, classes: int) -> tuple[int, ...]:
     lines = read_lines(path, "map file")
     lines = lines[1:] if lines and lines[0][1][0].isalpha() else lines  # a title
     for number, line in lines:
-        if not (line.isdecimal() and int(line) < classes):
+        if not (line.isdecimal() and len(line) < 10 and int(line) < classes):
             raise JaxnetError(
                 f"expected a class from 0 to {classes - 1} but found {line[:60]!r}", path, number
             )

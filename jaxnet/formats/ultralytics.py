@@ -1,5 +1,6 @@
 """The `data.yaml` of Ultralytics, as it and Roboflow and CVAT write it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def read_yaml(path: Path) -> tuple[dict[str, list[str]], tuple[str, ...]]:
         content = yaml.load(
             read_bytes(path, "YAML file"), yaml.BaseLoader
         )  # all text, so a class `no` stays one
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         raise JaxnetError(
             "is not valid YAML; check its indents and quotes", path, mark and mark.line + 1
@@ -28,6 +29,10 @@ def read_yaml(path: Path) -> tuple[dict[str, list[str]], tuple[str, ...]]:
         names = [names.get(str(number)) for number in range(len(names))]
     if not (names and isinstance(names, list) and all(isinstance(name, str) for name in names)):
         raise JaxnetError("needs `names`: a list, or a name for each number from 0 on", path)
+    for key in {"nc", "path", *_SPLITS} & entries.keys():
+        several = entries[key] if key in _SPLITS and isinstance(entries[key], list) else [entries[key]]
+        if not all(isinstance(item, str) for item in several):
+            raise JaxnetError(f"{key} holds more than plain text; check its indents and brackets", path)
     if entries.get("nc", str(len(names))) != str(len(names)):
         raise JaxnetError(f"nc is {entries['nc']}, but there are {len(names)} names; make them equal", path)
     root = str(entries.get("path", "")).replace("\\", "/")
@@ -50,4 +55,4 @@ def _find(written: str, folders: tuple[Path, ...]) -> str:
     """Roboflow writes `../train/images` for a folder beside the file."""
     written = written.replace("\\", "/")
     places = (folder / path for path in (written, written.removeprefix("../")) for folder in folders)
-    return next((str(place.absolute()) for place in places if place.exists()), written)
+    return next((str(place.absolute()) for place in places if os.path.exists(place)), written)

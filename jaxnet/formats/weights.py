@@ -1,5 +1,6 @@
 """The `.weights` container: a header, then float32 values with no names or sizes."""
 
+import io
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.files import read_bytes, replacing
+from jaxnet.formats.files import reading, replacing
+
+_OPENING = 64  # bytes that tell a header from a page of text
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,16 @@ class Header:
         return struct.Struct("<3iQ" if wide else "<3iI")
 
 
-def read_weights(path: StrPath) -> tuple[Header, memoryview]:
-    """The header, and the bytes after it."""
-    content = read_bytes(path, "weights file")
-    start = content[:64].lstrip().lower()
+def read_weights(path: StrPath, most: int) -> tuple[Header, bytes, int]:
+    """The header, at most so many of the bytes after it, and how many there are."""
+    with reading(path, "weights file") as file:
+        header = _parse_header(file.read(_OPENING), path)
+        length = file.seek(0, io.SEEK_END) - file.seek(header.layout.size)
+        return header, file.read(min(length, most)), length
+
+
+def _parse_header(content: bytes, path: StrPath) -> Header:
+    start = content.lstrip().lower()
     if start.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
         raise JaxnetError("this is a web page (HTML), not weights; download the file again", path)
     if start.startswith(b"version https://git-lfs"):
@@ -46,11 +55,11 @@ def read_weights(path: StrPath) -> tuple[Header, memoryview]:
         raise JaxnetError(f"{cause}; copy or download it again", path) from None
     if not all(0 <= number < 10_000 for number in version):
         raise JaxnetError("this does not start like a Darknet .weights file; check the path", path)
-    return header, memoryview(content)[header.layout.size :]
+    return header
 
 
 def write_weights(path: StrPath, header: Header, blocks: Iterable[np.ndarray]) -> None:
-    with replacing(path) as file:
+    with replacing(path, durable=True) as file:
         file.write(header.layout.pack(header.major, header.minor, header.revision, header.seen))
         for block in blocks:
             file.write(np.asarray(block, "<f4").tobytes())

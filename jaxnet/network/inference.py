@@ -11,10 +11,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxnet.data.loader import held_back, prefetch
-from jaxnet.errors import JaxnetError
+from jaxnet.errors import JaxnetError, together, warn
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network
 from jaxnet.network.runtime import compiler_options
+from jaxnet.network.weights import damage
 from jaxnet.vision.resize import Corners
 
 Item = TypeVar("Item")
@@ -41,6 +42,17 @@ def require_devices(count: int) -> None:
         cure = f"; for more CPU devices set JAX_NUM_CPU_DEVICES={count}"
         on_cpu = count > 1 and jax.default_backend() == "cpu"
         raise JaxnetError(f"{count} devices were asked for, but JAX finds {present}{cure * on_cpu}")
+
+
+def require_numbers(model: Model, broken: bool) -> None:
+    """Explains an output that is `broken` by values that are not a number."""
+    if not broken:
+        return
+    if faults := damage(model.spec, model.variables, model.source):
+        raise together(faults)
+    cause = "the weights are too briefly trained for batch norm's rolling statistics"
+    cause += ", or they need --precision float32" * (model.precision == "float16")
+    warn(f"the net's output is not a number, so answers are missed; {cause}", model.source)
 
 
 def run_over(

@@ -206,8 +206,8 @@ class LayerModule(nn.Module):
         )
         parsed = parse_layer(kind, section, site)
         section.report_unknown_keys()
-        if section.training_problems:
-            raise section.training_problems[0].error()
+        for problem in section.problems + section.training_problems:
+            raise problem.error()
         return parsed
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from jaxnet.data.augment import Augmentation
+from jaxnet.formats import limits
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Problem, Section
 from jaxnet.layers.base import Shape
 from jaxnet.network.augmentation import read_augmentation
@@ -63,6 +64,9 @@ class NetOptions:
         batch, subdivisions = _read_batch(section)
         problems = section.lacking(*_UNBUILT_LOADING.split())
         time_steps = section.integer("time_steps", 1, low=1)
+        values = shape.size * batch * time_steps
+        if excess := limits.MAP_VALUES.excess(shape.size) or limits.BATCH_VALUES.excess(values):
+            raise section.error(excess)
         if time_steps > 1:
             cause = (
                 "needs sequences, which the image loader does not give; pass your own batches to jaxnet.fit"

@@ -3,23 +3,21 @@
 import ctypes
 import os
 import platform
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import jax
 from jax.errors import JaxRuntimeError
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxnet.formats.files import cache_folder
+
 _CACHE_BYTES, _CACHED_FROM_SECONDS = 2**31, 0.2
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1
 
-# YNNPACK keeps products and sums but not convolutions, which Eigen runs faster. The memory-minded
-# schedule lets a layer's output be read while it is still in cache.
+# YNNPACK keeps products and sums but not convolutions, which Eigen runs faster.
 _CPU_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE",
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 
 
@@ -51,19 +49,22 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def release_freed_memory() -> None:
+    """The compiler leaves hundreds of megabytes in pieces too small for a step's one block."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _cache_compilations() -> None:
-    """Leaves the user's own cache alone, and does without one where there is no home to write to."""
+    """Leaves the user's own cache alone."""
     if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
         return
-    with suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxnet", "compiled")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            least = min(jax.config.jax_persistent_cache_min_compile_time_secs, _CACHED_FROM_SECONDS)  # type: ignore[attr-defined]
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
-            compilation_cache.reset_cache()
+    if folder := cache_folder("compiled"):
+        least = min(jax.config.jax_persistent_cache_min_compile_time_secs, _CACHED_FROM_SECONDS)  # type: ignore[attr-defined]
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        compilation_cache.reset_cache()
 
 
 def _is_known(name: str, value: str) -> bool:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from jaxnet.errors import JaxnetError, StrPath, did_you_mean
+from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean
+from jaxnet.formats import limits
 from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, Section, find_cfg, read_sections
 from jaxnet.formats.weights import Header
 from jaxnet.layers.base import KINDS, Layer, Shape, Site
@@ -108,8 +109,12 @@ def read_cfg(
 
 def _build(all_sections: Sequence[Section], dialect: str, file: Path) -> NetSpec:
     net, *sections = all_sections
-    options = NetOptions.parse(net, dialect)
-    layers = _parse_layers(net, sections, options, dialect)
+    shapes, faults = Faults(), Faults()
+    with shapes.noting():  # after such a fault, no later shape is known
+        options = NetOptions.parse(net, dialect)
+        layers = _parse_layers(net, sections, options, dialect)
+    faults.add(*(problem.error() for section in all_sections for problem in section.problems), *shapes.errors)
+    faults.raise_any()
     for section in all_sections:
         section.report_unknown_keys()
     return NetSpec(options, layers, dialect, file, tuple(all_sections))
@@ -134,13 +139,15 @@ def parse_layer(kind: type[Layer], section: Section, site: Site) -> Layer:
     layer = kind.parse(section, site)
     if min(layer.out_shape) < 1:
         raise section.error(f"leaves nothing of its {site.in_shape} input; raise the net's width and height")
+    if cause := limits.MAP_VALUES.excess(layer.out_shape.size):
+        raise section.error(cause)
     return layer
 
 
 def _parse_layers(
     net: Section, sections: Sequence[Section], options: NetOptions, dialect: str
 ) -> tuple[Layer, ...]:
-    layers: list[Layer] = []
+    layers, parameters = list[Layer](), 0
     shape, controls = options.input_shape, read_controls(sections, dialect)
     for index, section in enumerate(sections):
         kind = layer_class(section, dialect)
@@ -160,6 +167,9 @@ def _parse_layers(
             layers.append(parse_layer(kind, section, site))
         except JaxnetError as error:
             raise _blame_size(net, shape, section, site) or error from None
+        parameters += sum(tensor.size for tensor in layers[-1].tensors())
+        if cause := limits.PARAMETERS.excess(parameters):
+            raise section.error(f"is where the net {cause}")
     detectors = [layer for layer in layers if isinstance(layer, Detector)]
     for head in detectors:
         if head.classes != detectors[0].classes:

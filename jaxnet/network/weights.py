@@ -9,6 +9,7 @@ from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.weights import Header, read_weights, write_weights
 from jaxnet.layers.base import Layer, Tensor
 from jaxnet.layers.finish import norm_tensors
+from jaxnet.layers.ops.batch_norm import EPSILON
 from jaxnet.network.spec import NetSpec
 
 Variables = Mapping[str, Any]  # collection, layer name, tensor name
@@ -28,8 +29,8 @@ def initial_variables(spec: NetSpec, seed: int, loaded: Sequence[Mapping[str, np
 
 def read_layers(path: StrPath, spec: NetSpec, partial: bool) -> tuple[Header, list[dict[str, np.ndarray]]]:
     """The tensors of each layer that the file holds."""
-    header, content = read_weights(path)
-    _check_length(path, spec, header, len(content), partial)
+    header, content, length = read_weights(path, spec.weights_bytes)
+    _check_length(path, spec, header, length, partial)
     values, layers = np.frombuffer(content, "<f4", len(content) // 4), []
     for layer in spec.layers:
         if _loaded(layer) and not len(values):
@@ -42,6 +43,22 @@ def read_layers(path: StrPath, spec: NetSpec, partial: bool) -> tuple[Header, li
             )
         layers.append(tensors)
     return header, layers
+
+
+def damage(spec: NetSpec, variables: Variables, file: StrPath | None) -> list[JaxnetError]:
+    """A fault for each layer with a value that no training can have left there."""
+    faults = []
+    for layer in spec.layers:
+        for tensor in layer.tensors():
+            values = np.asarray(variables[tensor.collection][layer.name][tensor.name])
+            negative = tensor.name.endswith("variance") and (values <= -EPSILON).any()
+            if (count := values.size - np.isfinite(values).sum()) or negative:
+                found = f"{count} non-finite values (NaN or infinity)" if count else "a negative value"
+                cause = f"layer {layer.site.index} [{layer.kind}] has {found} in its {tensor.name}"
+                cure = "the file is damaged, for another cfg, or from a run that diverged; use an earlier one"
+                faults.append(JaxnetError(f"{cause}; {cure}", file))
+                break
+    return faults
 
 
 def write_layers(path: StrPath, header: Header, layers: Sequence[Layer], variables: Variables) -> None:

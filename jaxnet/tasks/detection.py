@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from jaxnet.errors import JaxnetError, warn
+from jaxnet.errors import JaxnetError
 from jaxnet.layers.heads.detector import Detector
-from jaxnet.network.inference import Row, run_over
+from jaxnet.network.inference import Row, require_numbers, run_over
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.vision.boxes import Detections, cxcywh_to_xyxy, suppress
@@ -92,10 +92,7 @@ def look_at(
         return fitted, (pixels.shape[1], pixels.shape[0])
 
     for row, image_size in run_over(model, method, prepare, items, devices):
-        if row.fetch(row.results.broken):
-            cause = "the weights are damaged, or too briefly trained for batch norm's rolling statistics"
-            cause += ", or they need --precision float32" * (model.precision == "float16")
-            warn(f"the net's output is not a number, so boxes are missed; {cause}", model.source)
+        require_numbers(model, row.fetch(row.results.broken))
         yield Sighting(model.spec, row, image_size, names)
 
 

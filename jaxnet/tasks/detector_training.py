@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxnet.data.augment_boxes import augment_boxes
 from jaxnet.data.dataset import Dataset
-from jaxnet.data.feed import Feeding
 from jaxnet.data.loader import Batch
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.cfg import PJREDDIE
-from jaxnet.formats.datafile import DataFile
 from jaxnet.metrics.average_precision import ClassScore, score_classes
 from jaxnet.metrics.coco import coco_scores
+from jaxnet.metrics.confusion import confuse_boxes
+from jaxnet.metrics.plots import save_plots
 from jaxnet.network.augmentation import CLASSIFIERS_ONLY
 from jaxnet.network.model import Model
 from jaxnet.network.schedule import RandomSizes
@@ -33,8 +34,8 @@ class DetectorTask(ImageTask):
     score_names = ("map50",)
     unused_options = CLASSIFIERS_ONLY
 
-    def __init__(self, spec: NetSpec, data: DataFile, feeding: Feeding, devices: int | None = None) -> None:
-        super().__init__(spec, data, feeding, devices)
+    def set_up(self) -> None:
+        spec = self.spec
         head, options = last_head(spec), spec.options.augmentation
         for other in spec.heads:
             if other.pairs_images:
@@ -65,15 +66,17 @@ class DetectorTask(ImageTask):
         truth[: len(boxes)] = boxes[: self._room]
         return Batch(pixels, truth)
 
-    def score(self, model: Model) -> Mapping[str, float]:
+    def score(self, model: Model, valid: Dataset | None = None) -> Mapping[str, float]:
+        valid = valid or self.valid
         found = [
-            sighting.select(*_DARKNET_MAP, _MOST_IN_TRAINING)
-            for sighting in _sightings(model, self.valid, self.devices)
+            each.select(*_DARKNET_MAP, _MOST_IN_TRAINING) for each in _sightings(model, valid, self.devices)
         ]
-        return {"map50": _mean_ap(score_classes(found, list(self.valid.labels), model.spec.label_classes))}
+        return {"map50": _mean_ap(score_classes(found, list(valid.labels), model.spec.label_classes)[0])}
 
     @classmethod
-    def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:
+    def report(
+        cls, model: Model, valid: Dataset, devices: int | None, plots: Path | None = None
+    ) -> dict[str, Any]:
         pairs = [
             (each.select(*_DARKNET_MAP), each.select(*_COCO)) for each in _sightings(model, valid, devices)
         ]
@@ -82,7 +85,12 @@ class DetectorTask(ImageTask):
             list(valid.labels),
             model.spec.label_classes,
         )
-        scores, names = score_classes(for_darknet, truths, classes), class_names(model, as_labelled=True)
+        (scores, curves), names = (
+            score_classes(for_darknet, truths, classes),
+            class_names(model, as_labelled=True),
+        )
+        if plots:
+            save_plots(plots, names, curves, confuse_boxes(for_darknet, truths))
         return {
             "map50": _mean_ap(scores),
             **coco_scores(for_coco, truths, classes),

@@ -1,9 +1,9 @@
 """What the tasks that read labelled images share."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,15 +11,13 @@ import numpy as np
 from jaxnet.data.dataset import Dataset, Wanted
 from jaxnet.data.feed import Feed, Feeding
 from jaxnet.data.loader import Batch
-from jaxnet.data.sources import read_dataset
+from jaxnet.data.sources import read_dataset, read_splits
 from jaxnet.errors import warn
 from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.training.loop import OwnRows
 from jaxnet.vision.boxes import Detections
-
-_log = logging.getLogger("jaxnet")
 
 
 class ImageTask(ABC):
@@ -32,32 +30,43 @@ class ImageTask(ABC):
     score_names: ClassVar[tuple[str, ...]]
     unused_options: ClassVar[Mapping[str, float]]
 
-    def __init__(self, spec: NetSpec, data: DataFile, feeding: Feeding, devices: int | None = None) -> None:
+    def __init__(
+        self,
+        spec: NetSpec,
+        data: DataFile,
+        feeding: Feeding,
+        devices: int | None = None,
+        splits: Mapping[str, Dataset] | None = None,
+    ) -> None:
+        """`splits` are those of `data`, if they have been read already."""
         for problem in spec.options.loading_problems:
             raise problem.error()
         net = spec.sections[0]
         for key, neutral in self.unused_options.items():
             if net.departs(key, neutral):
                 net.problem("has no effect on training this kind of net, as in Darknet", key).warn()
-        self.spec, self.devices, wanted = spec, devices, self.wanted(spec, data)
-        self.train = read_dataset(data, "train", wanted)
-        self.names = self.shown_names(spec, data, self.train)
+        splits = splits or read_splits(data, self.wanted(spec, data))
+        self.spec, self.devices, self.train = spec, devices, splits["train"]
+        self.valid, self.names = splits[_scored_split(data)], self.shown_names(spec, data, self.train)
         self.feed = Feed(self.train, spec.options.input_shape.channels, feeding)
         self.samples = len(self.feed.order.samples)
-        same = _scored_split(data) == "train" or data.values("valid") == data.values("train")
-        self.valid = (
-            self.train if same else read_dataset(data, "valid", replace(wanted, names=self.train.names))
-        )
-        _log.info("%d images to train on, %d to score", self.samples, len(self.valid))
+        self.identity = {f"--{key}": str(getattr(feeding, key)) for key in ("shuffle", "balance")}
+        self.identity["--subset"] = f"{feeding.subset:g}"
+        self.set_up()
+
+    def set_up(self) -> None:  # noqa: B027 (optional)
+        """Whatever else the kind of task prepares or checks."""
 
     @classmethod
-    def evaluate(cls, model: Model, data: DataFile, devices: int | None) -> dict[str, Any]:
+    def evaluate(
+        cls, model: Model, data: DataFile, devices: int | None, plots: Path | None
+    ) -> dict[str, Any]:
         wanted = cls.wanted(model.spec, data)
         valid = read_dataset(
             data, _scored_split(data), replace(wanted, names=wanted.names or cls.own_names(model))
         )
         model = replace(model, names=cls.shown_names(model.spec, data, valid) or model.names)
-        return {**cls.report(model, valid, devices), "images": len(valid)}
+        return {**cls.report(model, valid, devices, plots), "images": len(valid)}
 
     def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]:
         size = self.spec.options.batch
@@ -86,11 +95,14 @@ class ImageTask(ABC):
         """See `feed.Maker`."""
 
     @abstractmethod
-    def score(self, model: Model) -> Mapping[str, float]: ...
+    def score(self, model: Model, valid: Dataset | None = None) -> Mapping[str, float]:
+        """By default on the whole valid set."""
 
     @classmethod
     @abstractmethod
-    def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:
+    def report(
+        cls, model: Model, valid: Dataset, devices: int | None, plots: Path | None = None
+    ) -> dict[str, Any]:
         """The result of `jaxnet.evaluate`."""
 
     @abstractmethod

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Generator, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class ReadyBatches:
     pairs: Iterable[Any]
     score_names: tuple[str, ...] = ()
     samples: int = 0
+    identity: Mapping[str, str] = field(default_factory=lambda: {"the data": "ready batches"})
 
     def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]:
         sizes = {self.spec.options.rows}

@@ -2,12 +2,18 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+import math
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from jaxnet.errors import JaxnetError
-from jaxnet.formats.files import read_lines, replacing
+from jaxnet.formats import limits
+from jaxnet.formats.files import lines_of, read_bytes, replacing, settle, writing
 
 _COLUMNS = ("iteration", "loss", "learning_rate")
 
@@ -39,15 +45,14 @@ class History:
 
     def __init__(self, path: Path, score_names: Sequence[str], last_kept: int) -> None:
         """Starts the file anew with its rows up to iteration `last_kept`; later ones are trained again."""
-        earlier = csv.DictReader(line for _, line in read_lines(path, "history")) if path.exists() else None
+        earlier = _rows(path) if path.exists() else None
         self._path = path
         self._columns = list(
             dict.fromkeys([*_COLUMNS, *score_names, *((earlier and earlier.fieldnames) or ())])
         )
-        # A row that was cut short by a crash lacks its last field.
-        rows = [row for row in earlier or () if None not in row.values() and _number(row, path) <= last_kept]
-        with replacing(path) as file:
-            file.write(self._encode([{name: name for name in self._columns}, *rows]))
+        with replacing(path, durable=True) as file:
+            file.write(self._encode([{name: name for name in self._columns}]))
+            file.write(self._encode(row for row in _whole(earlier or ()) if _number(row, path) <= last_kept))
 
     def append(self, updates: Sequence[Update]) -> None:
         rows = [
@@ -58,20 +63,42 @@ class History:
             }
             for u in updates
         ]
-        try:
-            with self._path.open("ab") as file:
-                file.write(self._encode(rows))
-        except OSError as error:
-            raise JaxnetError(f"cannot write: {error.strerror}; free some space", self._path) from None
+        with writing(self._path), self._path.open("ab") as file:
+            file.write(self._encode(rows))
+            settle(file)
 
-    def _encode(self, rows: Sequence[Mapping[str, object]]) -> bytes:
+    def _encode(self, rows: Iterable[Mapping[str, object]]) -> bytes:
         csv.DictWriter(
             text := io.StringIO(), self._columns, lineterminator="\n", extrasaction="ignore"
         ).writerows(rows)
         return text.getvalue().encode()
 
 
+def read_columns(path: Path) -> dict[str, np.ndarray]:
+    """A cell that holds no number is NaN."""
+    rows = _rows(path)
+    columns = {name: array("d") for name in (*_COLUMNS, *(rows.fieldnames or ()))}
+    for row in _whole(rows):
+        for name, column in columns.items():
+            try:
+                column.append(float(row.get(name, "")))
+            except ValueError:
+                column.append(math.nan)
+    return {name: np.array(column) for name, column in columns.items()}
+
+
+def _rows(path: Path) -> "csv.DictReader[str]":
+    """A power cut can leave zero bytes where the last rows were to go."""
+    content = read_bytes(path, "history", limits.BULK_BYTES).rstrip(b"\0")
+    return csv.DictReader(line for _, line in lines_of(content, path, "history"))
+
+
+def _whole(rows: Iterable[dict[str, str]]) -> Iterator[dict[str, str]]:
+    """A row that was cut short by a crash lacks its last field."""
+    return (row for row in rows if None not in row.values())
+
+
 def _number(row: Mapping[str, str], path: Path) -> int:
-    if not row.get("iteration", "").isdecimal():
+    if not re.fullmatch(r"\d{1,20}", row.get("iteration", "")):
         raise JaxnetError("has rows that jaxnet did not write; move the file away to go on without it", path)
     return int(row["iteration"])

@@ -6,7 +6,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -18,8 +18,9 @@ from jaxnet.data.loader import Batch
 from jaxnet.errors import JaxnetError
 from jaxnet.network.model import Model, fresh_header
 from jaxnet.training import hosts
-from jaxnet.training.folder import RunFolder
+from jaxnet.training.folder import RunFolder, alone_in
 from jaxnet.training.history import Update
+from jaxnet.training.recipe import Recipe, cfg_recipe
 from jaxnet.training.signals import deferred_stop
 from jaxnet.training.step import Clock, Outcome
 from jaxnet.training.steps import Steps
@@ -43,6 +44,10 @@ class Task(Protocol):
     def samples(self) -> int:
         """How many make an epoch."""
 
+    @property
+    def identity(self) -> Recipe:
+        """Tells its data from any other."""
+
     def batches(self, start: int, own_rows: OwnRows) -> Generator[Batch, None, None]:
         """One for each update that follows iteration `start`."""
 
@@ -58,6 +63,7 @@ class Settings:
     seed: int
     devices: int | None
     clear: bool
+    accept_changes: bool
     save_every: int
     on_update: Callable[[Update], object] | None
 
@@ -65,36 +71,29 @@ class Settings:
 def train(model: Model, task: Task, settings: Settings) -> Model:
     if settings.clear:
         model = replace(model, header=replace(model.header, seen=0))
-    with hosts.naming_lost_hosts():
-        return _Run(model, task, settings).finish()
+    out = settings.out if hosts.is_first() else None
+    with hosts.naming_lost_hosts(), alone_in(out) if out else nullcontext():
+        return _Run(model, task, settings, out).finish()
 
 
 class _Run:
-    def __init__(self, model: Model, task: Task, settings: Settings) -> None:
+    def __init__(self, model: Model, task: Task, settings: Settings, out: Path | None) -> None:
         self.start, self.task, self.settings, self.options = model, task, settings, model.spec.options
-        self.steps = Steps(model.network, settings.devices)
+        self.steps, cfg = Steps(model.network, settings.devices), cfg_recipe(model.spec)
         hosts.require_agreement(
             {
-                "cfg": [
-                    (each.name, [(key, value) for key, (value, _) in each.options.items()])
-                    for each in model.spec.sections
-                ],
-                "number of images": task.samples,
+                "cfg": cfg,
+                "data": task.identity,
                 "precision or devices": (model.precision, self.steps.usual.layout),
                 "seed or steps": (settings.seed, settings.steps),
             }
         )
-        out = settings.out if hosts.is_first() else None
-        self.folder = out and RunFolder(out, model, task.score_names, settings.clear)
+        recipe = {**cfg, **task.identity, "--seed": str(settings.seed)}
+        self.folder = out and RunFolder(out, model, task.score_names, recipe)
         seen, state = model.seen, self.steps.usual.initial_state(model.variables)
-        if self.folder and self.folder.resumes:
-            seen, state = self.folder.progress.seen, self.folder.restore(state)
-        elif 0 < self.options.max_batches <= model.iteration and hosts.is_first():
-            cause = f"it is at iteration {model.iteration} and max_batches is {self.options.max_batches}"
-            cure = "pass --clear (clear=True) to count from 0, or raise max_batches"
-            raise JaxnetError(
-                f"{cause}, so nothing would be trained; {cure}", model.source or model.spec.file
-            )
+        if self.folder and not settings.clear:
+            state = self.folder.resume(state, settings.accept_changes)
+            seen = self.folder.progress.seen
         self.seen, state = hosts.from_first(seen, state)
         self.state = self.steps.usual.place(state)
         self.agreed_stop: int | None = None
@@ -127,6 +126,8 @@ class _Run:
             _log.info(
                 "The run in %s has already reached iteration %d; %s", self.settings.out, self.iteration, cure
             )
+            if self.folder:
+                self.folder.complete(self.model())
             return self.model()
         self._announce()
         first, count = self.iteration, None if self.end is None else self.end - self.iteration
@@ -147,6 +148,8 @@ class _Run:
                 raise JaxnetError("the data gave no batch; a generator can be used only once")
             if self.iteration != self.end or count == 0:
                 self._pause(score=False, final=not stop)
+            if self.folder:
+                self.folder.draw()
             if stop and self.folder:
                 _log.info(
                     "Stopped and saved at iteration %d; the same command goes on from there", self.iteration
@@ -202,9 +205,11 @@ class _Run:
                 f"training diverged at iteration {update.iteration}: the loss or its gradient is not finite"
             )
             cure = f"lower learning_rate (now {self.options.schedule.learning_rate:g}) or lengthen burn_in"
-            raise JaxnetError(
-                f"{cause}; {cure}. Nothing later than the last save was kept", self.start.spec.file
-            )
+            if self.folder:
+                cure += (
+                    f", and go on with --accept-changes or start anew with --clear. {self.folder.last_save}"
+                )
+            raise JaxnetError(f"{cause}; {cure}", self.start.spec.file)
         return replace(update, loss=float(outcome.loss))
 
     def _report(self, update: Update) -> None:

@@ -18,7 +18,7 @@ from jaxnet.layers.finish import ROLLING_KEPT
 from jaxnet.layers.ops.batch_norm import Peers
 from jaxnet.network.inference import AXIS
 from jaxnet.network.module import Network
-from jaxnet.network.runtime import compiler_options
+from jaxnet.network.runtime import compiler_options, release_freed_memory
 from jaxnet.network.weights import Variables
 from jaxnet.training.layout import Layout
 from jaxnet.training.optimizer import Optimizer
@@ -114,6 +114,7 @@ class Step:
         compiled, kinds = _compiled(self), tuple((array.shape, array.dtype) for array in batch)
         if kinds not in compiled:  # `pmap` takes compiler options only in this way
             compiled[kinds] = self.mapped.lower(*arguments).compile(compiler_options())
+            release_freed_memory()
         return compiled[kinds](*arguments)
 
     @cached_property

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from jaxnet.errors import printable
 from jaxnet.vision.boxes import Detections
 from jaxnet.vision.image import ImageLike, read_image
 
+_LONGEST_LABEL = 200
 _GOLDEN_RATIO = 0.618034  # steps of this around the hue circle keep any number of classes apart
 
 
@@ -30,7 +32,9 @@ def draw_boxes(image: ImageLike, detections: Detections) -> Image.Image:
         canvas.rectangle(corners[row], outline=_colour(detections.class_ids[row]), width=thickness)
     for row in reversed(shown):  # labels lie over all outlines, the most confident on top
         score = detections.scores[row]
-        label = detections.names[row] + ("" if np.isnan(score) else f" {score:.0%}")
+        label = printable(detections.names[row])[:_LONGEST_LABEL] + (
+            "" if np.isnan(score) else f" {score:.0%}"
+        )
         width, height = canvas.textlength(label, font) + 2 * thickness, round(font_size * 1.25)
         left, top = max(0, min(corners[row][0], picture.width - width)), max(0, corners[row][1] - height)
         canvas.rectangle((left, top, left + width, top + height), fill=_colour(detections.class_ids[row]))

@@ -1,6 +1,7 @@
 """Image files and objects to uint8 pixels."""
 
 import io
+import os
 from pathlib import Path
 
 import cv2
@@ -8,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 
 ImageLike = StrPath | Image.Image | np.ndarray
@@ -26,30 +28,35 @@ def read_image(image: ImageLike, channels: int = 3) -> np.ndarray:
         return _from_array(image, channels)
     if isinstance(image, Image.Image):
         return _from_pillow(ImageOps.exif_transpose(image), channels)
-    return decode_image(read_bytes(image, "image"), image, channels)
+    return decode_image(read_bytes(image, "image", limits.BULK_BYTES), image, channels)
 
 
 def decode_image(content: bytes, image: StrPath, channels: int) -> np.ndarray:
     """`image` names the content in messages."""
     try:
         with Image.open(io.BytesIO(content)) as opened:
+            limits.PIXELS.enforce(opened.width * opened.height, "the image", image)
             if (opened.format, opened.mode, channels) == ("JPEG", "RGB", 3):
                 return _from_jpeg(content)
             ImageOps.exif_transpose(opened, in_place=True)
             return _from_pillow(opened, channels)
     except UnidentifiedImageError:
         raise JaxnetError("this is not an image, or it is damaged; replace or remove it", image) from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise JaxnetError(f"cannot read the image: {cause}; replace it or correct the path", image) from None
+    except Image.DecompressionBombError:
+        cause = f"the image has more pixels than the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,}"
+        raise JaxnetError(f"{cause}; {limits.PIXELS.cure}", image) from None
+    except (JaxnetError, MemoryError):
+        raise
+    except Exception as error:  # each of Pillow's decoders fails in ways of its own
+        raise JaxnetError(f"cannot read the image: {error}; replace or remove it", image) from None
 
 
 def list_images(source: StrPath) -> list[Path]:
     """The images of a folder in name order, or the one file given."""
     source = Path(source)
-    if source.is_file():
+    if os.path.isfile(source):
         return [source]
-    if not source.is_dir():
+    if not os.path.isdir(source):
         raise JaxnetError("no such image or folder; check the path", source)
     images = [
         p for p in source.iterdir() if p.suffix.lower() in IMAGE_SUFFIXES and not p.name.startswith(".")

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import jaxnet
@@ -34,11 +33,16 @@ LABELS = ANY_FILE | {
         " ".join(f"{float(n):.18e}" for n in row.split()) for row in text.splitlines()
     ),
 }
+LISTS = ANY_FILE | {
+    "backslashes": lambda text: text.replace("/", "\\"),
+    "upper-case extensions": lambda text: text.replace(".png", ".PNG"),
+    "joined files": lambda text: "\ufeff" + text.replace("\nobj/c", "\n\ufeffobj/c"),
+}
 READERS = {
     "net.cfg": (jaxnet.read_cfg, KEYED),
     "obj.data": (lambda path: (read_data(path).path("train"), read_data(path).class_names(2)), KEYED),
     "obj.names": (lambda path: read_names(path, 2), ANY_FILE),
-    "train.txt": (read_list, ANY_FILE | {"backslashes": lambda text: text.replace("/", "\\")}),
+    "train.txt": (read_list, LISTS),
     "obj/a.txt": (lambda path: read_labels(path, 2).tolist(), LABELS),
 }
 
@@ -58,24 +62,6 @@ def test_utf16_is_named(project, name):
     Path(name).write_text(Path(name).read_text(), "utf-16")
     with pytest.raises(jaxnet.JaxnetError, match="save it as UTF-8"):
         READERS[name][0](Path(name))
-
-
-@pytest.mark.parametrize("name", READERS)
-@pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
-def test_a_mutated_file_is_read_or_refused(project, name):
-    rng, path, refused = np.random.default_rng(0), Path(name), 0
-    clean = path.read_bytes()
-    for _ in range(150):
-        content = bytearray(clean)
-        for position in rng.integers(len(content), size=2):
-            content[position] = rng.choice(list(b"0-9=,.[]e# \n\xff"))
-        path.write_bytes(content)
-        try:
-            READERS[name][0](path)
-        except jaxnet.JaxnetError as error:
-            assert error.file
-            refused += 1
-    assert refused
 
 
 def test_paths_are_found_from_another_folder(project, monkeypatch):

@@ -16,11 +16,11 @@ def found(*boxes):
 
 
 def test_a_second_box_on_one_truth_is_false_and_an_empty_class_scores_zero():
-    first, second = score_classes(found(LEFT, LEFT, RIGHT), TRUTHS, 2)
+    (first, second), _ = score_classes(found(LEFT, LEFT, RIGHT), TRUTHS, 2)
     assert first.ap == pytest.approx((1 + 2 / 3) / 3)
     assert (first.truths, first.true_positives, first.false_positives, second.ap) == (3, 1, 1, 0)
 
 
 def test_finding_nothing_scores_zero():
-    assert score_classes(found(), TRUTHS, 1)[0].ap == 0
+    assert score_classes(found(), TRUTHS, 1)[0][0].ap == 0
     assert coco_scores(found(), TRUTHS, 1)["coco_ap"] == 0

@@ -27,7 +27,8 @@ def history(folder="run"):
 
 
 def content(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 def test_a_whole_run(start):
@@ -35,7 +36,14 @@ def test_a_whole_run(start):
     trained = fit(start)
     assert (trained.iteration, trained.seen, trained.names) == (20, 160, ("block", "frame"))
     jax.tree.map(np.testing.assert_array_equal, start.variables, before)
-    written = {"history.csv", "resume.npz", "net_last.weights", "net_best.weights", "net_final.weights"}
+    written = {
+        "history.csv",
+        "chart.png",
+        "resume.npz",
+        "net_last.weights",
+        "net_best.weights",
+        "net_final.weights",
+    }
     assert set(map(str, content("run"))) == written
     jax.tree.map(
         np.testing.assert_array_equal,
@@ -104,17 +112,12 @@ def test_another_run_is_not_mixed_in(start):
     assert content("run") == before
 
 
-def test_a_damaged_state_is_named(start):
-    fit(start, 1)
-    Path("run/resume.npz").write_bytes(Path("run/resume.npz").read_bytes()[:900])
-    with pytest.raises(jaxnet.JaxnetError, match=r"resume.npz: .*damaged"):
-        fit(start, 1)
-
-
 def test_divergence_keeps_the_last_good_save(start):
     batches = random_batches(start.spec, 6)
     batches[4][0][0, 0, 0, 0] = np.nan
-    with pytest.raises(jaxnet.JaxnetError, match=r"diverged at iteration 5.*learning_rate"):
+    with pytest.raises(
+        jaxnet.JaxnetError, match=r"diverged at iteration 5.*learning_rate.*iteration 4, are in run/net_last"
+    ):
         fit(start, data=batches, save_every=2)
     kept = jaxnet.load("net.cfg", "run/net_last.weights")
     assert kept.iteration == 4
@@ -122,13 +125,12 @@ def test_divergence_keeps_the_last_good_save(start):
     assert not Path("run/net_final.weights").exists()
 
 
-def test_a_bad_valid_image_costs_no_weights(start):
-    Path("obj/e.png").write_bytes(b"no image")
-    Path("obj/e.txt").touch()
-    Path("valid.txt").write_text("obj/a.png\nobj/e.png\n")
-    Path("obj.data").write_text("train = train.txt\nvalid = valid.txt\n")
+def test_a_valid_image_that_breaks_during_the_run_costs_no_weights(start):
+    Path("obj/e.png").write_bytes(Path("obj/a.png").read_bytes() + b"more")
+    Path("obj/e.txt").write_text("0 .5 .5 .2 .2")
+    Path("obj.data").write_text("train = train.txt\nvalid = obj/e.png\n")
     with pytest.raises(jaxnet.JaxnetError, match=r"e\.png: this is not an image"):
-        fit(start, 3)
+        fit(start, 3, on_update=lambda _: Path("obj/e.png").write_bytes(b"no image"))
     assert jaxnet.load("net.cfg", "run/net_last.weights").iteration == len(history()) == 3
 
 

@@ -30,3 +30,27 @@ def test_a_cut_file_is_an_error(tmp_path, kind, progressive, share):
     (tmp_path / "a").write_bytes(encoded.getvalue()[: int(share * encoded.tell())])
     with pytest.raises(jaxnet.JaxnetError, match="truncated"):
         jaxnet.read_image(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "limit"),
+    [
+        ("L", "PNG", 0),
+        ("LA", "PNG", 0),
+        ("P", "PNG", 0),
+        ("P", "GIF", 0),
+        ("RGBA", "PNG", 0),
+        ("I;16", "PNG", 0),
+        ("I;16", "TIFF", 0),
+        ("CMYK", "TIFF", 0),
+        ("CMYK", "JPEG", 4),
+        ("L", "JPEG", 4),
+    ],
+)
+def test_any_colour_mode_gives_the_same_pixels(tmp_path, mode, kind, limit):
+    grey = PICTURE.convert("L")
+    stored = Image.fromarray(np.asarray(grey, np.uint16) * 257) if mode == "I;16" else grey.convert(mode)
+    stored.save(tmp_path / "a", kind, quality=98) if kind == "JPEG" else stored.save(tmp_path / "a", kind)
+    np.testing.assert_allclose(
+        jaxnet.read_image(tmp_path / "a"), np.asarray(grey.convert("RGB"), int), atol=limit
+    )

@@ -148,13 +148,14 @@ def read_label_map(section: Section, classes: int) -> tuple[int, ...]:
 
 
 def require_channels(section: Section, site: Site, anchors: int, classes: int, entries: int) -> None:
-    """Stops at the commonest mistake in a cfg: `classes` was changed and `filters` was not."""
+    """Notes the commonest mistake in a cfg: `classes` was changed and `filters` was not."""
     needed, given = anchors * (classes + entries), site.in_shape.channels
     if given != needed:
         cause = f"needs {anchors} x ({classes} + {entries}) = {needed} channels but gets {given}"
+        cure = f"set filters={needed} in the convolution that feeds it"
         if site.previous and "filters" in site.previous.options:
-            raise section.error(f"{cause}; set filters={needed} on line {site.previous.line_of('filters')}")
-        raise section.error(f"{cause}; set filters={needed} in the convolution that feeds it")
+            cure = f"set filters={needed} on line {site.previous.line_of('filters')}"
+        section.problems.append(section.problem(f"{cause}; {cure}"))
 
 
 def focal_factor(scores: jax.Array, own: jax.Array) -> jax.Array:

@@ -1,0 +1,1 @@
+"""What is looked at before a training spends hours."""

@@ -1,0 +1,36 @@
+"""Check a cfg, its data and its weights against each other, and count what there is."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import jaxnet
+from jaxnet.cli import flags
+from jaxnet.errors import SHOWN_OF_A_KIND, grouped
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_cfg(parser)
+    parser.add_argument("--data", type=Path, required=True)
+    flags.add_start(parser)
+    parser.add_argument(
+        "--all", action="store_true", help=f"list more than {SHOWN_OF_A_KIND} errors of a kind"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report = jaxnet.check(
+        arguments.cfg,
+        arguments.data,
+        arguments.weights,
+        arguments.out,
+        dialect=arguments.dialect,
+        overrides=dict(arguments.set),
+        clear=arguments.clear,
+    )
+    for line in grouped(report.errors, None if arguments.all else SHOWN_OF_A_KIND):
+        print(f"error: {line}", file=sys.stderr)
+    for line in report.warnings:
+        print(f"warning: {line}", file=sys.stderr)
+    print(report.table(), report.verdict(), sep="\n")
+    return int(not report.ok)

@@ -1,0 +1,170 @@
+"""`check` on projects with several faults."""
+
+import builtins
+import logging
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxnet
+from jaxnet.cli.main import main
+from jaxnet.data import reading
+from jaxnet.formats.files import cache_folder
+from jaxnet.tasks.detector_training import DetectorTask
+from tests.training.test_resume import edit
+
+FILES = ["--cfg", "net.cfg", "--data", "obj.data", "--weights", "net.weights"]
+
+
+def check(**options):
+    return jaxnet.check("net.cfg", "obj.data", "net.weights", **options)
+
+
+def places(errors):
+    return sorted((str(error.file), error.line or 0) for error in errors)
+
+
+def spoil_the_data():
+    Path("obj/a.txt").write_text("0 .5 .5 .2 .2\n7 .5 .5 .2 .2\ncat .5 .5 .2 .2\n")
+    Path("obj/b.txt").write_text("cat .5 .5 .2\n")
+    Path("obj/c.jpg").write_bytes(Path("obj/c.jpg").read_bytes()[:700])
+    Path("train.txt").write_text(Path("train.txt").read_text() + "obj/gone.png\n")
+    Path("obj.names").write_text("block\n")
+    return [
+        ("obj.names", 0),
+        ("obj/a.txt", 2),
+        ("obj/a.txt", 3),
+        ("obj/b.txt", 1),
+        ("obj/c.jpg", 0),
+        ("train.txt", 5),
+    ]
+
+
+def test_a_sound_project(project):
+    before = sorted(project.rglob("*"))
+    report = check(out="new/folder")
+    assert (report.ok, report.warnings, report.names) == (True, (), ("block", "frame"))
+    assert report.counts["train"] == (4, 1, (3, 3))
+    assert "both train and valid" in str(report)
+    assert sorted(project.rglob("*")) == before
+
+
+def test_all_faults_come_at_once(project):
+    expected = spoil_the_data()
+    report = check(out="obj.data/run")
+    assert places(report.errors) == sorted([*expected, ("obj.data/run", 0)])
+    assert all("; " in str(error) or "write class" in str(error) for error in report.errors)
+    with pytest.raises(jaxnet.JaxnetError, match="6 faults") as caught:
+        jaxnet.fit(jaxnet.load("net.cfg"), "obj.data", 1)
+    assert places(caught.value.faults) == expected
+
+
+def test_a_wrong_cfg_hides_neither_its_other_faults_nor_those_of_the_data(project, capsys):
+    expected = spoil_the_data()
+    Path("net.cfg").write_text(Path("net.cfg").read_text().replace("filters=21", "filters=255"))
+    edit("net.cfg", "leaky", "leeky")
+    found = places(check().errors)
+    assert [file for file, _ in found[:3]] == ["net.cfg"] * 3
+    assert found[3:] == expected
+    assert main(["train", *FILES]) == 1
+    assert "obj/b.txt:1" in capsys.readouterr().err
+
+
+def test_many_of_a_kind_are_grouped_and_counted(project, capsys):
+    Path("obj/a.txt").write_text("0 30 30 9 9\n5 .5 .5 .1 .1\n" * 25)
+    assert main(["check", *FILES]) == 1
+    lines = capsys.readouterr().err.splitlines()
+    assert ["pixels" in line for line in lines] == [True] * 20 + [False] * 22
+    assert "5 more of this kind" in lines[20]
+    assert main(["check", *FILES, "--all"]) == 1
+    assert len(capsys.readouterr().err.splitlines()) == 50
+
+
+def test_weights_that_are_not_finite_are_named_by_layer(project):
+    model = jaxnet.load("net.cfg", "net.weights")
+    for name, value in (("002_convolutional", np.nan), ("005_convolutional", np.inf)):
+        model.variables["params"][name]["bias"] = model.variables["params"][name]["bias"].at[1].set(value)
+    model.save("net.weights")
+    assert [re.search(r"net.weights: layer (\d)", str(error))[1] for error in check().errors] == ["2", "5"]
+    with pytest.raises(jaxnet.JaxnetError, match=r"layer 2 .* 1 non-finite"):
+        jaxnet.detect(model, "obj/a.png")
+
+
+@pytest.mark.parametrize("rows", ["", "0 .5 .5 0 0\n"])
+def test_a_train_list_with_no_box(project, rows):
+    for label in Path("obj").glob("*.txt"):
+        label.write_text(rows)
+    (error,) = check().errors
+    assert "none of the 4 images" in str(error)
+
+
+def test_warnings(project):
+    edit("net.cfg", "hue=0", "hue=0\nhue=0")
+    for label in Path("obj").glob("*.txt"):
+        label.write_text(re.sub("^1", "0", label.read_text(), flags=re.MULTILINE))
+    Path("obj/d.txt").write_text("0 .5 .5 .01 .3\n0 .5 .5 0 .3\n")
+    Path("obj/b.txt").write_text("nothing here\n")
+    for suffix in (".png", ".txt"):
+        shutil.copy(f"obj/a{suffix}", f"copy{suffix}")
+    Path("valid.txt").write_text("copy.png\n")
+    edit("obj.data", "valid = train.txt", "valid = valid.txt")
+    for report in (check(), check()):
+        assert report.ok
+        for words in (
+            r"net.cfg:\d+: hue is set twice",
+            "obj/b.txt:1: 'nothing here' is taken for a title",
+            "obj/d.png: 1 of the boxes .* zero size",
+            "copy.png: 1 of the 1 valid images are also in train",
+            "no box of class 'frame'",
+            "obj/d.png: 1 of the 6 boxes of train are too small",
+        ):
+            assert sum(bool(re.search(words, warning)) for warning in report.warnings) == 1, words
+        assert len(report.warnings) == 6
+
+
+def test_unchanged_files_are_not_read_again(project, monkeypatch):
+    monkeypatch.setattr(DetectorTask, "report", lambda *_: None)
+    opened, real = [], builtins.open
+    monkeypatch.setattr(
+        builtins, "open", lambda path, *a, **k: opened.append(str(path)) or real(path, *a, **k)
+    )
+
+    def read():
+        opened.clear()
+        return check(), sorted(path for path in opened if path.startswith("obj/"))
+
+    first, files = read()
+    assert len(files) == 7
+    assert read() == (first, [])
+    Image.new("RGB", (9, 9)).save("obj/b.png")
+    Path("obj/c.txt").write_text("9 .5 .5 .1 .1")
+    assert read()[1] == ["obj/b.png", "obj/c.txt"]
+    assert read()[1] == ["obj/c.txt"]
+    (cache_folder() / "checked-v1.sqlite").write_bytes(b"no table" * 999)
+    assert [len(read()[1]) for _ in range(3)] == [7, 7, 1]
+
+
+def test_a_long_pass_tells_its_progress(project, monkeypatch, caplog):
+    monkeypatch.setattr(reading, "_PROGRESS_SECONDS", -1)
+    with caplog.at_level(logging.INFO, "jaxnet"):
+        check()
+    assert "Checked 4 of 4 images" in caplog.messages
+
+
+def test_scoring_is_tried_before_the_first_update(project, monkeypatch):
+    def fail(*_):
+        raise jaxnet.JaxnetError("cannot score")
+
+    monkeypatch.setattr(DetectorTask, "score", fail)
+    monkeypatch.setattr(DetectorTask, "report", fail)
+    assert list(map(str, check().errors)) == ["cannot score"]
+    with pytest.raises(jaxnet.JaxnetError, match="cannot score"):
+        jaxnet.fit(jaxnet.load("net.cfg"), "obj.data", on_update=pytest.fail)
+
+
+def test_files_that_are_missing_are_all_named(project):
+    assert len(jaxnet.check("no.cfg", "no.data").errors) == 2

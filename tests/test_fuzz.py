@@ -1,0 +1,161 @@
+"""A mutated file gives a result or a `JaxnetError`. `make fuzz` runs this for longer, with other seeds."""
+
+import itertools
+import os
+import re
+import shutil
+import time
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxnet
+from jaxnet.data.dataset import Wanted
+from jaxnet.data.sources import read_dataset
+from jaxnet.formats.datafile import read_data
+from jaxnet.layers.base import KINDS
+from jaxnet.network.module import Network
+from jaxnet.tasks.choice import training_faults
+from jaxnet.training.checkpoint import read_state
+from jaxnet.training.history import History, read_columns
+from tests.layers.samples import NET, SAMPLES
+from tests.support import ROOT, abstract_variables
+
+SECONDS, SEED = (int(os.environ.get(f"JAXNET_FUZZ_{name}", 0)) for name in ("SECONDS", "SEED"))
+ROUNDS, MOST_SECONDS_EACH = 120, 20
+NUMBERS = b"0 1 2 3 -1 -7 0.5 1e-40 33 1024 99999 2147483647 1e30 1e999 nan inf 1,2 [] {} null".split()
+NUMBERS += [b"", "²".encode(), "٣".encode(), b"9" * 5000]
+COCO = """{"images": [{"id": 1, "file_name": "obj/a.png", "width": 64, "height": 48}],
+"categories": [{"id": 1, "name": "block"}, {"id": 2, "name": "frame"}],
+"annotations": [{"image_id": 1, "category_id": 2, "bbox": [1, 2, 30, 20], "iscrowd": 0}]}"""
+VOC = """<?xml version="1.0" encoding="utf-8"?>
+<annotation><size><width>64</width><height>48</height></size>
+<object><name>block</name><bndbox><xmin>1</xmin><ymin>2</ymin><xmax>30</xmax><ymax>20</ymax></bndbox></object>
+</annotation>"""
+
+
+def mutated(content, rng):
+    for _ in range(rng.integers(1, 4)):
+        at, span = rng.integers(len(content) + 1), rng.integers(1, 9)
+        at = rng.choice([at, at % 120, max(0, len(content) - at % 400)], p=[0.7, 0.15, 0.15])  # headers
+        numbers, lines = list(re.finditer(rb"-?[\d.]+", content)), content.splitlines(keepends=True)
+        match rng.integers(9):
+            case 0:
+                content = content[:at]
+            case 1:
+                content = content[:at] + rng.bytes(span) + content[at + span :]
+            case 2:
+                content = (
+                    content[:at] + bytes([rng.choice(list(b"\0\xff\x7f"))]) * span + content[at + span :]
+                )
+            case 3:
+                content = (
+                    content[:at]
+                    + bytes([rng.choice(list(b"09-=,.;[]{}*~e#\"'/\\ \n"))])
+                    + content[at + span % 2 :]
+                )
+            case 4 if lines:
+                lines[rng.integers(len(lines))] = rng.choice([0, 1]) * lines[rng.integers(len(lines))]
+                content = b"".join(lines)
+            case _ if numbers:
+                number = numbers[rng.integers(len(numbers))]
+                content = (
+                    content[: number.start()] + NUMBERS[rng.integers(len(NUMBERS))] + content[number.end() :]
+                )
+    return content
+
+
+def read_set(data="obj.data"):
+    file = read_data(data)
+    dataset = read_dataset(file, "train", Wanted(2, file.class_names(2), True))
+    for index in range(len(dataset)):
+        assert dataset.images.decode(index, 3).shape[2] == 3
+    assert ((dataset.labels.rows >= 0) & (dataset.labels.rows <= 1)).all()
+
+
+def read_cfg(dialect="alexeyab", traced=bool(SECONDS)):
+    spec = jaxnet.read_cfg("net.cfg", dialect)
+    if not training_faults(spec):
+        assert isinstance(spec.options.schedule.rate(17), float)
+    if traced and spec.layers[-1].site.time_steps < 100:
+        images = jax.ShapeDtypeStruct((spec.options.time_steps, *spec.options.input_shape), np.float32)
+        network = Network(spec, tuned=False)
+        outputs = jax.eval_shape(
+            partial(network.apply, method="layer_outputs"), abstract_variables(spec), images
+        )
+        assert [output.shape[1:] for output in outputs] == [layer.out_shape for layer in spec.layers]
+
+
+def read_resume_state():
+    stored, sound = (
+        read_state(path) for path in (Path("resume.npz"), ROOT / "tests/fixtures/run-v1/resume.npz")
+    )
+    assert stored.progress == sound.progress
+    for name, array in stored.arrays.items():
+        np.testing.assert_array_equal(array, sound.arrays[name])
+
+
+def read_history():
+    read_columns(Path("history.csv"))
+    History(Path("history.csv"), ["map50"], 2)
+
+
+READERS = {
+    "net.cfg": read_cfg,
+    "net.weights": lambda: jaxnet.load("net.cfg", "net.weights", partial=True).summary(),
+    "resume.npz": read_resume_state,
+    "history.csv": read_history,
+    **dict.fromkeys(("obj.data", "obj.names", "train.txt", "obj/a.txt", "obj/a.png", "obj/c.jpg"), read_set),
+    "packed/obj-packed-train-00000.tar": partial(read_set, "packed/obj.data"),
+    "packed/obj-packed-train-00000.tar.index": partial(read_set, "packed/obj.data"),
+    "bare.tar": partial(read_set, "bare.data"),
+    "coco.json": partial(read_set, "coco.data"),
+    "obj/b.xml": partial(read_set, "voc.data"),
+    "data.yaml": partial(read_set, "data.yaml"),
+}
+
+
+def fuzz(path, samples):
+    """`samples` pairs a sound content with its reader. A failure leaves its file in the test's folder."""
+    rng, end, refused = np.random.default_rng([SEED, *os.fsencode(path)]), time.monotonic() + SECONDS, 0
+    for number, (sound, read) in enumerate(itertools.cycle(samples)):
+        if number >= ROUNDS and time.monotonic() > end:
+            break
+        path.write_bytes(sound if number < len(samples) else mutated(sound, rng))
+        began = time.process_time()
+        try:
+            read()
+        except jaxnet.JaxnetError as error:
+            assert number >= len(samples)
+            assert all(fault.file for fault in error.faults)
+            refused += 1
+        assert time.process_time() - began < MOST_SECONDS_EACH
+    assert refused
+
+
+@pytest.mark.parametrize("name", READERS)
+@pytest.mark.filterwarnings("ignore")
+def test_a_mutated_file_is_read_or_refused(project, name):
+    shutil.copytree(ROOT / "tests/fixtures/run-v1", project, dirs_exist_ok=True)
+    shutil.copy(jaxnet.pack("obj.data", "packed").with_name("obj-packed-train-00000.tar"), "bare.tar")
+    sources = {"bare": "bare.tar", "coco": "coco.json", "voc": "obj/b.xml"}
+    files = {f"{stem}.data": f"train = {source}\nnames = obj.names\n" for stem, source in sources.items()}
+    files |= {
+        "coco.json": COCO,
+        "obj/b.xml": VOC,
+        "data.yaml": "train: obj\nnc: 2\nnames:\n  0: block\n  1: frame\n",
+    }
+    for file, content in files.items():
+        Path(file).write_text(content)
+    fuzz(Path(name), [(Path(name).read_bytes(), READERS[name])])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_mutated_layer_of_any_kind_is_read_or_refused(project):
+    texts = {kind: "\n".join(f"{NET} {words}".split()).encode() for kind, words in SAMPLES.items()}
+    fuzz(
+        Path("net.cfg"), [(text, partial(read_cfg, KINDS[kind].dialects[0])) for kind, text in texts.items()]
+    )
