@@ -111,6 +111,11 @@ def warn(message: str, file: StrPath | None = None, line: int | None = None) -> 
     warnings.warn(_located(message, file, line), JaxnetWarning, stacklevel=2)
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """XLA has no exception of its own for it."""
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A suffix for a message that names the nearest known spelling, if any is near."""
     nearest = difflib.get_close_matches(word, list(known), n=1)

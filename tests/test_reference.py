@@ -180,8 +180,8 @@ def test_learning_rate(name):
 def test_preprocessing(name):
     function = {
         "pre_hsv": distort,
-        "pre_letterbox": letterbox,
-        "pre_resize": stretch,
+        "pre_letterbox": lambda image, *size: letterbox(255 * image, *size).blended(image.shape[2]),
+        "pre_resize": lambda image, *size: stretch(255 * image, *size).blended(image.shape[2]),
     }
     arrays = case_arrays(name)
     for key, parameters in CASES[name]["parameters"].items():

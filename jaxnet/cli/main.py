@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import Any
 
 from jaxnet.cli import check, detect, evaluate, hosts, index, pack, preview, summary, train
-from jaxnet.errors import JaxnetError, JaxnetWarning, printable
+from jaxnet.errors import JaxnetError, JaxnetWarning, is_out_of_memory, printable
 
 _COMMANDS = {
     "train": train,
@@ -48,7 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except JaxnetError as error:
         print(f"error: {error}", file=sys.stderr)
         return hosts.leave(1)
-    except MemoryError:
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
         print(
             "error: the machine is out of memory; lower batch, width and height, or --cache-mb",
             file=sys.stderr,

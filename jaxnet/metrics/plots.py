@@ -76,5 +76,5 @@ def _draw_confusion(confusion: Confusion, names: dict[int, str], path: Path) -> 
             panel.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=size)
         panel.set_xticks(range(len(shown)), labels, rotation=45, ha="right", rotation_mode="anchor")
         panel.set_yticks(range(len(shown)), labels)
-        part = f" of the {len(shown)} commonest classes" * (len(seen) > len(shown))
+        part = " of the commonest classes" * (len(seen) > len(shown))
         panel.set(xlabel="found", ylabel="true", title=f"Confusion{part}")

@@ -87,6 +87,10 @@ class Model:
             self._fold[:] = leaves, jax.device_put(fold(self.network, self.variables))
         return self._fold[1]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as for another process, goes without what was compiled and folded."""
+        return {**self.__dict__, "_programs": {}, "_fold": []}
+
     def save(self, path: StrPath, layers: int | None = None) -> None:
         """Writes Darknet `.weights`.
 

@@ -153,7 +153,8 @@ def fold(network: Network, variables: Variables) -> Variables:
         weights = {t.name: np.asarray(variables[t.collection][name][t.name]) for t in layer.holder.tensors()}
         if weights:
             folded[name][layer.name] = layer.fold(weights, mode)
-    return {FOLDED: dict(folded)}
+    others = {name: tree for name, tree in variables.items() if name not in ("params", "batch_stats")}
+    return {FOLDED: dict(folded), **others}
 
 
 def _joined(found: Sequence[Candidates]) -> Candidates:

@@ -34,7 +34,7 @@ def draw_chart(columns: Mapping[str, np.ndarray], title: str, path: Path) -> Non
                 panel.plot(
                     iterations[scored], values[scored], "o-", color="tab:red", markersize=3, label=best
                 )
-                panel.legend(loc="best")
+                panel.legend(loc="lower right")
         panels[-1].plot(iterations[shown], columns["learning_rate"][shown], color="tab:green")
         panels[-1].set(xlabel="iteration", ylabel="rate", ylim=(0, None))
         panels[-1].locator_params(axis="x", integer=True)

@@ -141,7 +141,9 @@ class _Run:
                         stop.append(signal.SIGINT)  # for a host that had no signal of its own
                         break
             except JaxnetError:  # a bad image must not cost the updates since the last save
-                if self.unread:
+                if (
+                    self.unread and not self.state.loss_scale.is_deleted()
+                ):  # a failed step may have used it up
                     self._pause(score=False, final=False)
                 raise
             if self.iteration == first and count != 0:

@@ -41,10 +41,6 @@ def fewer_together(network: Network, layout: Layout) -> Layout:
     return fewer
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    return "RESOURCE_EXHAUSTED" in str(error)
-
-
 def _at_most(layout: Layout, most: int) -> Layout:
     return layout._replace(
         together=max(n for n in range(1, layout.turns + 1) if n <= most and layout.turns % n == 0)

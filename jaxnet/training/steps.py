@@ -7,9 +7,10 @@ import numpy as np
 from jax.errors import JaxRuntimeError
 
 from jaxnet.data.loader import Batch
+from jaxnet.errors import is_out_of_memory
 from jaxnet.network.module import Network
 from jaxnet.training.layout import Layout, choose_layout
-from jaxnet.training.memory import fewer_together, is_out_of_memory, most_together
+from jaxnet.training.memory import fewer_together, most_together
 from jaxnet.training.step import Clock, Outcome, Step, TrainState
 
 

@@ -71,6 +71,7 @@ def loose(project, monkeypatch):
     return dataset
 
 
+@pytest.mark.filterwarnings("ignore:.*also in train")
 def test_it_trains_a_detector_and_a_classifier(loose, write_cfg):
     prepared = read_dataset(read_data("tfds.data"), "train", Wanted(2, None, True))
     np.testing.assert_allclose(prepared.labels.rows, loose.labels.rows, atol=1e-6)

@@ -10,9 +10,9 @@ import pytest
 
 import jaxnet
 from experiments.write_cfgs import NETS
-from jaxnet.api import require_trainable
 from jaxnet.data.loader import Batch
 from jaxnet.network.module import Network
+from jaxnet.tasks.choice import training_faults
 from jaxnet.training.layout import Layout
 from jaxnet.training.step import Clock, Step
 from tests.support import ROOT, abstract_variables, assert_close, lively
@@ -47,7 +47,7 @@ def test_each_traces_a_forward_pass_and_a_training_step(shared, share):
         outputs = jax.eval_shape(partial(network.apply, method="layer_outputs"), variables, inputs)
         assert [output.shape[1:] for output in outputs] == [layer.out_shape for layer in spec.layers], name
         if spec.heads:
-            require_trainable(spec)
+            assert not training_faults(spec)
             step, truth = (
                 Step(network, Layout(2, 1, 1, spec.options.time_steps)),
                 spec.heads[-1].site.in_shape,

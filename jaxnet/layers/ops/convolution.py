@@ -17,12 +17,13 @@ from jaxnet.layers.ops.sums import added, over_pixels
 from jaxnet.layers.ops.window import LAYOUT, Window, backward_margins, padded, patches
 
 _PIECE_PIXELS = 3000  # a kernel gradient works on about this many at a time, so its copies stay in cache
+_LARGEST_TUNED = 31  # the tuned forms are traced tap by tap
 _NARROW = 4  # so few channels do not fill the vectors of XLA's convolution
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))  # layers of one shape are then traced only once
 def convolve(x: jax.Array, kernel: jax.Array, window: Window, groups: int, tuned: bool) -> jax.Array:
-    if not tuned:
+    if not tuned or window.size > _LARGEST_TUNED:
         return _plain(x, kernel, window, groups)
     if groups == 1:
         return _ungrouped(x, kernel, window)
