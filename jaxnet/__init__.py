@@ -6,6 +6,7 @@ The names below are imported on first use, so that reading a message or `--help`
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxnet import allocator
 from jaxnet.errors import JaxnetError, JaxnetWarning
 
 if TYPE_CHECKING:
@@ -58,6 +59,9 @@ _HOMES = {
     "read_cfg": "network.spec",
     "read_image": "vision.image",
 }
+
+
+allocator.share_one_arena()
 
 
 def __getattr__(name: str) -> Any:

@@ -23,7 +23,7 @@ def first_and_second(case: Case, command: str) -> list[float]:
         began, out = time.perf_counter(), case.file(f"{command}-{run}")
         words = [sys.executable, "-m", "jaxnet", *common, *own, "--out", out]
         with subprocess.Popen(
-            list(map(str, words)), env=settings, stdout=subprocess.PIPE, text=True
+            list(map(str, words)), env=settings, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
         ) as process:
             next(line for line in process.stdout or () if " loss " in line or " -> " in line)
             seconds.append(time.perf_counter() - began)

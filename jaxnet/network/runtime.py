@@ -1,19 +1,15 @@
 """Settings of the process and of the compiler that decide speed and change no result."""
 
-import ctypes
-import os
-import platform
 from functools import cache
 
 import jax
 from jax.errors import JaxRuntimeError
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxnet.allocator import keep_freed_memory
 from jaxnet.formats.files import cache_folder
 
 _CACHE_BYTES, _CACHED_FROM_SECONDS = 2**31, 0.2
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_NEVER = -1
 
 # YNNPACK keeps products and sums but not convolutions, which Eigen runs faster.
 _CPU_OPTIONS = {
@@ -36,23 +32,6 @@ def compiler_options() -> dict[str, str]:
     """Those that this XLA knows, since it makes no promise to keep them."""
     options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
     return {name: value for name, value in options.items() if _is_known(name, value)}
-
-
-def keep_freed_memory() -> None:
-    """Stops glibc from handing large blocks back to the kernel, unless the user has tuned it.
-
-    On a CPU, XLA allocates a step's activations anew each time, and the page faults can double the time
-    of a step. Threads that have allocated before this call keep arenas that can hold no large block.
-    """
-    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, _NEVER)):
-            ctypes.CDLL(None).mallopt(option, value)
-
-
-def release_freed_memory() -> None:
-    """The compiler leaves hundreds of megabytes in pieces too small for a step's one block."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cache_compilations() -> None:

@@ -141,9 +141,8 @@ class _Run:
                         stop.append(signal.SIGINT)  # for a host that had no signal of its own
                         break
             except JaxnetError:  # a bad image must not cost the updates since the last save
-                if (
-                    self.unread and not self.state.loss_scale.is_deleted()
-                ):  # a failed step may have used it up
+                used_up = self.state.loss_scale.is_deleted()  # by a step that failed
+                if self.unread and not used_up:
                     self._pause(score=False, final=False)
                 raise
             if self.iteration == first and count != 0:
@@ -170,11 +169,8 @@ class _Run:
         _log.info("%s %s on %s in %s, %s", verb, self.start.spec.file.name, where, self.start.precision, span)
 
     def _update(self, batch: Batch, waited: float, stopping: bool) -> None:
-        rows, iteration, seed = (
-            len(batch.inputs) * jax.process_count(),
-            self.iteration + 1,
-            self.settings.seed,
-        )
+        rows, iteration = len(batch.inputs) * jax.process_count(), self.iteration + 1
+        seed = self.settings.seed
         rate = self.options.schedule.rate(iteration, seed)
         self.state, outcome = self.steps(self.state, batch, Clock(rate, seed, iteration, self.seen, stopping))
         self.seen += self.options.rows
@@ -208,9 +204,8 @@ class _Run:
             )
             cure = f"lower learning_rate (now {self.options.schedule.learning_rate:g}) or lengthen burn_in"
             if self.folder:
-                cure += (
-                    f", and go on with --accept-changes or start anew with --clear. {self.folder.last_save}"
-                )
+                cure += ", and go on with --accept-changes or start anew with --clear. "
+                cure += self.folder.last_save
             raise JaxnetError(f"{cause}; {cure}", self.start.spec.file)
         return replace(update, loss=float(outcome.loss))
 

@@ -12,13 +12,14 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxnet.allocator import release_freed_memory
 from jaxnet.data.loader import Batch
 from jaxnet.layers.base import CARRY, Moment
 from jaxnet.layers.finish import ROLLING_KEPT
 from jaxnet.layers.ops.batch_norm import Peers
 from jaxnet.network.inference import AXIS
 from jaxnet.network.module import Network
-from jaxnet.network.runtime import compiler_options, release_freed_memory
+from jaxnet.network.runtime import compiler_options
 from jaxnet.network.weights import Variables
 from jaxnet.training.layout import Layout
 from jaxnet.training.optimizer import Optimizer
