@@ -7,9 +7,12 @@ kernel when it is freed, and the page faults of taking it again can double the t
 import ctypes
 import os
 import platform
+import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER = -1
+_WATCHED_BYTES = 2**28
+_TAKING_SECONDS = 0.03  # by then a run has its block, and has touched little of it
 
 
 def share_one_arena() -> None:
@@ -26,10 +29,30 @@ def keep_freed_memory() -> None:
     _set(_M_TRIM_THRESHOLD, _NEVER)
 
 
-def release_freed_memory() -> None:
-    """The compiler leaves hundreds of megabytes in pieces too small for a step's one block."""
-    if _is_ours():
+class BlockWatch:
+    """Keeps dead copies from piling up of a block that a program takes on each run, on a CPU.
+
+    The scraps of an aligned allocation can fence in the freed block. The heap then grows by another, and
+    the pages of the dead one must go back to the kernel. Runs may still take turns on two live ones.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size, self._end = size, self._trim() if size > _WATCHED_BYTES and _is_ours() else None
+
+    def after_start(self) -> None:
+        if self._end:
+            time.sleep(_TAKING_SECONDS)
+            if _heap_end() > self._end + self._size // 2:
+                self._end = self._trim()
+
+    def _trim(self) -> int:
+        """The first call also returns what the compiler left, in pieces that no run can use."""
         ctypes.CDLL(None).malloc_trim(0)
+        return _heap_end()
+
+
+def _heap_end() -> int:
+    return ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_ssize_t)(("sbrk", ctypes.CDLL(None)))(0)
 
 
 def _set(option: int, value: int) -> None:

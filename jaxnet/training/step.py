@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxnet.allocator import release_freed_memory
+from jaxnet.allocator import BlockWatch
 from jaxnet.data.loader import Batch
 from jaxnet.layers.base import CARRY, Moment
 from jaxnet.layers.finish import ROLLING_KEPT
@@ -114,9 +114,13 @@ class Step:
         arguments = (state, *self.arguments(batch, clock))
         compiled, kinds = _compiled(self), tuple((array.shape, array.dtype) for array in batch)
         if kinds not in compiled:  # `pmap` takes compiler options only in this way
-            compiled[kinds] = self.mapped.lower(*arguments).compile(compiler_options())
-            release_freed_memory()
-        return compiled[kinds](*arguments)
+            program = self.mapped.lower(*arguments).compile(compiler_options())
+            block = program.memory_analysis().temp_size_in_bytes if jax.default_backend() == "cpu" else 0
+            compiled[kinds] = program, BlockWatch(block)
+        program, watch = compiled[kinds]
+        result = program(*arguments)
+        watch.after_start()
+        return result
 
     @cached_property
     def mapped(self) -> Any:
@@ -244,6 +248,6 @@ class Step:
 
 
 @lru_cache(maxsize=32)
-def _compiled(step: Step) -> dict[Any, Callable[..., tuple[TrainState, Outcome]]]:
+def _compiled(step: Step) -> dict[Any, tuple[Callable[..., tuple[TrainState, Outcome]], BlockWatch]]:
     """Its programs by the shapes and types of a batch, which equal steps of other runs share."""
     return {}
