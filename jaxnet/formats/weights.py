@@ -34,11 +34,15 @@ class Header:
 
 
 def read_weights(path: StrPath, most: int) -> tuple[Header, bytes, int]:
-    """The header, at most so many of the bytes after it, and how many there are."""
+    """The header, about so many at most of the bytes after it, and how many there are."""
     with reading(path, "weights file") as file:
-        header = _parse_header(file.read(_OPENING), path)
-        length = file.seek(0, io.SEEK_END) - file.seek(header.layout.size)
-        return header, file.read(min(length, most)), length
+        header = _parse_header(opening := file.read(_OPENING), path)
+        content = opening[header.layout.size :]
+        content += file.read(max(0, most - len(content)))
+        if not file.seekable():  # a pipe tells no size, so its rest is counted
+            rest = sum(map(len, iter(lambda: file.read(2**20), b"")))
+            return header, content, len(content) + rest
+        return header, content, file.seek(0, io.SEEK_END) - header.layout.size
 
 
 def _parse_header(content: bytes, path: StrPath) -> Header:

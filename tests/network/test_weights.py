@@ -1,3 +1,4 @@
+import os
 import struct
 from pathlib import Path
 
@@ -50,3 +51,12 @@ def test_initial_values_are_darknets():
     assert not first["batch_stats"]["006_convolutional"]["variance"].any()
     assert (kernel == again["params"]["006_convolutional"]["kernel"]).all()
     assert (kernel != other["params"]["006_convolutional"]["kernel"]).any()
+
+
+def test_weights_come_through_a_pipe(project):
+    source, sink = os.pipe()
+    with open(sink, "wb") as file:
+        file.write((project / "net.weights").read_bytes())
+    jaxnet.load("net.cfg", f"/dev/fd/{source}").save("copy.weights")
+    os.close(source)
+    assert (project / "copy.weights").read_bytes() == (project / "net.weights").read_bytes()
