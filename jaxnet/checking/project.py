@@ -12,7 +12,7 @@ from jaxnet.data.dataset import Dataset, Wanted
 from jaxnet.data.feed import Feeding
 from jaxnet.data.ledger import Ledger
 from jaxnet.data.reading import Reading
-from jaxnet.data.sources import read_splits
+from jaxnet.data.sources import read_splits, wanted_without_a_net
 from jaxnet.errors import Faults, JaxnetWarning
 from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
@@ -79,8 +79,7 @@ class Inspection:
                 self.faults.add(*(problem.error() for problem in spec.options.loading_problems))
                 return image_task(spec).wanted(spec, data)
             wanted = replace(wanted, classes=data.classes)
-            names = data.class_names(None, "labels")
-            return Wanted(len(names) if names else wanted.classes, names, None)
+            return wanted_without_a_net(data)
         return wanted
 
 

@@ -7,9 +7,9 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from jaxnet.data.dataset import Dataset, Wanted
+from jaxnet.data.dataset import Dataset
 from jaxnet.data.loader import prefetch
-from jaxnet.data.sources import read_dataset, read_splits
+from jaxnet.data.sources import read_dataset, read_splits, wanted_without_a_net
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import write_lines
@@ -34,8 +34,7 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
     if target.exists():
         raise JaxnetError("exists already; delete it or choose another --out", target)
     splits = [split for split in ("train", "valid") if split in source] or ["train"]
-    labels = source.class_names(None, "labels")
-    wanted = Wanted(len(labels) if labels else source.classes, labels, None)
+    wanted = wanted_without_a_net(source)
     datasets = (
         read_splits(source, wanted) if "train" in splits else {"valid": read_dataset(source, "valid", wanted)}
     )

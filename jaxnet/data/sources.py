@@ -18,6 +18,12 @@ from jaxnet.formats.files import unquoted
 from jaxnet.vision.image import IMAGE_SUFFIXES
 
 
+def wanted_without_a_net(data: DataFile) -> Wanted:
+    """The classes are the `.data` file's own, and the labels may be of either kind."""
+    names = data.class_names(None, "labels")
+    return Wanted(len(names) if names else data.classes, names, None)
+
+
 def read_splits(data: DataFile, wanted: Wanted, reading: Reading | None = None) -> dict[str, Dataset]:
     """`train` and `valid`, which may be one object. With a `reading`, one that cannot be read is left out."""
     splits, own = dict[str, Dataset](), reading or Reading()

@@ -41,14 +41,17 @@ class Layout(NamedTuple):
     def rows(self) -> int:
         return self.batch * self.time_steps
 
+    @property
+    def turn_rows(self) -> int:
+        """What one device takes of one mini-batch."""
+        return self.rows // (self.devices * self.turns)
+
     def positions(self) -> np.ndarray:
         """`[this host's devices, turns, rows]`: places in the batch. Time-major rows go by sequence."""
         parts = np.arange(self.rows, dtype=np.int32)
         parts = parts.reshape(self.time_steps, self.teams, self.turns, self.team_size, -1)
         parts = np.moveaxis(parts, (1, 3, 2), (0, 1, 2))
-        return parts.reshape(jax.process_count(), -1, self.turns, self.rows // (self.devices * self.turns))[
-            jax.process_index()
-        ]
+        return parts.reshape(jax.process_count(), -1, self.turns, self.turn_rows)[jax.process_index()]
 
     def own_rows(self) -> list[int]:
         return np.sort(self.positions(), axis=None).tolist()

@@ -21,15 +21,13 @@ def most_together(network: Network, layout: Layout, device: Any = None) -> Layou
     if not limit:
         return layout
     values = sum(layer.out_shape.size for layer in network.spec.layers)
-    each = (
-        _COPIES * values * jnp.dtype(network.dtype).itemsize * layout.rows // (layout.devices * layout.turns)
-    )
+    each = _COPIES * values * jnp.dtype(network.dtype).itemsize * layout.turn_rows
     return _at_most(layout, max(1, limit // each))
 
 
 def fewer_together(network: Network, layout: Layout) -> Layout:
     """What to try once `layout` has run out of memory."""
-    images = layout.rows // (layout.devices * layout.turns)
+    images = layout.turn_rows
     if layout.together == 1:
         cure = "raise subdivisions, or lower width and height"
         raise JaxnetError(
