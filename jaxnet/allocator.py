@@ -10,7 +10,7 @@ import platform
 import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_NEVER = -1
+_NEVER, _ARENAS_A_CORE = -1, 8
 _WATCHED_BYTES = 2**28
 _TAKING_SECONDS = 0.03  # by then a run has its block, and has touched little of it
 
@@ -22,6 +22,11 @@ def share_one_arena() -> None:
     """
     if not os.path.exists("/dev/nvidiactl"):
         _set(_M_ARENA_MAX, 1)
+
+
+def allow_many_arenas() -> None:
+    """Undoes that for a process that will not train: inference is a tenth faster without the shared lock."""
+    _set(_M_ARENA_MAX, _ARENAS_A_CORE * (os.cpu_count() or 1))
 
 
 def keep_freed_memory() -> None:

@@ -47,7 +47,8 @@ def contenders(case: Case) -> Iterator[Case]:
         )
         names = ["jaxnet bfloat16", "jaxnet float16", "jaxnet float32", *names, *fitting]
     else:
-        names = ["jaxnet", *names, "PyTorch eager, memory kept" if case.job == "train" else "OpenCV"]
+        more = ["PyTorch eager, memory kept"] if case.job == "train" else ["OpenCV", "jaxnet, as a command"]
+        names = ["jaxnet", *names, *more]
         names += ["darknet"] * (case.net in _DARKNET_RUNS and bool(shutil.which("darknet")))
     yield from (
         replace(case, contender=name, batch=case.batch if case.job == "train" else 1) for name in names

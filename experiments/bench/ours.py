@@ -10,6 +10,7 @@ import numpy as np
 
 import jaxnet
 from experiments.bench.case import BOXES, NMS_LIMIT, THRESHOLD, Case
+from jaxnet.allocator import allow_many_arenas
 from jaxnet.data.loader import Batch
 from jaxnet.training.step import Clock
 from jaxnet.training.steps import Steps
@@ -22,6 +23,8 @@ def work(case: Case) -> Callable[[], object]:
     precision = next((name for name in ("bfloat16", "float16") if name in case.contender), "float32")
     if precision == "float32":
         jax.config.update("jax_default_matmul_precision", "highest")  # no TF32
+    if "command" in case.contender:
+        allow_many_arenas()
     model = jaxnet.load(
         case.file("net.cfg"), case.file("net.weights"), precision=precision, overrides={"batch": case.batch}
     )

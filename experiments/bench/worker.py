@@ -35,7 +35,7 @@ class Worker:
     def __init__(self, case: Case) -> None:
         self.case, self._log = case, case.file(f"{case.job} {case.contender}.log")
         settings = {
-            "JAX_ENABLE_COMPILATION_CACHE": "false",
+            "XDG_CACHE_HOME": str(case.file(f"cache {case.job} {case.contender}")),
             "TORCHINDUCTOR_CACHE_DIR": str(case.file("inductor")),
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             **({} if case.gpu and case.contender != "prepare" else {"JAX_PLATFORMS": "cpu"}),

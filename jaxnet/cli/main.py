@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
+from jaxnet.allocator import allow_many_arenas
 from jaxnet.cli import check, detect, evaluate, hosts, index, pack, preview, summary, train
 from jaxnet.errors import JaxnetError, JaxnetWarning, is_out_of_memory, printable
 
@@ -39,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         )
     arguments = parser.parse_args(argv)
+    if arguments.command != "train":
+        allow_many_arenas()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class or file name that the terminal lacks is no failure
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -23,6 +23,7 @@ from jaxnet.network.precision import choose_precision
 from jaxnet.network.runtime import compiler_options, prepare_process
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.network.summary import summarize
+from jaxnet.network.traces import keeps_traces, recalled
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
 from jaxnet.vision.resize import Corners
 
@@ -109,7 +110,13 @@ class Model:
 
 @lru_cache(maxsize=32)
 def _compiled(network: Network, method: str) -> Callable[..., Any]:
-    return jax.jit(partial(network.apply, method=method), compiler_options=compiler_options())
+    apply = partial(network.apply, method=method)
+
+    def program(*arguments: Any) -> Any:
+        meaning = (network.spec, network.dtype, network.tuned, method)
+        return (recalled(apply, meaning, *arguments) if keeps_traces() else apply)(*arguments)
+
+    return jax.jit(program, compiler_options=compiler_options())
 
 
 def checked_inputs(inputs: ArrayLike, shape: Shape) -> np.ndarray:

@@ -20,6 +20,7 @@ from jaxnet.layers.ops.batch_norm import Peers
 from jaxnet.network.inference import AXIS
 from jaxnet.network.module import Network
 from jaxnet.network.runtime import compiler_options
+from jaxnet.network.traces import keeps_traces, recalled
 from jaxnet.network.weights import Variables
 from jaxnet.training.layout import Layout
 from jaxnet.training.optimizer import Optimizer
@@ -114,7 +115,7 @@ class Step:
         arguments = (state, *self.arguments(batch, clock))
         compiled, kinds = _compiled(self), tuple((array.shape, array.dtype) for array in batch)
         if kinds not in compiled:  # `pmap` takes compiler options only in this way
-            program = self.mapped.lower(*arguments).compile(compiler_options())
+            program = self._lowered(*arguments).compile(compiler_options())
             block = program.memory_analysis().temp_size_in_bytes if jax.default_backend() == "cpu" else 0
             compiled[kinds] = program, BlockWatch(block)
         program, watch = compiled[kinds]
@@ -128,6 +129,16 @@ class Step:
         return jax.pmap(
             self._update, AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices, donate_argnums=0
         )
+
+    def _lowered(self, *arguments: Any) -> jax.stages.Lowered:
+        if self.layout.devices > 1 or not keeps_traces():
+            return self.mapped.lower(*arguments)
+        meaning = (self.network.spec, self.network.dtype, self.network.tuned, self.layout)
+        flat = recalled(lambda *given: jax.tree.leaves(self.mapped(*given)), meaning, *arguments)
+        results = jax.tree.structure((arguments[0], Outcome._make(Outcome._fields)))
+        whole = NamedSharding(self._mesh, PartitionSpec())
+        step = jax.jit(lambda *given: results.unflatten(flat(*given)), donate_argnums=0, out_shardings=whole)
+        return step.lower(*arguments)
 
     @property
     def _optimizer(self) -> Optimizer:
