@@ -40,7 +40,9 @@ bench: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# The tests need OpenCV 4 to read Darknet's files, and OpenCV 5 to read ONNX.
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/opencv5 "opencv-python-headless>=5"
 	touch $@

@@ -10,13 +10,15 @@ from jaxnet import allocator
 from jaxnet.errors import JaxnetError, JaxnetWarning
 
 if TYPE_CHECKING:
-    from jaxnet.api import check, evaluate, fit
+    from jaxnet.api import check, evaluate, export_onnx, fit
     from jaxnet.checking.report import Report
     from jaxnet.data.pack import pack
     from jaxnet.network.model import Model, load
     from jaxnet.network.module import layer
     from jaxnet.network.spec import NetSpec, read_cfg
-    from jaxnet.tasks.detection import detect
+    from jaxnet.projects.new import new_project
+    from jaxnet.tasks.finding import detect
+    from jaxnet.tasks.video import detect_video
     from jaxnet.training.history import Update
     from jaxnet.vision.boxes import Detections
     from jaxnet.vision.drawing import draw_boxes
@@ -32,11 +34,14 @@ __all__ = [
     "Update",
     "check",
     "detect",
+    "detect_video",
     "draw_boxes",
     "evaluate",
+    "export_onnx",
     "fit",
     "layer",
     "load",
+    "new_project",
     "pack",
     "read_cfg",
     "read_image",
@@ -49,12 +54,15 @@ _HOMES = {
     "Report": "checking.report",
     "Update": "training.history",
     "check": "api",
-    "detect": "tasks.detection",
+    "detect": "tasks.finding",
+    "detect_video": "tasks.video",
     "draw_boxes": "vision.drawing",
     "evaluate": "api",
+    "export_onnx": "api",
     "fit": "api",
     "layer": "network.module",
     "load": "network.model",
+    "new_project": "projects.new",
     "pack": "data.pack",
     "read_cfg": "network.spec",
     "read_image": "vision.image",

@@ -15,15 +15,19 @@ from jaxnet.checking.report import Report
 from jaxnet.data.feed import Feeding
 from jaxnet.errors import JaxnetError, JaxnetWarning, StrPath
 from jaxnet.formats.cfg import ALEXEYAB
-from jaxnet.formats.datafile import read_data, run_folder
+from jaxnet.formats.datafile import DataFile, read_data, run_folder
 from jaxnet.formats.files import require_writable
+from jaxnet.network.export import write_onnx
 from jaxnet.network.model import Model, load
 from jaxnet.network.spec import read_cfg
 from jaxnet.tasks.choice import image_task
+from jaxnet.tasks.detection import NMS_LIMIT, class_names, require_fractions
 from jaxnet.tasks.ready import ReadyBatches
 from jaxnet.training import hosts
 from jaxnet.training.history import Update
-from jaxnet.training.loop import Settings, Task, train
+from jaxnet.training.loop import Settings, train
+from jaxnet.training.notebook import LiveView
+from jaxnet.vision.display import in_notebook
 
 _log = logging.getLogger("jaxnet")
 
@@ -61,7 +65,7 @@ def fit(
         clear: Counts from iteration 0, and moves any run in `out` aside.
         accept_changes: Goes on with the run in `out` although its cfg, data or seed has changed.
         save_every: Updates between two saves.
-        on_update: Is called with an `Update` for each one.
+        on_update: Is called with an `Update` for each one. In a notebook, it replaces the bar and the chart.
         shuffle: `global`, `files`, `infile`, `none` or `replace`. From here on, all are for a `.data` file.
         subset: The share of the training images to use.
         balance: Draws each class equally often.
@@ -82,29 +86,11 @@ def fit(
         cache_dir=spill,
         threads=threads,
     )
-    folder, inspection = None if out is None else Path(out), Inspection()
-    inspection.of_cfg(model.spec)
-    inspection.of_start(model, folder, clear)
-    task: Task
-    if isinstance(data, str | os.PathLike):
-        with inspection.faults.noting():
-            inspection.of_data(model.spec, data_file := read_data(data))
-        inspection.faults.raise_any()
-        task = images = inspection.task(model.spec, data_file, feeding, devices)
-        model = replace(model, names=images.names or model.names)
-        _log.info("%d images to train on, %d to score", images.samples, len(images.valid))
-        if (folder or on_update) and hosts.is_first():
-            try_scoring(images, model, fully=False)
-    elif feeding != Feeding(seed=seed):
-        raise JaxnetError(
-            "ready batches are used as they are; shuffle, subset and the like need a .data file"
-        )
-    else:
-        inspection.faults.raise_any()
-        task = ReadyBatches(model.spec, data)
+    if on_update is None and in_notebook():
+        on_update = LiveView(model.spec.file.name, None if out is None else Path(out))
     settings = Settings(
         steps=steps,
-        out=folder,
+        out=None if out is None else Path(out),
         seed=seed,
         devices=devices,
         clear=clear,
@@ -112,6 +98,30 @@ def fit(
         save_every=save_every,
         on_update=on_update,
     )
+    return run_training(model, data, feeding, settings)
+
+
+def run_training(
+    model: Model, data: StrPath | DataFile | Iterable[Any], feeding: Feeding, settings: Settings
+) -> Model:
+    inspection = Inspection()
+    inspection.of_cfg(model.spec)
+    inspection.of_start(model, settings.out, settings.clear)
+    if not isinstance(data, str | os.PathLike | DataFile):
+        if feeding != Feeding(seed=settings.seed):
+            raise JaxnetError(
+                "ready batches are used as they are; shuffle, subset and the like need a .data file"
+            )
+        inspection.faults.raise_any()
+        return train(model, ReadyBatches(model.spec, data), settings)
+    with inspection.faults.noting():
+        inspection.of_data(model.spec, data_file := data if isinstance(data, DataFile) else read_data(data))
+    inspection.faults.raise_any()
+    task = inspection.task(model.spec, data_file, feeding, settings.devices)
+    model = replace(model, names=task.names or model.names)
+    _log.info("%d images to train on, %d to score", task.samples, len(task.valid))
+    if (settings.out or settings.on_update) and hosts.is_first():
+        try_scoring(task, model, fully=False)
     return train(model, task, settings)
 
 
@@ -173,3 +183,21 @@ def evaluate(
     if folder:
         require_writable(folder)
     return image_task(model.spec).evaluate(model, read_data(data), devices, folder)
+
+
+def export_onnx(model: Model, path: StrPath, threshold: float = 0.25, *, nms: float = NMS_LIMIT) -> None:
+    """Writes the model as ONNX, once ONNX Runtime, if it is installed, has given jaxnet's numbers with it.
+
+    The input is float32 `[batch, channels, height, width]` in 0..1. A detector gives `boxes`
+    (`[batch, n, 4]`, relative cx, cy, w, h) and `scores` (`[batch, n, classes]`), before NMS.
+
+    Args:
+        threshold, nms: Go into the metadata, with the class names and the way to resize.
+    """
+    require_fractions(threshold, nms)
+    spec = model.spec
+    notes: dict[str, object] = {"names": model.names, "resize": "centre_crop"}
+    if spec.detectors:
+        notes = {"names": class_names(model), "resize": "letterbox" if spec.letter_box else "stretch"}
+        notes |= {"threshold": threshold, "nms": nms, "nms_exponent": spec.detectors[-1].nms_exponent}
+    write_onnx(model, path, threshold, notes)

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from tests.support import FAULTS
+from tests.support import FAULTS, needed
 
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # for commands that run in a process of their own
 jax.config.update("jax_enable_compilation_cache", False)
@@ -19,10 +19,7 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 @pytest.fixture(scope="session")
 def shared():
     """Public data sets and weights, which are not ours to ship. CI has them."""
-    if not SHARED_DATA.is_dir():
-        reason = "needs the public data in ../shared/data"
-        pytest.fail(reason) if os.environ.get("JAXNET_REQUIRE_DATA") else pytest.skip(reason)
-    return SHARED_DATA
+    return needed(SHARED_DATA, "the public data in ../shared/data")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,16 +1,25 @@
 """Paths and comparisons that several test files share."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[1]
 FAULTS = ROOT / "tests" / "fixtures" / "faults"
 REFERENCE = ROOT / "tests" / "fixtures" / "reference"
 CASES = {case["name"]: case for case in json.loads((REFERENCE / "index.json").read_text())["cases"]}
+
+
+def needed(path, what):
+    """Skips the test if the path is absent, except in CI."""
+    if not Path(path).exists():
+        (pytest.fail if os.environ.get("JAXNET_REQUIRE_DATA") else pytest.skip)(f"needs {what}")
+    return Path(path)
 
 
 def case_arrays(name):
@@ -70,3 +79,13 @@ def lively(model):
         return rng.uniform(low, high, value.shape).astype(np.float32) if high else value
 
     return replace(model, variables=jax.tree.map_with_path(draw, model.variables))
+
+
+def run_onnx(path, images):
+    """`images` are channels last."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    return session.run(None, {"images": np.moveaxis(np.asarray(images, np.float32), 3, 1)})

@@ -1,33 +1,44 @@
-"""Find objects in images, and save a labelled picture of each and result.json."""
+"""Find objects in images and videos, and save a labelled copy of each and result.json."""
 
 import argparse
+import itertools
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jaxnet
 from jaxnet.cli import flags, profile
 from jaxnet.data.loader import prefetch
 from jaxnet.errors import printable
-from jaxnet.formats.datafile import read_data
-from jaxnet.formats.files import replacing, unused_path
-from jaxnet.formats.results import result_frame, write_json
+from jaxnet.formats.files import unused_path, unused_paths
+from jaxnet.formats.results import json_list
 from jaxnet.vision.boxes import Detections
+from jaxnet.vision.drawing import save_picture
 from jaxnet.vision.image import list_images
+from jaxnet.vision.video import is_video
 
-_PICTURES_AHEAD = 16
+if TYPE_CHECKING:
+    from jaxnet.tasks.finding import Finder
+
+_PICTURES_AHEAD, _LINE_SECONDS = 16, 10
+
+Results = Iterator[tuple[str, Detections]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="an image, or a folder of images")
+    parser.add_argument(
+        "sources",
+        nargs="+",
+        metavar="SOURCE",
+        help="an image, a folder of images, a video, or a camera's number",
+    )
     flags.add_cfg(parser)
     parser.add_argument("--weights", type=Path, required=True, metavar="FILE")
-    names = parser.add_mutually_exclusive_group()
-    names.add_argument("--data", type=Path, help="a .data file, for its class names")
-    names.add_argument("--names", type=Path, metavar="FILE", help="class names, one on each line")
-    parser.add_argument("--thresh", type=float, default=0.25, metavar="T", help="least score (%(default)s)")
-    parser.add_argument("--nms", type=float, default=0.45, metavar="T", help="most overlap (%(default)s)")
+    flags.add_names(parser)
+    flags.add_thresholds(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="where to write result.json (in --out)")
     parser.add_argument(
         "--out", type=Path, default="predictions", metavar="DIR", help="folder for the pictures (%(default)s)"
@@ -38,46 +49,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jaxnet.tasks.detection import look_at
+    from jaxnet.tasks.finding import Finder
 
-    flags.check_json_flag(arguments)
-    images = [image for source in arguments.sources for image in list_images(source)]
-    model = flags.load_model(arguments, arguments.names)
-    if arguments.data:
-        model = replace(model, names=read_data(arguments.data).class_names(model.spec.classes))
-    frames: list[object] = []
-    sightings = look_at(model, images, jaxnet.read_image, arguments.devices)
-    selected = (sighting.select(arguments.thresh, arguments.nms) for sighting in sightings)
-    jobs = zip(images, selected, _picture_paths(images, arguments.out), strict=True)
-    with profile.tracing(arguments.profile):
-        for image, found, picture in prefetch(_draw, jobs, _PICTURES_AHEAD):
-            objects = zip(
-                found.class_ids.tolist(),
-                found.names,
-                found.relative_cxcywh.tolist(),
-                found.scores.tolist(),
-                strict=True,
-            )
-            frames.append(result_frame(len(frames) + 1, str(image), objects))
-            print(printable(f"{image}: {_tally(found.names)} -> {picture}"))
-    result = arguments.json or unused_path(arguments.out, "result", ".json")
-    write_json(result, frames)
+    flags.check_output_flag("--json", arguments.json, "result.json")
+    sources = [
+        x for source in arguments.sources for x in ([source] if is_video(source) else list_images(source))
+    ]
+    finder = Finder(flags.load_named_model(arguments), arguments.thresh, arguments.nms, arguments.devices)
+    result, numbers = arguments.json or unused_path(arguments.out, "result", ".json"), itertools.count(1)
+    with profile.tracing(arguments.profile), json_list(result) as add_frame:
+        for videos, group in itertools.groupby(sources, lambda source: isinstance(source, str)):
+            with closing((_in_videos if videos else _in_images)(finder, list(group), arguments)) as results:
+                for name, found in results:
+                    add_frame(found.as_frame(next(numbers), name))
     print(f"Wrote {printable(result)}")
 
 
-def _picture_paths(images: Sequence[Path], folder: Path) -> Iterator[Path]:
-    promised: set[str] = set()
-    for image in images:
-        path = unused_path(folder, image.stem, ".jpg", promised)
-        promised.add(path.name.lower())
-        yield path
+def _in_images(finder: "Finder", images: Sequence[Path], arguments: argparse.Namespace) -> Results:
+    pictures = unused_paths(arguments.out, (image.stem for image in images), ".jpg")
+    jobs = zip(images, finder.each(images, jaxnet.read_image), pictures, strict=True)
+    for image, found, picture in prefetch(_draw, jobs, _PICTURES_AHEAD):
+        print(printable(f"{image}: {_tally(found.names)} -> {picture}"))
+        yield str(image), found
+
+
+def _in_videos(finder: "Finder", videos: Sequence[str], arguments: argparse.Namespace) -> Results:
+    from jaxnet.tasks.video import watch
+
+    for video in videos:
+        out = unused_path(arguments.out, f"camera-{video}" if video.isdecimal() else Path(video).stem, ".mp4")
+        with closing(watch(finder, video, out)) as frames:
+            for count, (_, found) in enumerate(frames, 1):
+                now = time.monotonic()
+                if count == 1:  # it has waited for the compiler
+                    began = told = now
+                line = f"{video}: {count} frames at {(count - 1) / max(now - began, 1e-9):.1f} a second"
+                if now - told > _LINE_SECONDS:
+                    print(printable(line), flush=True)
+                    told = now
+                yield video, found
+        print(printable(f"{line} -> {out}"))
 
 
 def _draw(job: tuple[Path, Detections, Path]) -> tuple[Path, Detections, Path]:
     """Decodes the image again, since keeping all that are on their way to a GPU could take gigabytes."""
     image, found, picture = job
-    with replacing(picture) as file:
-        jaxnet.draw_boxes(image, found).save(file, "JPEG", quality=92)
+    save_picture(jaxnet.draw_boxes(image, found), picture)
     return job
 
 

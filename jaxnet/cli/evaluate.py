@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    flags.check_json_flag(arguments)
+    flags.check_output_flag("--json", arguments.json, "scores.json")
     model = flags.load_model(arguments)
     with profile.tracing(arguments.profile):
         scores = jaxnet.evaluate(model, arguments.data, devices=arguments.devices, plots=arguments.plots)

@@ -2,14 +2,17 @@
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jaxnet
 from jaxnet.data.order import MODES
-from jaxnet.errors import JaxnetError
-from jaxnet.formats.cfg import ALEXEYAB, DIALECTS
+from jaxnet.errors import JaxnetError, StrPath, warn
+from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, find_cfg
+from jaxnet.formats.datafile import read_data
 from jaxnet.vision.image import IMAGE_SUFFIXES
+from jaxnet.vision.video import VIDEO_SUFFIXES
 
 if TYPE_CHECKING:
     from jaxnet.network.model import Model
@@ -19,6 +22,10 @@ def add_cfg(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cfg", required=True, help="a cfg file, or the name of one that ships, such as yolo.cfg"
     )
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         action="append",
@@ -44,6 +51,17 @@ def add_start(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--clear", action="store_true", help="start at iteration 0; an earlier run is moved aside"
     )
+
+
+def add_names(parser: argparse.ArgumentParser) -> None:
+    names = parser.add_mutually_exclusive_group()
+    names.add_argument("--data", type=Path, help="a .data file, for its class names (the one beside the cfg)")
+    names.add_argument("--names", type=Path, metavar="FILE", help="class names, one on each line")
+
+
+def add_thresholds(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--thresh", type=float, default=0.25, metavar="T", help="least score (%(default)s)")
+    parser.add_argument("--nms", type=float, default=0.45, metavar="T", help="most overlap (%(default)s)")
 
 
 def add_precision(parser: argparse.ArgumentParser) -> None:
@@ -81,17 +99,28 @@ def load_model(
     )
 
 
-def check_json_flag(arguments: argparse.Namespace) -> None:
-    """`--json` replaces its file, so a slip such as `--json *.jpg` must not cost the user one of theirs."""
-    path = arguments.json
-    if (
-        path
-        and os.path.isfile(path)
-        and path.suffix.lower() in {*IMAGE_SUFFIXES, ".cfg", ".data", ".names", ".weights"}
-    ):
-        raise JaxnetError(
-            "--json would replace this file with JSON; give the flag a name such as result.json", path
-        )
+def data_beside(cfg: StrPath) -> Path | None:
+    beside = find_cfg(cfg).with_suffix(".data")
+    return beside if beside.is_file() else None
+
+
+def load_named_model(arguments: argparse.Namespace) -> "Model":
+    model = load_model(arguments, arguments.names)
+    if data := arguments.data or (not arguments.names and data_beside(arguments.cfg)):
+        try:
+            return replace(model, names=read_data(data).class_names(model.spec.classes))
+        except JaxnetError as error:
+            if arguments.data:
+                raise
+            warn(f"the classes go by their numbers, since {error}")
+    return model
+
+
+def check_output_flag(flag: str, path: StrPath | None, example: str) -> None:
+    """Such a flag replaces its file, so a slip such as `--json *.jpg` must not cost the user a file."""
+    theirs = {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, ".cfg", ".data", ".names", ".weights", ".csv", ".sgf", ".xml"}
+    if path and os.path.isfile(path) and Path(path).suffix.lower() in theirs:
+        raise JaxnetError(f"{flag} would replace this file; give the flag a name such as {example}", path)
 
 
 def _setting(text: str) -> tuple[str, str]:

@@ -12,14 +12,17 @@ from importlib.metadata import version
 from typing import Any
 
 from jaxnet.allocator import allow_many_arenas
-from jaxnet.cli import check, detect, evaluate, hosts, index, pack, preview, summary, train
+from jaxnet.cli import check, detect, evaluate, export, hosts, index, new, pack, preview, summary, train
+from jaxnet.cli.darknet import main as darknet
 from jaxnet.errors import JaxnetError, JaxnetWarning, is_out_of_memory, printable
 
 _COMMANDS = {
+    "new": new,
     "train": train,
     "check": check,
     "detect": detect,
     "evaluate": evaluate,
+    "export": export,
     "summary": summary,
     "preview": preview,
     "pack": pack,
@@ -31,8 +34,12 @@ _OBJECTS_BETWEEN_COLLECTIONS = (
 )
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="jaxnet", description="Train and run Darknet models with JAX.")
+def _run(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="jaxnet",
+        description="Train and run Darknet models with JAX.",
+        epilog=f"Darknet's own commands work too: {', '.join(darknet.FAMILIES)}.",
+    )
     parser.add_argument("--version", action="version", version=f"jaxnet {version('jaxnet')}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
@@ -42,12 +49,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     if arguments.command != "train":
         allow_many_arenas()
+    return _COMMANDS[arguments.command].run(arguments) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class or file name that the terminal lacks is no failure
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _plain_messages():
-            return _COMMANDS[arguments.command].run(arguments) or 0
+            return darknet.run(family, argv) if (family := darknet.family_of(argv)) else _run(argv)
     except JaxnetError as error:
         print(f"error: {error}", file=sys.stderr)
         return hosts.leave(1)

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import jaxnet
 from jaxnet.cli import flags
+from jaxnet.data.feed import Feeding
 from jaxnet.errors import printable
-from jaxnet.formats.files import replacing, unused_path
-from jaxnet.vision.drawing import contact_sheet
+from jaxnet.formats.datafile import DataFile, read_data
+from jaxnet.formats.files import unused_path
+from jaxnet.vision.drawing import contact_sheet, save_picture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,22 +23,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jaxnet.data.feed import Feeding
-    from jaxnet.formats.datafile import read_data
-    from jaxnet.tasks.choice import image_task
-
     spec = jaxnet.read_cfg(arguments.cfg, arguments.dialect, overrides=dict(arguments.set))
     feeding = Feeding(
         seed=arguments.seed, shuffle=arguments.shuffle, subset=arguments.subset, balance=arguments.balance
     )
-    task = image_task(spec)(spec, read_data(arguments.data), feeding)
+    save_batches(spec, read_data(arguments.data), feeding, arguments.out, "batch-", arguments.batches)
+
+
+def save_batches(
+    spec: "jaxnet.NetSpec", data: DataFile, feeding: Feeding, out: Path, prefix: str, count: int
+) -> None:
+    from jaxnet.tasks.choice import image_task
+
+    task = image_task(spec)(spec, data, feeding)
     with closing(task.batches(0)) as batches:
-        for number, batch in enumerate(itertools.islice(batches, max(arguments.batches, 0)), 1):
+        for number, batch in enumerate(itertools.islice(batches, max(count, 0)), 1):
             pictures = [
                 jaxnet.draw_boxes(pixels, task.describe(pixels, truth))
                 for pixels, truth in zip(*batch, strict=True)
             ]
-            path = unused_path(arguments.out, f"batch-{number}", ".jpg")
-            with replacing(path) as file:
-                contact_sheet(pictures).save(file, "JPEG", quality=90)
+            save_picture(contact_sheet(pictures), path := unused_path(out, f"{prefix}{number}", ".jpg"))
             print(f"Wrote {printable(path)}")

@@ -44,8 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     hosts.join(arguments)
     cfg = find_cfg(arguments.cfg)
-    beside = cfg.with_suffix(".data")
-    data = arguments.data or (beside if beside.is_file() else None)
+    data = arguments.data or flags.data_beside(cfg)
     out = arguments.out or run_folder(cfg, read_data(data) if data else None)
     if not data:
         demo = printable(out / "demo")

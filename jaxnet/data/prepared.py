@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxnet.data.dataset import Dataset, Images, Labels, Wanted, file_stamp, whole_image
 from jaxnet.errors import JaxnetError
+from jaxnet.extras import require
 from jaxnet.formats.labels import rows_of_corners
 
 
@@ -80,12 +81,7 @@ def _newest_info(folder: Path, version: str) -> Path:
 
 def _import_offline() -> Any:
     os.environ.setdefault("NO_GCE_CHECK", "true")  # google-auth reads it on import
-    try:
-        import tensorflow_datasets as tfds
-    except ImportError:
-        raise JaxnetError(
-            'reading tfds: sets needs an extra; run pip install ".[tfds]" in the clone'
-        ) from None
+    tfds = require("tensorflow_datasets", "tfds", "reading tfds: sets")
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     return tfds
 

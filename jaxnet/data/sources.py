@@ -43,7 +43,8 @@ def read_splits(data: DataFile, wanted: Wanted, reading: Reading | None = None) 
 def read_dataset(data: DataFile, split: str, wanted: Wanted, reading: Reading | None = None) -> Dataset:
     """With a `reading`, faults of single files go there, and the rest of the set is returned."""
     own, earlier = reading or Reading(), len(reading.faults) if reading else 0
-    dataset, source = _read(data, split, wanted, own), data.values(split)[0]
+    dataset, (source, *more) = _read(data, split, wanted, own), data.values(split)
+    source = split if more else source
     if not reading:
         own.faults.raise_any()
     if wanted.boxes not in (None, dataset.boxes):

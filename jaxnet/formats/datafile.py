@@ -13,8 +13,8 @@ from jaxnet.formats.files import lines_of, locate, read_bytes, read_lines, unquo
 from jaxnet.formats.ultralytics import read_yaml
 
 _USED_KEYS = ("classes", "train", "valid", "names", "labels", "backup", "images", "tfds_dir")
-# These steer Darknet commands and file rotation that have no counterpart here, and change no result.
-_HARMLESS_KEYS = ("eval", "results", "top", "map", "saveweights", "savelast")
+_USED_KEYS += ("eval", "results", "top", "saveweights", "savelast")
+_HARMLESS_KEYS = ("map",)  # it repeats the map of the cfg
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,12 @@ class DataFile:
 
     @property
     def classes(self) -> int | None:
-        (written, *_), line = self.entries.get("classes", ([""], 0))
+        return self.count("classes")
+
+    def count(self, key: str) -> int | None:
+        (written, *_), line = self.entries.get(key, ([""], 0))
         if written and not (written.isdecimal() and len(written) < 10 and int(written)):
-            raise JaxnetError(f"classes = {written} is no count; write a whole number", self.file, line)
+            raise JaxnetError(f"{key} = {written} is no count; write a whole number", self.file, line)
         return int(written) if written else None
 
     def class_names(self, classes: int | None, key: str = "names") -> tuple[str, ...] | None:

@@ -85,6 +85,15 @@ def unused_path(folder: Path, stem: str, suffix: str, promised: Container[str] =
     return next(path for path in paths if path.name.lower() not in promised and not os.path.lexists(path))
 
 
+def unused_paths(folder: Path, stems: Iterable[str], suffix: str) -> Iterator[Path]:
+    """One for each stem, all different even before they are written."""
+    promised: set[str] = set()
+    for stem in stems:
+        path = unused_path(folder, stem, suffix, promised)
+        promised.add(path.name.lower())
+        yield path
+
+
 def require_writable(folder: Path) -> Path:
     """Fails now if a later write would, and leaves nothing behind. Returns the nearest path that exists."""
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))

@@ -1,36 +1,32 @@
-"""JSON results, among them Darknet's `result.json`."""
+"""Results as JSON and CSV."""
 
 import csv
 import io
+import itertools
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from jaxnet.errors import StrPath, printable
 from jaxnet.formats.files import replacing
 
-_COORDINATES = ("center_x", "center_y", "width", "height")
 
-
-def result_frame(
-    frame_id: int, filename: str, objects: Iterable[tuple[int, str, Sequence[float], float]]
-) -> dict[str, Any]:
-    """One image's entry, from each object's class, name, relative `(cx, cy, w, h)` and score."""
-    return {
-        "frame_id": frame_id,
-        "filename": filename,
-        "objects": [
-            {
-                "class_id": class_id,
-                "name": name,
-                "relative_coordinates": {
-                    key: round(value, 6) for key, value in zip(_COORDINATES, box, strict=True)
-                },
-                "confidence": round(score, 6),
-            }
-            for class_id, name, box, score in objects
-        ],
-    }
+@contextmanager
+def json_list(path: StrPath | None) -> Iterator[Callable[[object], object]]:
+    """Yields a function that adds an item. None is held in memory, and Ctrl-C leaves a valid list."""
+    if not path:
+        yield lambda item: None
+        return
+    interrupted, separators = False, itertools.chain([""], itertools.repeat(","))
+    with replacing(path) as file:
+        file.write(b"[")
+        try:
+            yield lambda item: file.write(f"{next(separators)}\n{json.dumps(item)}".encode())
+        except KeyboardInterrupt:
+            interrupted = True
+        file.write(b"\n]\n")
+    if interrupted:
+        raise KeyboardInterrupt
 
 
 def write_json(path: StrPath, content: object) -> None:

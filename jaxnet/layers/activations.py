@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxnet.formats.cfg import Section
+from jaxnet.layers.graph import Node
 
 Activation = Callable[[jax.Array], jax.Array]
 
@@ -62,6 +63,48 @@ ACTIVATIONS: dict[str, Activation] = {
     "normalize_channels_softmax_maxval": lambda x: _share_of_channels(
         jnp.exp(x - x.max(axis=-1, keepdims=True))
     ),
+}
+
+
+def _exported_share(x: Node) -> Node:
+    return x / (x.sum(1) + 1e-4)
+
+
+def _exported_softmax(x: Node) -> Node:
+    top = x.max(1)
+    shifted = (x - top).op("Exp")
+    return shifted / (shifted.sum(1) + (math.log(1e-4) + top * -1).op("Exp"))
+
+
+def _exported_stair(x: Node) -> Node:
+    half = (x * 0.5).op("Floor")
+    return half + (x - half * 2 - 1).op("Relu")
+
+
+EXPORTED: dict[str, Callable[[Node], Node]] = {
+    "linear": lambda x: x,
+    "leaky": lambda x: x.op("LeakyRelu", alpha=0.1),
+    "relu": lambda x: x.op("Relu"),
+    "relu6": lambda x: x.clip(0, 6),
+    "logistic": lambda x: x.op("Sigmoid"),
+    "mish": lambda x: x * x.op("Softplus").op("Tanh"),
+    "swish": lambda x: x * x.op("Sigmoid"),
+    "tanh": lambda x: x.op("Tanh"),
+    "elu": lambda x: x.op("Elu"),
+    "selu": lambda x: x.op("Elu", alpha=1.6732) * 1.0507,
+    "gelu": lambda x: x * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).op("Tanh") + 1) * 0.5,
+    "hard_mish": lambda x: x * (x * 0.5 + 1).clip(0, 1),
+    "hardtan": lambda x: x.clip(-1, 1),
+    "lhtan": lambda x: 0.001 * x + 0.999 * x.clip(0, 1),
+    "loggy": lambda x: (x * 0.5).op("Tanh"),
+    "plse": lambda x: 0.5 + 0.01 * x + 0.115 * x.clip(-4, 4),
+    "ramp": lambda x: x.op("Relu") + 0.1 * x,
+    "relie": lambda x: x.op("LeakyRelu", alpha=0.01),
+    "revleaky": lambda x: x.op("LeakyRelu", alpha=0.1),
+    "stair": _exported_stair,
+    "normalize_channels": lambda x: _exported_share(x.op("Relu")),
+    "normalize_channels_softmax": _exported_softmax,
+    "normalize_channels_softmax_maxval": lambda x: _exported_share((x - x.max(1)).op("Exp")),
 }
 
 

@@ -13,6 +13,7 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, Section
+from jaxnet.layers.graph import Node, Weights
 from jaxnet.layers.ops.batch_norm import Peers
 
 Arrays = Mapping[str, jax.Array]
@@ -223,6 +224,10 @@ class Layer(ABC):
     def name(self) -> str:
         """Its key in the variables."""
         return f"{self.site.index:03}_{self.kind}"
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        """`apply` in inference, in ONNX. A kind without it is refused by name."""
+        raise NotImplementedError
 
 
 KINDS: dict[str, type[Layer]] = {}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
-from jaxnet.layers.activations import read_activation
+from jaxnet.layers.activations import EXPORTED, read_activation
 from jaxnet.layers.base import (
     Arrays,
     Layer,
@@ -24,6 +24,7 @@ from jaxnet.layers.base import (
     straight_through,
 )
 from jaxnet.layers.finish import bias_tensor, finish, fold_norm, norm_tensors
+from jaxnet.layers.graph import Node, Weights
 from jaxnet.layers.ops import winograd
 from jaxnet.layers.ops.convolution import convolve, convolve_transposed
 from jaxnet.layers.ops.window import Window
@@ -74,9 +75,30 @@ def read_blur(section: Section) -> Window | None:
 def blur(x: jax.Array, window: Window | None, mode: Mode) -> jax.Array:
     if window is None:
         return x
-    taps = np.array([1, 2, 1]) / 4 if window.size == 3 else np.array([1, 1]) / 2
-    kernel = jnp.asarray(np.tile(np.outer(taps, taps)[..., None, None], x.shape[3]), mode.dtype)
+    kernel = jnp.asarray(_blur_kernel(window, x.shape[3]), mode.dtype)
     return convolve(x.astype(mode.dtype), kernel, window, x.shape[3], mode.tuned)
+
+
+def _blur_kernel(window: Window, channels: int) -> np.ndarray:
+    taps = np.array([1, 2, 1]) / 4 if window.size == 3 else np.array([1, 1]) / 2
+    return np.tile(np.outer(taps, taps)[..., None, None], channels)
+
+
+def export_blur(x: Node, window: Window | None, channels: int) -> Node:
+    return export_convolution(x, window, channels, _blur_kernel(window, channels)) if window else x
+
+
+def export_convolution(x: Node, window: Window, groups: int, kernel: np.ndarray, *bias: np.ndarray) -> Node:
+    return x.op(
+        "Conv",
+        kernel.transpose(3, 2, 0, 1),
+        *bias,
+        kernel_shape=[window.size] * 2,
+        strides=window.stride,
+        pads=[window.padding] * 4,
+        dilations=[window.dilation] * 2,
+        group=groups,
+    )
 
 
 @register("convolutional", "conv")
@@ -187,6 +209,14 @@ class Convolutional(Layer):
     def holder(self) -> Layer:
         return self.shares or self
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        x, kernel = inputs[0], weights["kernel"]
+        if self.binary or self.xnor:
+            kernel = np.where(kernel > 0, 1, -1) * np.abs(kernel).mean(axis=(0, 1, 2))
+        x = (x * -1).above(0) * -2 + 1 if self.xnor else x
+        y = export_convolution(x, self.window, self.groups, *fold_norm({**weights, "kernel": kernel}))
+        return export_blur(EXPORTED[self.activation](y), self.blur, self.out_shape.channels)
+
 
 @register("deconvolutional", "deconv")
 @dataclass(frozen=True)
@@ -223,3 +253,9 @@ class Deconvolutional(Layer):
     @property
     def flops(self) -> int:
         return 2 * math.prod(self.site.in_shape[:2]) * self.tensors()[-1].size
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        (kernel, bias), (size, stride, padding, _) = fold_norm(weights), self.window
+        window = {"kernel_shape": [size] * 2, "strides": stride, "pads": [padding] * 4}
+        y = inputs[0].op("ConvTranspose", kernel.transpose(2, 3, 0, 1), bias, **window)
+        return EXPORTED[self.activation](y)

@@ -6,12 +6,14 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, Section
-from jaxnet.layers.activations import activate, read_activation
+from jaxnet.layers.activations import EXPORTED, activate, read_activation
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, Tensor, flatten, register
-from jaxnet.layers.conv import describe_window
-from jaxnet.layers.finish import bias_tensor, finish, norm_tensors
+from jaxnet.layers.conv import describe_window, export_convolution
+from jaxnet.layers.finish import bias_tensor, finish, fold_norm, norm_tensors
+from jaxnet.layers.graph import Node, Weights
 from jaxnet.layers.ops.window import Window, taps
 
 
@@ -52,6 +54,10 @@ class Connected(Layer):
     @property
     def flops(self) -> int:
         return 2 * self.site.in_shape.size * self.out_shape.size
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        y = inputs[0].reshape(self.site.in_shape.size).op("Gemm", *fold_norm(weights))
+        return EXPORTED[self.activation](y.as_map(self.out_shape))
 
 
 @register("local")
@@ -97,6 +103,16 @@ class Local(Layer):
     def flops(self) -> int:
         return 2 * self.tensors()[1].size
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        """A convolution that only copies gathers each position's patch."""
+        (height, width, filters), size = self.out_shape, self.window.size
+        channels, places = self.site.in_shape.channels, height * width
+        copying = np.tile(np.eye(size * size).reshape(size, size, 1, -1), channels)
+        patches = export_convolution(inputs[0], self.window, channels, copying)
+        rows = patches.transpose(0, 2, 3, 1).reshape(places, 1, channels * size * size)
+        y = rows.op("MatMul", weights["kernel"].swapaxes(2, 3).reshape(places, -1, filters))
+        return EXPORTED[self.activation]((y.reshape(*self.out_shape) + weights["bias"]).transpose(0, 3, 1, 2))
+
 
 @register("implicit")
 @dataclass(frozen=True)
@@ -118,3 +134,7 @@ class Implicit(Layer):
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
         return jnp.broadcast_to(weights["values"], (len(inputs[0]), *self.out_shape)), {}
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        one_for_each_image = inputs[0].op("GlobalAveragePool").part(1, 0, 1)
+        return one_for_each_image * 0 + weights["values"].transpose(2, 0, 1)[None]

@@ -6,11 +6,13 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
-from jaxnet.layers.activations import activate, read_activation
+from jaxnet.layers.activations import EXPORTED, activate, read_activation
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, Tensor, earlier_layers, register
+from jaxnet.layers.graph import Node, Weights, joined, per_channel
 from jaxnet.layers.ops.batch_norm import channels_last
 
 
@@ -55,6 +57,13 @@ class Route(Layer):
 
     def detail(self) -> str:
         return f"group {self.group_id} of {self.groups}" if self.groups > 1 else ""
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        counts = [shape.channels // self.groups for shape in self.site.in_shapes]
+        parts = (
+            x.part(1, n * self.group_id, n * (self.group_id + 1)) for x, n in zip(inputs, counts, strict=True)
+        )
+        return joined(1, *(parts if self.groups > 1 else inputs))
 
 
 @dataclass(frozen=True)
@@ -144,6 +153,29 @@ class Shortcut(_Combination):
         )
         return activate(name, shares.T).T
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        total, *others = map(self._export_fitted, inputs, self.site.in_shapes)
+        if self.weights_each:
+            shares = np.asarray(self._normalized(jnp.asarray(weights["weights"])))
+            total, *others = (x * per_channel(shares[n]) for n, x in enumerate((total, *others)))
+        if self.alpha != 1:
+            reached = np.asarray(self._fitted(jnp.ones((1, *self.site.in_shapes[1])))).transpose(0, 3, 1, 2)
+            total *= 1 + (self.alpha - 1) * reached
+        return EXPORTED[self.activation](sum((self.beta * x for x in others), total))
+
+    def _export_fitted(self, x: Node, shape: Shape) -> Node:
+        height, width, channels = self.out_shape
+        skip, gap = max(1, shape.width // width), max(1, width // shape.width)
+        kept = min(channels, shape.channels)
+        rows, columns = (min(old, new * skip) for old, new in zip(shape[:2], (height, width), strict=True))
+        x = x.part(1, 0, kept) if kept < shape.channels else x
+        if skip > 1 or (rows, columns) != shape[:2]:
+            x = x.part(2, 0, rows, skip).part(3, 0, columns, skip)
+        if gap > 1:
+            x = x.op("ConvTranspose", np.ones((kept, 1, 1, 1)), strides=[gap, gap], group=kept)
+        rows, columns = ((side - 1) // skip * gap + 1 for side in (rows, columns))
+        return x.padded(channels - kept, height - rows, width - columns)
+
 
 @dataclass(frozen=True)
 class _Gate(_Combination):
@@ -162,6 +194,9 @@ class _Gate(_Combination):
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
         return activate(self.activation, inputs[0].astype(jnp.float32) * inputs[1].astype(jnp.float32)), {}
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return EXPORTED[self.activation](inputs[1] * inputs[0])
 
 
 @register("scale_channels")

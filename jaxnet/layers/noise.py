@@ -13,6 +13,7 @@ from jax.scipy.ndimage import map_coordinates
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, register
+from jaxnet.layers.graph import Node, Weights
 
 _DROPBLOCK_RAMP = 0.85  # the share of max_batches over which blocks grow to their full size and rate
 
@@ -81,6 +82,9 @@ class Dropout(Layer):
     def random(self) -> bool:
         return self.probability > 0
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return inputs[0]
+
 
 @register("crop")
 @dataclass(frozen=True)
@@ -143,3 +147,9 @@ class Crop(Layer):
     @property
     def random(self) -> bool:
         return True
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        x = inputs[0]
+        for axis, old, new in zip((2, 3), self.site.in_shape, self.out_shape, strict=False):
+            x = x.part(axis, (old - new) // 2, (old - new) // 2 + new)
+        return 2 * x - 1 if self.adjust else x

@@ -6,11 +6,15 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
-from jaxnet.layers.activations import activate, read_activation
+from jaxnet.layers.activations import EXPORTED, activate, read_activation
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Site, Tensor, register
-from jaxnet.layers.finish import bias_tensor, finish, norm_tensors
+from jaxnet.layers.conv import export_convolution
+from jaxnet.layers.finish import bias_tensor, finish, fold_norm, norm_tensors
+from jaxnet.layers.graph import Node, Weights, per_channel
+from jaxnet.layers.ops.window import Window
 
 
 @register("activation")
@@ -27,6 +31,9 @@ class Activate(Layer):
 
     def detail(self) -> str:
         return self.activation
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return EXPORTED[self.activation](inputs[0])
 
 
 @register("batchnorm")
@@ -48,6 +55,10 @@ class BatchNorm(Layer):
         weights = {"bias": jnp.zeros_like(weights["scale"]), **weights}
         return finish(inputs[0], weights, "linear", self.site.dialect, mode)
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        gain, bias = fold_norm({"bias": np.zeros(1), "kernel": np.ones(1), **weights})
+        return inputs[0] * per_channel(gain) + per_channel(bias)
+
 
 @register("l2norm")
 @dataclass(frozen=True)
@@ -64,6 +75,9 @@ class L2Norm(Layer):
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
         squared = jnp.square(inputs[0]).sum(axis=3, keepdims=True)
         return inputs[0] / jnp.sqrt(jnp.where(squared > 0, squared, 1)), {}
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return inputs[0] / ((inputs[0] * inputs[0]).sum(1) + 1e-37).op("Sqrt")
 
 
 @register("normalization", "lrn")
@@ -90,3 +104,10 @@ class LocalResponseNorm(Layer):
             sum(squares[..., n : n + channels] for n in range(self.size)) - squares[..., self.size - 1, None]
         )
         return x * (self.kappa + self.alpha * total) ** -self.beta, {}
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        x, (summed, own) = inputs[0], np.indices((self.out_shape.channels,) * 2)
+        near = (summed >= own - (self.size - 1) // 2) & (summed <= own + self.size // 2)
+        band = self.alpha * (1.0 * near - (summed == self.size // 2))
+        total = export_convolution(x * x, Window(1), 1, band[None, None])
+        return x * (total + self.kappa).op("Pow", -float(self.beta))

@@ -6,10 +6,12 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, Section
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, register
-from jaxnet.layers.conv import blur, describe_window, read_blur, read_stride
+from jaxnet.layers.conv import blur, describe_window, export_blur, read_blur, read_stride
+from jaxnet.layers.graph import Node, Weights
 from jaxnet.layers.ops.pooling import first_maximum, max_pool, mean_pool
 from jaxnet.layers.ops.window import Window
 
@@ -26,6 +28,11 @@ def _pooled(shape: Shape, size: int, stride: tuple[int, int], padding: int) -> S
     return Shape(
         (shape.height + spare) // stride[0] + 1, (shape.width + spare) // stride[1] + 1, shape.channels
     )
+
+
+def _export_pool(operator: str, x: Node, size: int, stride: tuple[int, int], padding: int) -> Node:
+    pads = [padding // 2] * 2 + [padding - padding // 2] * 2
+    return x.op(operator, kernel_shape=[size, size], strides=stride, pads=pads)
 
 
 @register("maxpool", "max")
@@ -71,6 +78,19 @@ class MaxPool(Layer):
     def detail(self) -> str:
         return "depth" if self.depth else describe_window(self.size, (self.blur or self).stride)
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        (height, width, given), channels = self.site.in_shape, self.out_shape.channels
+        if self.depth:
+            x = inputs[0].padded(-given % channels, 0, 0, value=-np.inf)
+            y = (
+                x.reshape(-(-given // channels), channels, height, width)
+                .max(1)
+                .reshape(channels, height, width)
+            )
+        else:
+            y = _export_pool("MaxPool", inputs[0], self.size, self.stride, self.padding)
+        return export_blur(y, self.blur, channels)
+
 
 @register("local_avgpool", "local_avg")
 @dataclass(frozen=True)
@@ -92,6 +112,9 @@ class LocalAveragePool(Layer):
     def detail(self) -> str:
         return describe_window(self.size, self.stride)
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return _export_pool("AveragePool", inputs[0], self.size, self.stride, self.padding)
+
 
 @register("avgpool", "avg")
 @dataclass(frozen=True)
@@ -104,3 +127,6 @@ class AveragePool(Layer):
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
         return inputs[0].mean(axis=(1, 2), keepdims=True, dtype=jnp.float32), {}
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return inputs[0].op("GlobalAveragePool")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxnet.formats.cfg import ALEXEYAB, DIALECTS, PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Layer, Mode, Result, Shape, Site, flatten, register, unflatten
+from jaxnet.layers.graph import Node, Weights
 
 
 @register("upsample")
@@ -39,6 +40,15 @@ class Upsample(Layer):
 
     def detail(self) -> str:
         return f"{self.stride}x"
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        step = abs(self.stride)
+        if self.stride < 0:
+            return inputs[0].op("AveragePool", kernel_shape=[step] * 2, strides=[step] * 2) * (
+                self.scale * step**2
+            )
+        nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return inputs[0].op("Resize", None, [1.0, 1.0, step, step], **nearest) * self.scale
 
 
 @register("reorg3d")
@@ -73,6 +83,9 @@ class SpaceToDepth(Layer):
 
     def detail(self) -> str:
         return f"{'x' if self.reverse else '/'}{self.stride}"
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return inputs[0].op("DepthToSpace" if self.reverse else "SpaceToDepth", blocksize=self.stride)
 
 
 @register("reorg")
@@ -121,6 +134,22 @@ class Reorg(SpaceToDepth):
             )
         return unflatten(flat, self.out_shape), {}
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        x, (height, width, channels), step = inputs[0], self.site.in_shape, self.stride
+        if self.extra:
+            flat = x.reshape(self.site.in_shape.size).padded(self.extra)
+        elif self.by_pixel:
+            flat = (
+                x.reshape(height, width, channels).transpose(0, 3, 1, 2)
+                if self.reverse
+                else x.transpose(0, 2, 3, 1)
+            )
+        elif self.reverse:
+            return super().export(weights, inputs)
+        else:
+            flat = x.reshape(channels // step**2, height, step, width, step).transpose(0, 3, 5, 1, 2, 4)
+        return flat.as_map(self.out_shape)
+
 
 @register("empty", "silence")
 @dataclass(frozen=True)
@@ -135,3 +164,6 @@ class Empty(Layer):
 
     def apply(self, weights: Arrays, inputs: Sequence[jax.Array], mode: Mode) -> Result:
         return inputs[0], {}
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return inputs[0]

@@ -37,16 +37,25 @@ class Curve(NamedTuple):
     def ap(self) -> float:
         return float(self.precision.sum() / max(self.truths, 1))
 
+    def sampled_ap(self, points: int) -> float:
+        """The mean precision at so many even recalls from 0 to 1: 11 for VOC 2007, and 101 for COCO."""
+        needed = np.maximum(-(-np.arange(points) * self.truths // (points - 1)), 1)
+        return float(self.precision[needed[needed <= len(self.precision)] - 1].sum() / points)
+
 
 def score_classes(
-    found: Sequence[Detections], truths: Sequence[np.ndarray], classes: int
+    found: Sequence[Detections],
+    truths: Sequence[np.ndarray],
+    classes: int,
+    min_iou: float = MIN_IOU,
+    confident: float = CONFIDENT,
 ) -> tuple[list[ClassScore], list[Curve]]:
     """Scores each class over all images. A class with no truth scores 0, as in Darknet.
 
     Args:
         truths: For each image, rows `(class, cx, cy, w, h)`.
     """
-    hits = np.concatenate([_hits(*pair) for pair in zip(found, truths, strict=True)])
+    hits = np.concatenate([_hits(*pair, min_iou) > 0 for pair in zip(found, truths, strict=True)])
     scores = np.concatenate([detections.scores for detections in found])
     class_ids = np.concatenate([detections.class_ids for detections in found])
     counts = np.bincount(np.concatenate(truths)[:, 0].astype(int), minlength=classes)
@@ -56,22 +65,32 @@ def score_classes(
     for class_id, count in enumerate(counts.tolist()):
         ranked = ranking[class_ids[ranking] == class_id]
         curves.append(Curve.of(hits[ranked], count))
-        sure = hits[ranked][scores[ranked] > CONFIDENT]
+        sure = hits[ranked][scores[ranked] > confident]
         results.append(ClassScore(curves[-1].ap, count, int(sure.sum()), int((~sure).sum())))
     return results, curves
+
+
+def mean_overlap(
+    found: Sequence[Detections], truths: Sequence[np.ndarray], min_iou: float, confident: float
+) -> float:
+    """Of the confident detections with their truths, where a false one counts as 0."""
+    each = [
+        _hits(one, truth, min_iou)[one.scores > confident] for one, truth in zip(found, truths, strict=True)
+    ]
+    return float(np.concatenate(each).sum() / max(sum(map(len, each)), 1))
 
 
 def truth_overlaps(found: Detections, truth: np.ndarray) -> np.ndarray:
     return pairwise_iou(found.xyxy, cxcywh_to_xyxy(truth[:, 1:]) * np.tile(found.image_size, 2))
 
 
-def _hits(found: Detections, truth: np.ndarray) -> np.ndarray:
-    """A detection aims at the truth of its class that it overlaps most; only the best to aim there hits."""
-    hits = np.zeros(len(found), bool)
+def _hits(found: Detections, truth: np.ndarray, min_iou: float) -> np.ndarray:
+    """Each one's IoU, or 0. It aims at the truth of its class that it overlaps most; the best there hits."""
+    hits = np.zeros(len(found))
     if len(truth):
         iou = truth_overlaps(found, truth)
         iou *= found.class_ids[:, None] == truth[:, 0]
-        aiming = np.flatnonzero(iou.max(axis=1) > MIN_IOU)
+        aiming = np.flatnonzero(iou.max(axis=1) > min_iou)
         _, first = np.unique(iou[aiming].argmax(axis=1), return_index=True)
-        hits[aiming[first]] = True
+        hits[aiming[first]] = iou[aiming[first]].max(axis=1)
     return hits

@@ -1,7 +1,8 @@
 """Running a model over many images, on any number of devices."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
@@ -59,7 +60,7 @@ def run_over(
     model: Model,
     method: str,
     prepare: Callable[[Item], tuple[Corners, Note]],
-    items: Sequence[Item],
+    items: Iterable[Item],
     devices: int | None,
 ) -> Iterator[tuple[Row, Note]]:
     """Yields, in order and exactly once for each item, its result and what `prepare` noted about it.
@@ -68,11 +69,11 @@ def run_over(
     the last batch, and their results are dropped.
     """
     require_devices(jax.local_device_count() if devices is None else devices)
-    if len(items) == 1:
+    if isinstance(items, Sequence) and len(items) == 1:
         pixels, note = prepare(items[0])
         yield Row(model.run(method, Corners(*(part[None] for part in pixels))), 0), note
         return
-    devices = min(devices or jax.local_device_count(), len(items))
+    devices = min(devices or jax.local_device_count(), operator.length_hint(items, 2**31))
     size = devices * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH)
     run = partial(model.run, method) if devices == 1 else _on_devices(model, method, devices)
 

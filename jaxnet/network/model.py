@@ -1,5 +1,6 @@
 """A net together with its weights."""
 
+import html
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +26,7 @@ from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.network.summary import summarize
 from jaxnet.network.traces import keeps_traces, recalled
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
+from jaxnet.vision.display import folded_html
 from jaxnet.vision.resize import Corners
 
 
@@ -106,6 +108,11 @@ class Model:
     def summary(self) -> str:
         """The layer table."""
         return summarize(self.spec)
+
+    def _repr_html_(self) -> str:
+        *layers, total = self.summary().splitlines()
+        title = f"{self.spec.file.name} at iteration {self.iteration}: {total.partition(';')[0]}"
+        return folded_html(title, f"<pre>{html.escape(chr(10).join(layers))}</pre>")
 
 
 @lru_cache(maxsize=32)

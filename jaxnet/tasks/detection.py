@@ -1,6 +1,6 @@
 """Finding boxes in images."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -12,23 +12,16 @@ from jaxnet.network.inference import Row, require_numbers, run_over
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.vision.boxes import Detections, cxcywh_to_xyxy, suppress
-from jaxnet.vision.image import ImageLike, read_image
 from jaxnet.vision.resize import Corners, letterbox, stretch, undo_letterbox
 
 Item = TypeVar("Item")
 NMS_LIMIT = 0.45
 
 
-def detect(model: Model, image: ImageLike, threshold: float = 0.25, *, nms: float = NMS_LIMIT) -> Detections:
-    """Finds the objects in one image, as `darknet detector test` does.
-
-    Args:
-        image: A path, a Pillow image or a uint8 RGB array.
-        threshold: Only scores above it are kept. A box is listed once for each class that passes.
-        nms: A box goes if it overlaps a better one of its class by more than this.
-    """
-    (sighting,) = look_at(model, [image], read_image)
-    return sighting.select(threshold, nms)
+def require_fractions(threshold: float, nms: float) -> None:
+    for name, value in (("threshold", threshold), ("NMS limit", nms)):
+        if not 0 <= value <= 1:
+            raise JaxnetError(f"the {name} is a fraction from 0 to 1, not {value}")
 
 
 @dataclass(frozen=True)
@@ -40,11 +33,11 @@ class Sighting:
     image_size: tuple[int, int]
     names: Sequence[str]
 
-    def select(self, threshold: float, nms: float, most: int | None = None) -> Detections:
+    def select(
+        self, threshold: float, nms: float, most: int | None = None, plain_overlap: bool = False
+    ) -> Detections:
         """With `most`, only so many of the best scores go into NMS."""
-        for name, value in (("threshold", threshold), ("NMS limit", nms)):
-            if not 0 <= value <= 1:
-                raise JaxnetError(f"the {name} is a fraction from 0 to 1, not {value}")
+        require_fractions(threshold, nms)
         head, lists = last_head(self.spec), self.row.results
         found = self.row.fetch(lists.best if self.row.fetch(lists.cut) <= threshold else lists.whole)
         # A barely trained net gives boxes millions of images wide, whose areas would overflow.
@@ -57,7 +50,9 @@ class Sighting:
         xyxy = cxcywh_to_xyxy(
             undo_letterbox(boxes, self.image_size, head.site.net_size) if self.spec.letter_box else boxes
         )
-        scores = suppress(xyxy, np.where(scores > threshold, scores, 0), nms, head.nms_exponent)
+        scores = suppress(
+            xyxy, np.where(scores > threshold, scores, 0), nms, None if plain_overlap else head.nms_exponent
+        )
         rows, class_ids = np.nonzero(scores)
         order = np.argsort(-scores[rows, class_ids], kind="stable")
         rows, class_ids = rows[order], class_ids[order]
@@ -70,7 +65,7 @@ class Sighting:
 
 def look_at(
     model: Model,
-    items: Sequence[Item],
+    items: Iterable[Item],
     read: Callable[[Item, int], np.ndarray],
     devices: int | None = None,
     as_labelled: bool = False,

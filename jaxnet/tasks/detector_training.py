@@ -25,7 +25,7 @@ from jaxnet.tasks.images import ImageTask
 from jaxnet.vision.boxes import Detections, cxcywh_to_xyxy
 
 # Score threshold and NMS limit of `darknet detector map`, and of `detector valid`, which is for COCO.
-_DARKNET_MAP, _COCO = (0.005, NMS_LIMIT), (0.001, 0.6)
+DARKNET_MAP, COCO = (0.005, NMS_LIMIT), (0.001, 0.6)
 # A trained net offers far fewer scores for an image. An untrained one offers all, and NMS would take minutes.
 _MOST_IN_TRAINING = 10_000
 
@@ -69,7 +69,7 @@ class DetectorTask(ImageTask):
     def score(self, model: Model, valid: Dataset | None = None) -> Mapping[str, float]:
         valid = valid or self.valid
         found = [
-            each.select(*_DARKNET_MAP, _MOST_IN_TRAINING) for each in _sightings(model, valid, self.devices)
+            each.select(*DARKNET_MAP, _MOST_IN_TRAINING) for each in _sightings(model, valid, self.devices)
         ]
         return {"map50": _mean_ap(score_classes(found, list(valid.labels), model.spec.label_classes)[0])}
 
@@ -78,7 +78,7 @@ class DetectorTask(ImageTask):
         cls, model: Model, valid: Dataset, devices: int | None, plots: Path | None = None
     ) -> dict[str, Any]:
         pairs = [
-            (each.select(*_DARKNET_MAP), each.select(*_COCO)) for each in _sightings(model, valid, devices)
+            (each.select(*DARKNET_MAP), each.select(*COCO)) for each in _sightings(model, valid, devices)
         ]
         (for_darknet, for_coco), truths, classes = (
             zip(*pairs, strict=True),

@@ -61,12 +61,17 @@ class ImageTask(ABC):
     def evaluate(
         cls, model: Model, data: DataFile, devices: int | None, plots: Path | None
     ) -> dict[str, Any]:
+        model, valid = cls.with_valid(model, data)
+        return {**cls.report(model, valid, devices, plots), "images": len(valid)}
+
+    @classmethod
+    def with_valid(cls, model: Model, data: DataFile) -> tuple[Model, Dataset]:
+        """The model with the set's names, and the images to score."""
         wanted = cls.wanted(model.spec, data)
         valid = read_dataset(
             data, _scored_split(data), replace(wanted, names=wanted.names or cls.own_names(model))
         )
-        model = replace(model, names=cls.shown_names(model.spec, data, valid) or model.names)
-        return {**cls.report(model, valid, devices, plots), "images": len(valid)}
+        return replace(model, names=cls.shown_names(model.spec, data, valid) or model.names), valid
 
     def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]:
         size = self.spec.options.batch

@@ -3,10 +3,11 @@
 import itertools
 import logging
 import os
+import re
 import shutil
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,12 +23,12 @@ from jaxnet.network.model import Model
 from jaxnet.network.weights import file_blocks
 from jaxnet.training.chart import draw_chart
 from jaxnet.training.checkpoint import Checkpoint, DamagedStateError, Progress, read_state, write_state
-from jaxnet.training.history import History, Update, read_columns
+from jaxnet.training.history import HISTORY, History, Update, read_columns
 from jaxnet.training.recipe import FREE, Recipe, changes, listed
 from jaxnet.training.step import TrainState
 
 _log = logging.getLogger("jaxnet")
-_STATE, _EARLIER_STATE, _HISTORY, _CHART = "resume.npz", "resume-before.npz", "history.csv", "chart.png"
+_STATE, _EARLIER_STATE, _CHART = "resume.npz", "resume-before.npz", "chart.png"
 _ELSEWHERE = "choose another --out, or pass --clear to move that run aside"
 _COPIES = 9  # of the weights: three files, and two states and a draft that also hold the momentum
 _CHART_SHARE = 0.02  # of a run's time that may go into drawing
@@ -75,11 +76,20 @@ def alone_in(path: Path) -> Iterator[None]:
 class RunFolder:
     """Holds one run. Nothing in it changes before the first save, and no earlier result is overwritten."""
 
-    def __init__(self, path: Path, start: Model, score_names: Sequence[str], recipe: Recipe) -> None:
+    def __init__(
+        self,
+        path: Path,
+        start: Model,
+        score_names: Sequence[str],
+        recipe: Recipe,
+        keep_every: int,
+        on_save: Callable[[Path], object],
+    ) -> None:
+        self._keep_every, self._on_save = keep_every, on_save
         self._path, self._start, self._score_names = path, start, score_names
         self._history: History | None = None
         self._damaged: Path | None = None
-        self._next_chart, self.resumes = 0.0, False
+        self._next_chart, self.resumes, self._superseding = 0.0, False, False
         self.progress = Progress(
             start.spec.file.stem, start.iteration, start.seen, None, (_checksum(start),), recipe
         )
@@ -94,12 +104,18 @@ class RunFolder:
             return "Nothing had been saved, and the starting weights are unchanged"
         return f"The last good weights, of iteration {self.progress.iteration}, are in {self.weights('last')}"
 
-    def resume(self, fresh: TrainState, accept_changes: bool) -> TrainState:
+    def resume(self, fresh: TrainState, accept_changes: bool, supersede: bool) -> TrainState:
         """The stored state if there is one, once it is known to be this run's."""
         if not _holds_state(self._path):
             return fresh
         stored = self._newest_sound_state()
-        self._require_same_run(stored.progress, accept_changes)
+        try:
+            self._require_same_run(stored.progress, accept_changes)
+        except JaxnetError:
+            if not supersede:
+                raise
+            self._superseding = True
+            return fresh
         self.progress, self.resumes = replace(stored.progress, recipe=self.progress.recipe), True
         return stored.state(fresh)
 
@@ -112,18 +128,20 @@ class RunFolder:
         if self._history is None:
             with writing(self._path):
                 self._make_room()
-            self._history = History(self._path / _HISTORY, self._score_names, self.progress.iteration)
+            self._history = History(self._path / HISTORY, self._score_names, self.progress.iteration)
         self._history.append(updates)
         best, score = self.progress.best, next(iter(updates[-1].scores.values()), None) if updates else None
         if score is not None and (best is None or score >= best):
-            model.save(self.weights("best"))
+            self._write(model, "best")
             best = score
+        if self._keep_every and updates and model.iteration % self._keep_every == 0:
+            self._write(model, str(model.iteration))
         if final:
-            model.save(self.weights("final"))
+            self._write(model, "final")
         average = state.optimizer["average"]
         if average and model.iteration >= model.spec.options.max_batches // 2:
             params = {**model.variables["params"], **jax.tree.map(np.array, average)}
-            replace(model, variables={**model.variables, "params": params}).save(self.weights("ema"))
+            self._write(replace(model, variables={**model.variables, "params": params}), "ema")
         start, *saves = self.progress.origins
         origins = (start, *saves[-1:], _checksum(model))
         progress = replace(
@@ -131,20 +149,25 @@ class RunFolder:
         )
         write_state(self._path / _STATE, self._path / _EARLIER_STATE, state, progress)
         self.progress = progress
-        model.save(self.weights("last"))
+        self._write(model, "last")
         if not final and time.monotonic() > self._next_chart:  # the loop draws the last one
             self.draw()
 
     def complete(self, model: Model) -> None:
         """Writes what comes after the state, in case the run's last save was cut off there."""
-        model.save(self.weights("last"))
+        self._write(model, "last")
         self.draw()
 
     def draw(self) -> None:
         began = time.monotonic()
-        if (self._path / _HISTORY).exists():
-            draw_chart(read_columns(self._path / _HISTORY), self._start.spec.file.name, self._path / _CHART)
+        if (self._path / HISTORY).exists():
+            draw_chart(read_columns(self._path / HISTORY), self._start.spec.file.name, self._path / _CHART)
+            self._on_save(self._path / _CHART)
         self._next_chart = began + (time.monotonic() - began) / _CHART_SHARE
+
+    def _write(self, model: Model, label: str) -> None:
+        model.save(self.weights(label))
+        self._on_save(self.weights(label))
 
     def _newest_sound_state(self) -> Checkpoint:
         newest, earlier = self._path / _STATE, self._path / _EARLIER_STATE
@@ -192,9 +215,13 @@ class RunFolder:
             return
         stems = {self.progress.stem}
         with suppress(JaxnetError):
-            stems.add(Path(read_state(self._path / _STATE).progress.stem).name)
-        files = [self._path / name for name in (_EARLIER_STATE, _STATE, _HISTORY, _CHART)]
+            if not self._superseding:  # Darknet's scripts keep the weights of several cfgs in one folder
+                stems.add(Path(read_state(self._path / _STATE).progress.stem).name)
+        files = [self._path / name for name in (_EARLIER_STATE, _STATE, HISTORY, _CHART)]
         files += [self.weights(label, stem) for stem in stems for label in ("last", "best", "final", "ema")]
+        for file in self._path.iterdir() if self._keep_every else ():
+            kept = re.fullmatch(rf"{re.escape(self.progress.stem)}_(\d+)\.weights", file.name)
+            files += [file] * bool(kept and int(kept[1]) > self.progress.iteration)
         if files := [file for file in files if os.path.exists(file)]:
             aside = next(
                 path for n in itertools.count(1) if not (path := self._path / f"earlier-{n}").exists()

@@ -15,6 +15,7 @@ from jaxnet.errors import JaxnetError
 from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of, read_bytes, replacing, settle, writing
 
+HISTORY = "history.csv"
 _COLUMNS = ("iteration", "loss", "learning_rate")
 
 
@@ -29,6 +30,7 @@ class Update:
         images: How many it took.
         scores: Such as `{"map50": 0.83}`, if the valid list was scored after it.
         waited: The seconds spent waiting for its batch.
+        next_scored: The iteration after which the valid list will be scored next, if any.
     """
 
     iteration: int
@@ -38,6 +40,12 @@ class Update:
     images: int
     scores: Mapping[str, float] = field(default_factory=dict)
     waited: float = 0
+    next_scored: int | None = None
+
+    @property
+    def columns(self) -> dict[str, float]:
+        """Its measurements, as `history.csv` names them."""
+        return {"loss": self.loss, "learning_rate": self.learning_rate, **self.scores}
 
 
 class History:
@@ -56,11 +64,7 @@ class History:
 
     def append(self, updates: Sequence[Update]) -> None:
         rows = [
-            {"iteration": u.iteration}
-            | {
-                name: f"{value:.7g}"
-                for name, value in {"loss": u.loss, "learning_rate": u.learning_rate, **u.scores}.items()
-            }
+            {"iteration": u.iteration} | {name: f"{value:.7g}" for name, value in u.columns.items()}
             for u in updates
         ]
         with writing(self._path), self._path.open("ab") as file:

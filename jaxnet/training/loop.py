@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+import math
+import os
 import signal
 import time
 from collections import deque
@@ -15,7 +17,7 @@ import jax
 import numpy as np
 
 from jaxnet.data.loader import Batch
-from jaxnet.errors import JaxnetError
+from jaxnet.errors import JaxnetError, warn
 from jaxnet.network.model import Model, fresh_header
 from jaxnet.training import hosts
 from jaxnet.training.folder import RunFolder, alone_in
@@ -56,7 +58,14 @@ class Task(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """See `jaxnet.fit`."""
+    """See `jaxnet.fit`. The rest serve Darknet's command line.
+
+    Attributes:
+        supersede: Moves aside a run that these weights do not continue, where otherwise it is refused.
+        keep_every: Updates between two weights files that are named by their iteration.
+        score_epochs: Between two scores. With 0, only the last update is scored.
+        on_save: Is called with each weights file and chart that has been written.
+    """
 
     steps: int | None
     out: Path | None
@@ -66,6 +75,10 @@ class Settings:
     accept_changes: bool
     save_every: int
     on_update: Callable[[Update], object] | None
+    supersede: bool = False
+    keep_every: int = 0
+    score_epochs: int = 4
+    on_save: Callable[[Path], object] = id
 
 
 def train(model: Model, task: Task, settings: Settings) -> Model:
@@ -89,10 +102,12 @@ class _Run:
             }
         )
         recipe = {**cfg, **task.identity, "--seed": str(settings.seed)}
-        self.folder = out and RunFolder(out, model, task.score_names, recipe)
+        self.folder = out and RunFolder(
+            out, model, task.score_names, recipe, settings.keep_every, settings.on_save
+        )
         seen, state = model.seen, self.steps.usual.initial_state(model.variables)
         if self.folder and not settings.clear:
-            state = self.folder.resume(state, settings.accept_changes)
+            state = self.folder.resume(state, settings.accept_changes, settings.supersede)
             seen = self.folder.progress.seen
         self.seen, state = hosts.from_first(seen, state)
         self.state = self.steps.usual.place(state)
@@ -166,6 +181,12 @@ class _Run:
         )
         where = f"{count} x {kind}" if count > 1 else kind
         where += f" of {jax.process_count()} hosts" * (jax.process_count() > 1)
+        if (
+            jax.default_backend() == "cpu"
+            and os.path.exists("/dev/nvidiactl")
+            and not jax.config.jax_platforms
+        ):  # type: ignore[attr-defined]
+            warn('this machine has an NVIDIA card, but JAX runs on the CPU; run pip install "jax[cuda12]"')
         _log.info("%s %s on %s in %s, %s", verb, self.start.spec.file.name, where, self.start.precision, span)
 
     def _update(self, batch: Batch, waited: float, stopping: bool) -> None:
@@ -174,23 +195,28 @@ class _Run:
         rate = self.options.schedule.rate(iteration, seed)
         self.state, outcome = self.steps(self.state, batch, Clock(rate, seed, iteration, self.seen, stopping))
         self.seen += self.options.rows
-        self.unread.append((Update(iteration, self.end, np.nan, rate, rows, waited=waited), outcome))
+        scored = self._next_scored(iteration)
+        self.unread.append((Update(iteration, self.end, np.nan, rate, rows, {}, waited, scored), outcome))
 
-        last, score = iteration == self.end, self._is_scored(iteration)
-        due = iteration % self.settings.save_every == 0 or time.monotonic() - self.saved_at > _SAVE_SECONDS
+        last, score = iteration == self.end, iteration == scored
+        due = any(
+            every and iteration % every == 0 for every in (self.settings.save_every, self.settings.keep_every)
+        )
+        due |= time.monotonic() - self.saved_at > _SAVE_SECONDS
         if last or score or (due and self.folder):
             self._pause(score, final=last)
         while len(self.unread) > (_UNREAD if self.reported else 0):  # the first result shows at once
             self._report(self._read())
 
-    def _is_scored(self, iteration: int) -> bool:
-        """As in Darknet: every four epochs, at least 100 iterations apart, and not during burn-in."""
+    def _next_scored(self, iteration: int) -> int | None:
+        """As in Darknet: every few epochs, at least 100 iterations apart, and not during burn-in."""
         if not (self.task.score_names and hosts.is_first() and (self.folder or self.settings.on_update)):
-            return False
-        interval = max(100, 4 * self.task.samples // self.options.batch)
-        return iteration == self.end or (
-            iteration % interval == 0 and iteration >= self.options.schedule.burn_in
-        )
+            return None
+        if not self.settings.score_epochs:
+            return self.end
+        interval = max(100, self.settings.score_epochs * self.task.samples // self.options.rows)
+        due = math.ceil(max(iteration, self.options.schedule.burn_in) / interval) * interval
+        return min(due, self.end or due)
 
     def _read(self) -> Update:
         update, outcome = self.unread.popleft()

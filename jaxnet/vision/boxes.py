@@ -1,6 +1,7 @@
 """Boxes: formats, overlap, and non-maximum suppression."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Detections:
     class_ids: np.ndarray
     names: tuple[str, ...]
     image_size: tuple[int, int]
+    _image: Any = field(default=None, repr=False)  # kept only in a notebook
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -34,12 +36,52 @@ class Detections:
     def __getitem__(self, which: Any) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[which])
         names = tuple(self.names[row] for row in rows)
-        return Detections(self.xyxy[rows], self.scores[rows], self.class_ids[rows], names, self.image_size)
+        return replace(
+            self, xyxy=self.xyxy[rows], scores=self.scores[rows], class_ids=self.class_ids[rows], names=names
+        )
 
     @property
     def relative_cxcywh(self) -> np.ndarray:
         """`[n, 4]`: centre and size in fractions of the image, as in a label file."""
         return xyxy_to_cxcywh(self.xyxy / np.tile(self.image_size, 2))
+
+    def clipped(self) -> "Detections":
+        """With the boxes cut to the image."""
+        return replace(self, xyxy=self.xyxy.clip(0, np.array(self.image_size * 2, np.float32)))
+
+    def rows(self) -> Iterator[tuple[int, list[float], float]]:
+        """Each one's class, xyxy and score, as plain numbers."""
+        return zip(self.class_ids.tolist(), self.xyxy.tolist(), self.scores.tolist(), strict=True)
+
+    def as_frame(self, frame_id: int, filename: str | None = None) -> dict[str, Any]:
+        """An entry of Darknet's `result.json`."""
+        boxes = self.relative_cxcywh.astype(float).round(6).tolist()
+        objects = [
+            {
+                "class_id": class_id,
+                "name": name,
+                "relative_coordinates": dict(
+                    zip(("center_x", "center_y", "width", "height"), box, strict=True)
+                ),
+                "confidence": round(score, 6),
+            }
+            for (class_id, _, score), name, box in zip(self.rows(), self.names, boxes, strict=True)
+        ]
+        return {"frame_id": frame_id, **({"filename": filename} if filename else {}), "objects": objects}
+
+    def _repr_html_(self) -> str:
+        from jaxnet.vision import display, drawing
+
+        rows = (
+            (name, f"{s:.0%}", *map(round, box))
+            for name, (_, box, s) in zip(self.names, self.rows(), strict=True)
+        )
+        table = display.table_html(("name", "score", "left", "top", "right", "bottom"), rows)
+        if self._image is None:
+            return table
+        return display.picture_html(drawing.draw_boxes(self._image, self)) + display.folded_html(
+            f"{len(self)} found", table
+        )
 
 
 def cxcywh_to_xyxy(boxes: np.ndarray) -> np.ndarray:

@@ -3,11 +3,13 @@
 import colorsys
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from jaxnet.errors import printable
+from jaxnet.formats.files import replacing
 from jaxnet.vision.boxes import Detections
 from jaxnet.vision.image import ImageLike, read_image
 
@@ -49,6 +51,11 @@ def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
     for number, picture in enumerate(pictures):
         sheet.paste(picture, (number % columns * width + 1, number // columns * height + 1))
     return sheet
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    with replacing(path) as file:
+        picture.save(file, "PNG" if path.suffix == ".png" else "JPEG", quality=92)
 
 
 def _colour(class_id: int) -> tuple[int, ...]:

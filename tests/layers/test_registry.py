@@ -9,7 +9,7 @@ from jax.test_util import check_grads
 import jaxnet
 from jaxnet.layers.base import KINDS, register
 from tests.layers.samples import NET, SAMPLES
-from tests.support import assert_close, lively
+from tests.support import assert_close, lively, run_onnx
 
 IMAGES = np.random.default_rng(0).random((4, 4, 8, 4), np.float32)
 
@@ -49,6 +49,24 @@ def test_shape_weights_and_gradient(kind, write_cfg, tmp_path):
     half = model.network.clone(dtype=jnp.bfloat16, tuned=False)
     gradients, _ = jax.eval_shape(lambda params: gradient(params, half), model.variables["params"])
     assert {leaf.dtype for leaf in jax.tree.leaves(gradients)} == {np.dtype("float32")}
+
+
+@pytest.mark.parametrize("kind", sorted({cls.kind for cls in KINDS.values()}))
+def test_onnx_runtime_agrees_or_the_kind_is_refused_by_name(kind, write_cfg, tmp_path):
+    model = lively(sample(kind, write_cfg))
+    if model.spec.layers[-1].carry_shape:
+        with pytest.raises(jaxnet.JaxnetError, match=rf"net.cfg:\d+: \[{kind}\] .* cannot be exported"):
+            jaxnet.export_onnx(model, tmp_path / "net.onnx")
+        return
+    jaxnet.export_onnx(model, tmp_path / "net.onnx")
+    images = IMAGES[:2]
+    found = run_onnx(tmp_path / "net.onnx", IMAGES[:3])
+    if model.spec.detectors:
+        expected = model.run("candidates", images)[::2]
+    else:
+        expected = [np.moveaxis(model.run("__call__", images)[0], 3, 1).reshape(found[0][:2].shape)]
+    for theirs, ours in zip(found, expected, strict=True):
+        assert_close(theirs[:2], ours, 1e-5)
 
 
 @pytest.mark.parametrize("kind", ["lstm", "local", "deconvolutional"])

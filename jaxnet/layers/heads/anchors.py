@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnet.formats.cfg import Section
+from jaxnet.layers.graph import Node, joined
 from jaxnet.layers.heads.iou import overlap
 
 _MISSING_SIDE = 0.5  # what Darknet leaves where the cfg lists too few numbers
@@ -61,6 +62,14 @@ class Grid:
         """`[boxes, all anchors]`: overlap by shape alone."""
         anchors = jnp.pad(jnp.array(self.anchors, jnp.float32), [(0, 0), (2, 0)])
         return overlap(anchors[None], boxes.at[:, :2].set(0)[:, None], kind)
+
+    def export_entries(self, x: Node, entries: int) -> Node:
+        """`[batch, slots, entries]`."""
+        return x.transpose(0, 2, 3, 1).reshape(self.slots, entries)
+
+    def export_decode(self, offsets: Node, stretch: Node) -> Node:
+        places = np.asarray(self.places())[None]
+        return joined(2, (offsets + places[..., :2]) * (1 / self.size[None, None]), stretch * places[..., 2:])
 
 
 def size_weight(boxes: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxnet.formats.cfg import ALEXEYAB, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, earlier_layers, register
+from jaxnet.layers.graph import Node, Weights
 from jaxnet.layers.heads.base import Head
 from jaxnet.layers.heads.detector import Truths
 from jaxnet.layers.heads.yolo import Yolo
@@ -105,3 +106,6 @@ class Contrastive(Head):
         negative = (others & (jnp.cumsum(others, axis=1) <= self.negatives))[:, jnp.argsort(order)]
         pull = jnp.where(positive, 1 - p, 0) - jnp.where(negative & positive.any(axis=1, keepdims=True), p, 0)
         return (pull @ z - (pull * similarity).sum(axis=1, keepdims=True) * z) / (self.temperature * length)
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return inputs[0]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxnet.formats.cfg import PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, register
+from jaxnet.layers.graph import Node, Weights
 from jaxnet.layers.heads.base import MASKED, Head
 
 _SHARED_TYPES, _PJREDDIE_TYPES = ("sse", "masked", "smooth"), ("l1", "seg", "wgan")
@@ -62,3 +63,6 @@ class Cost(Head):
 
     def detail(self) -> str:
         return self.type
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return inputs[0]

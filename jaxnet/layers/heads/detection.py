@@ -1,14 +1,17 @@
 """The head of YOLOv1 (`detection_layer.c`)."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, flatten, register, unflatten
+from jaxnet.layers.graph import Node, Weights, joined
 from jaxnet.layers.heads.detector import Candidates, Detector, Loading, Scales, Truths
 from jaxnet.layers.heads.iou import overlap
 
@@ -118,3 +121,29 @@ class Detection(Detector):
 
     def detail(self) -> str:
         return f"{self.classes} classes, {self.side} x {self.side} x {self.num} boxes"
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        if not self.softmax:
+            return inputs[0]
+        flat, cells = inputs[0].reshape(self.out_shape.size), self.side**2
+        end = cells * self.classes
+        scores = flat.part(1, 0, end).reshape(cells, self.classes).op("Softmax", axis=2).reshape(end)
+        return joined(1, scores, flat.part(1, end, self.out_shape.size)).as_map(self.out_shape)
+
+    def export_candidates(self, output: Node, threshold: float) -> tuple[Node, Node]:
+        flat, cells = output.reshape(self.out_shape.size), self.side**2
+        ends = np.cumsum([0, cells * self.classes, self.slots, 4 * self.slots]).tolist()
+        scores, confidences, boxes = (flat.part(1, *pair) for pair in itertools.pairwise(ends))
+        scores = scores.reshape(cells, 1, self.classes) * confidences.reshape(cells, self.num, 1)
+        centres, sides = (boxes.reshape(self.slots, 4).part(2, first, first + 2) for first in (0, 2))
+        centres = (centres + np.repeat(self._corners(), self.num, axis=0)[None]) * (1 / self.side)
+        return joined(2, centres, sides * sides if self.sqrt else sides), scores.reshape(
+            self.slots, self.classes
+        )
+
+    @property
+    def slots(self) -> int:
+        return self.side**2 * self.num
+
+    def channels_for(self, classes: int) -> int:
+        return self.side**2 * (classes + 5 * self.num)

@@ -12,6 +12,7 @@ from jax import lax
 from jaxnet.formats.cfg import Section
 from jaxnet.formats.tree import read_map
 from jaxnet.layers.base import Site
+from jaxnet.layers.graph import Node
 from jaxnet.layers.heads.base import Head
 
 _USUAL_REACH = 1.4  # what random=1 stands for
@@ -140,6 +141,24 @@ class Detector(Head):
         class_ids = rows[..., 0].astype(jnp.int32)
         class_ids = jnp.array(self.label_map)[class_ids] if self.label_map else class_ids
         return Truths(class_ids, rows[..., 1:], (rows[..., 3] > 0) & (rows[..., 4] > 0))
+
+    @abstractmethod
+    def export_candidates(self, output: Node, threshold: float) -> tuple[Node, Node]:
+        """The boxes and scores of `candidates`."""
+
+    @property
+    def exports_gate(self) -> bool:
+        """Whether a score can pass its objectness, so that an export must build the threshold in."""
+        return False
+
+    @property
+    @abstractmethod
+    def slots(self) -> int:
+        """How many boxes it offers."""
+
+    @abstractmethod
+    def channels_for(self, classes: int) -> int:
+        """What the layer before must give if the head is to have so many classes."""
 
 
 def read_label_map(section: Section, classes: int) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxnet.formats.cfg import ALEXEYAB, Section
 from jaxnet.layers.base import Site, register
+from jaxnet.layers.graph import Node
 from jaxnet.layers.heads.anchors import size_weight
 from jaxnet.layers.heads.detector import Candidates
 from jaxnet.layers.heads.yolo import Yolo
@@ -23,6 +24,7 @@ class GaussianYolo(Yolo):
 
     dialects = (ALEXEYAB,)
     box_entries = 8
+    box_channels = (0, 2, 4, 6)
 
     uc_normalizer: float = 1
 
@@ -64,3 +66,8 @@ class GaussianYolo(Yolo):
             box = super().box_delta(entries, places, truth, weight)
         spread = self.uc_normalizer * trust * (distance**2 / sigma - 1 / (sigma + _SIGMA_FLOOR))
         return self.options.limited(jnp.concatenate([box, spread], axis=1))
+
+    def export_candidates(self, output: Node, threshold: float) -> tuple[Node, Node]:
+        boxes, scores = super().export_candidates(output, threshold)
+        sigmas = self.grid.export_entries(output, 9 + self.classes).part(2, 1, 8, 2)
+        return boxes, scores * (sigmas.sum(2) * -0.25 + 1)

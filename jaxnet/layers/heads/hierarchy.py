@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxnet.formats.cfg import Section
 from jaxnet.formats.tree import read_tree
+from jaxnet.layers.graph import Node, joined
 
 
 @dataclass(frozen=True)
@@ -58,3 +59,19 @@ class Hierarchy:
         blank = jnp.zeros((len(class_ids), len(self.parents) + 1), bool)
         groups = blank.at[rows, jnp.asarray(self.groups)[lineage]].set(True)
         return blank.at[rows, lineage].set(True)[:, :-1], groups[:, self.groups]
+
+    def export_softmax(self, x: Node, rows: int) -> Node:
+        """Of `[batch, rows, classes]`. All runs of one length share an operation."""
+        lengths, parts, order = np.bincount(self.groups)[self.groups], [], []
+        for length in np.unique(lengths).tolist():
+            order.append(members := np.flatnonzero(lengths == length))
+            runs = x.take(2, members.reshape(-1, length)).op("Softmax", axis=3)
+            parts.append(runs.reshape(rows, len(members)))
+        return joined(2, *parts).take(2, np.argsort(np.concatenate(order)))
+
+    def export_absolute(self, conditional: Node) -> Node:
+        classes, above = len(self.parents), np.array([*self.parents, -1])
+        product = conditional.padded(0, 1, value=1)
+        while (above >= 0).any():
+            product, above = product * product.take(2, above % (classes + 1)), above[above]
+        return product.part(2, 0, classes)

@@ -1,5 +1,6 @@
 """The head of YOLOv2 and YOLO9000 (`region_layer.c`)."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -7,9 +8,11 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, register
+from jaxnet.layers.graph import Node, Weights, joined
 from jaxnet.layers.heads.anchors import Grid, read_anchors, size_weight
 from jaxnet.layers.heads.detector import (
     Candidates,
@@ -179,3 +182,40 @@ class Region(Detector):
 
     def detail(self) -> str:
         return f"{self.classes} classes, {len(self.grid.mask)} anchors"
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        xy, wh, objectness, scores = self._export_split(inputs[0])
+        if self.tree:
+            scores = self.tree.export_softmax(scores, self.slots)
+        elif self.softmax or self._pjreddie:
+            scores = scores.op("Softmax", axis=2) if self.softmax else scores.op("Sigmoid")
+        entries = joined(2, xy.op("Sigmoid") if self._pjreddie else xy, wh, objectness.op("Sigmoid"), scores)
+        return entries.reshape(*self.out_shape).transpose(0, 3, 1, 2)
+
+    def _export_split(self, x: Node) -> list[Node]:
+        entries = self.grid.export_entries(x, 5 + self.classes)
+        return [entries.part(2, *ends) for ends in itertools.pairwise((0, 2, 4, 5, 5 + self.classes))]
+
+    def export_candidates(self, output: Node, threshold: float) -> tuple[Node, Node]:
+        xy, wh, objectness, scores = self._export_split(output)
+        boxes = self.grid.export_decode(xy if self._pjreddie else xy.op("Sigmoid"), wh.op("Exp"))
+        objectness = objectness * objectness.above(0.5) if self.classfix == -1 else objectness
+        if not self.tree:
+            return boxes, scores * objectness
+        scores, numbers = self.tree.export_absolute(scores), np.arange(1, self.classes + 1)[None, None]
+        rank = (self.tree.export_absolute(scores) if self._pjreddie else scores).above(_TREE_THRESH) * numbers
+        if self._pjreddie:  # a root's score is below the rank of any class that is sure
+            rank += scores * 0.5 * (self.tree.groups[None, None] == 0)
+        chosen = rank.above(0) - (rank.max(2) - rank).above(0) * rank.above(0)
+        return boxes, chosen * (objectness if self._pjreddie else scores * objectness.above(threshold))
+
+    @property
+    def exports_gate(self) -> bool:
+        return self.tree is not None and not self._pjreddie
+
+    @property
+    def slots(self) -> int:
+        return self.grid.slots
+
+    def channels_for(self, classes: int) -> int:
+        return len(self.grid.mask) * (classes + 5)

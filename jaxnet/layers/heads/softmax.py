@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxnet.formats.cfg import PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, flatten, register, unflatten
+from jaxnet.layers.graph import Node, Weights
 from jaxnet.layers.heads.base import MASKED, Head
 from jaxnet.layers.heads.hierarchy import Hierarchy
 
@@ -51,6 +52,13 @@ class Softmax(Head):
         )
         return unflatten(logs, self.out_shape)
 
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        size = self.out_shape.size
+        x = inputs[0].reshape(1, size) * (1 / self.temperature)
+        if self.tree:
+            return self.tree.export_softmax(x, 1).as_map(self.out_shape)
+        return x.reshape(self.groups, size // self.groups).op("Softmax", axis=2).as_map(self.out_shape)
+
 
 @register("logistic")
 @dataclass(frozen=True)
@@ -71,3 +79,6 @@ class Logistic(Head):
         return truth - p, -(
             truth * jnp.log(p + 1e-7) + (1 - truth) * jnp.log(jax.nn.sigmoid(-x) + 1e-7)
         ).sum()
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        return inputs[0].op("Sigmoid")

@@ -7,9 +7,11 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, register
+from jaxnet.layers.graph import Node, Weights, per_channel
 from jaxnet.layers.heads.anchors import Grid, read_anchors, size_weight
 from jaxnet.layers.heads.detector import Candidates, Detector, Loading, read_label_map, require_channels
 from jaxnet.layers.heads.iou import overlap_delta
@@ -31,6 +33,7 @@ class Yolo(Detector):
     }
     needs_net_size = True
     box_entries: ClassVar[int] = 4
+    box_channels: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)  # of x, y, w and h, among those of an anchor
 
     grid: Grid
     scale_x_y: float
@@ -122,3 +125,28 @@ class Yolo(Detector):
 
     def detail(self) -> str:
         return f"{self.classes} classes, mask {','.join(map(str, self.grid.mask))}, {self.options.iou_loss}"
+
+    def export(self, weights: Weights, inputs: Sequence[Node]) -> Node:
+        x, entry = (
+            inputs[0],
+            np.arange(self.out_shape.channels) % (self.out_shape.channels // len(self.grid.mask)),
+        )
+        centres, sides = (per_channel(np.isin(entry, self.box_channels[n : n + 2])) for n in (0, 2))
+        x = x if self.new_coords else x.op("Sigmoid") * ~sides + x * sides
+        more = centres * (self.scale_x_y - 1)
+        return x * (1 + more) - more / 2 if more.any() else x
+
+    def export_candidates(self, output: Node, threshold: float) -> tuple[Node, Node]:
+        first = self.box_entries + 1
+        entries = self.grid.export_entries(output, first + self.classes)
+        x, y, w, h = self.box_channels
+        centres, sides = entries.part(2, x, y + 1, y - x), entries.part(2, w, h + 1, h - w)
+        boxes = self.grid.export_decode(centres, sides * sides * 4 if self.new_coords else sides.op("Exp"))
+        return boxes, entries.part(2, first, first + self.classes) * entries.part(2, first - 1, first)
+
+    @property
+    def slots(self) -> int:
+        return self.grid.slots
+
+    def channels_for(self, classes: int) -> int:
+        return len(self.grid.mask) * (classes + self.box_entries + 1)

@@ -1,0 +1,1 @@
+"""Darknet's own command line, as a thin layer over the library."""

@@ -1,0 +1,23 @@
+"""Write a model as ONNX, for OpenCV 5, ONNX Runtime, TensorRT and the like."""
+
+import argparse
+from pathlib import Path
+
+import jaxnet
+from jaxnet.cli import flags
+from jaxnet.errors import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_cfg(parser)
+    parser.add_argument("--weights", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
+    flags.add_names(parser)
+    flags.add_thresholds(parser)
+    parser.set_defaults(precision="float32")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    flags.check_output_flag("--onnx", arguments.onnx, "model.onnx")
+    jaxnet.export_onnx(flags.load_named_model(arguments), arguments.onnx, arguments.thresh, nms=arguments.nms)
+    print(f"Wrote {printable(arguments.onnx)}")

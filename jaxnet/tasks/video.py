@@ -1,0 +1,80 @@
+"""Detection in video. Decoding, the net, and drawing with encoding each have a thread."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from jaxnet.data.loader import prefetch
+from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.network.model import Model
+from jaxnet.tasks.detection import NMS_LIMIT
+from jaxnet.tasks.finding import Finder
+from jaxnet.vision.boxes import Detections
+from jaxnet.vision.drawing import draw_boxes
+from jaxnet.vision.image import read_image
+from jaxnet.vision.video import Video, writing_video
+
+Frame = tuple[np.ndarray, Detections]
+
+_FRAMES_AHEAD = 2
+
+
+def detect_video(
+    model: Model,
+    source: StrPath | int,
+    threshold: float = 0.25,
+    *,
+    nms: float = NMS_LIMIT,
+    out: StrPath | None = None,
+) -> Generator[Detections, None, None]:
+    """Yields what `detect` finds in each frame. Nothing happens until you loop over it.
+
+    Args:
+        source: A file, the address of a stream, or the number of a camera.
+        out: An `.mp4` or `.webm` for the frames with their boxes. It is written when the loop ends.
+    """
+    with closing(watch(Finder(model, threshold, nms), source, None if out is None else Path(out))) as frames:
+        yield from (found for _, found in frames)
+
+
+def labelled(frames: Iterator[Frame]) -> Iterator[Frame]:
+    return prefetch(lambda frame: (np.asarray(draw_boxes(*frame)), frame[1]), frames, _FRAMES_AHEAD, 1)
+
+
+def watch(
+    finder: Finder,
+    source: StrPath | int,
+    out: Path | None,
+    draw: Callable[[Iterator[Frame]], Iterator[Frame]] = labelled,
+) -> Generator[Frame, None, None]:
+    """Each frame, drawn on if there is an `out`, with its detections."""
+    if out and out.exists() and os.path.exists(str(source)) and out.samefile(str(source)):
+        raise JaxnetError("the output would replace its own source; choose another name", out)
+    video, interrupted = Video(source), False
+    with ExitStack() as stack:
+        write = out and stack.enter_context(writing_video(out, video.rate))
+        decoder = stack.enter_context(closing(video.frames()))
+        decoded = prefetch(lambda _: next(decoder, None), itertools.count(), _FRAMES_AHEAD, 1)
+        stack.callback(decoded.close)
+        frames = _searched(finder, itertools.takewhile(lambda x: x is not None, decoded), video.live)
+        if write:
+            frames = prefetch(lambda frame: write(frame[0]) or frame, draw(frames), _FRAMES_AHEAD, 1)
+        with closing(frames), suppress(GeneratorExit):  # a video that is stopped early is kept
+            try:
+                yield from frames
+            except KeyboardInterrupt:
+                interrupted = True
+    if interrupted:
+        raise KeyboardInterrupt
+
+
+def _searched(finder: Finder, frames: Iterator[np.ndarray], live: bool) -> Generator[Frame, None, None]:
+    waiting = deque[np.ndarray]()
+    noted = (waiting.append(frame) or frame for frame in frames)
+    for found in map(finder.one, noted) if live else finder.each(noted, read_image):
+        yield waiting.popleft(), found

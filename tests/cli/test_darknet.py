@@ -1,0 +1,190 @@
+"""Darknet's commands, against the patterns that users' scripts look for."""
+
+import io
+import json
+import re
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+import jaxnet
+from jaxnet import darknet
+from jaxnet.cli.main import main
+
+FILES = "obj.data net.cfg net.weights"
+
+
+@pytest.fixture
+def run(project, capsys, monkeypatch):
+    def run(words, typed="", code=0):
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        assert main(words.split()) == code
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def test_calc_anchors(run):
+    output = run("detector calc_anchors obj.data -num_of_clusters 3 -width 64 -height 64")
+    assert "counters_per_class = 3, 3\n" in output
+    assert float(re.search(r"\n avg IoU = (\d+\.\d\d) %", output)[1]) > 80
+    listed = re.search(r"anchors = ((?: \d\d, \d\d(?:, )?){3})\n", output)[1]
+    assert Path("anchors.txt").read_text() == f"{listed}\n"
+    assert Path("counters_per_class.txt").read_text() == "counters_per_class = 3, 3\n"
+
+
+def test_partial_then_train_then_resume(run):
+    assert "Saving weights to net.conv.2" in run("partial net.cfg net.weights net.conv.2 2")
+    assert Path("net.weights").read_bytes()[20:].startswith(Path("net.conv.2").read_bytes()[20:])
+    assert "holds only" in run("partial net.cfg net.conv.2 more 6", code=1)
+    with Path("obj.data").open("a") as data:
+        data.write("\nsaveweights = 100\n")
+    train = (
+        "-i 0 detector -map -dont_show train obj.data net.cfg {} -gpus 0 -mAP_epochs 2 --set max_batches=205 "
+    )
+    output = run(train.format("net.conv.2") + "--steps 200 -show_imgs -mAP_epochs 2")
+    lines = re.findall(
+        r"^ (\d+): ([\d.]+), ([\d.]+) avg loss, [\d.]+ rate, [\d.]+ seconds, (\d+) images, [\d.]+ hours left$",
+        output,
+        re.MULTILINE,
+    )
+    iterations, losses, means, images = np.array(lines, float).T
+    assert iterations.tolist() == list(range(1, 201))
+    assert (images == iterations * jaxnet.read_cfg("net.cfg").options.batch).all()
+    np.testing.assert_allclose(means[1:], 0.9 * means[:-1] + 0.1 * losses[1:], atol=1e-5)
+    for pattern in (
+        r"([\d].*): .*?, (.*?) avg",
+        r"Loaded: [\d.]+ seconds",
+        r"\(next mAP calculation at 100 iterations\)",
+        r" mean_average_precision \(mAP@0.50\) = [\d.]+ \nNew best mAP!\n",
+        r"Saving weights to backup/net_best.weights",
+        r"Last accuracy mAP@0.50 = [\d.]+ %, best = [\d.]+ %",
+    ):
+        assert re.search(pattern, output), pattern
+    for name in (
+        "chart.png",
+        "chart_net.png",
+        "aug_1.jpg",
+        "backup/net_100.weights",
+        "backup/net_200.weights",
+    ):
+        assert Path(name).exists()
+
+    output = run(train.format("backup/net_last.weights") + "-chart chart.png")
+    assert "Resuming" in output
+    assert "\n 201: " in output
+    final = Path("backup/net_final.weights").read_bytes()
+    assert "\n 101: " in run(train.format("backup/net_100.weights") + "--steps 1")
+    assert Path("backup/earlier-1/net_final.weights").read_bytes() == final
+    assert Path("backup/earlier-1/net_200.weights").exists()
+    assert "\n 1: " in run(train.format("backup/net_100.weights") + "--steps 1 -clear")
+
+
+def test_map(run):
+    output = run(f"detector map {FILES}")
+    for pattern in (
+        r" detections_count = \d+, unique_truth_count = 6",
+        r"class_id = 0, name = block, ap = 100.00%   \t \(TP = 3, FP = \d\)",
+        r" for conf_thresh = 0.25, precision = [01].\d\d, recall = 1.00, F1-score = [01].\d\d",
+        r" for conf_thresh = 0.25, TP = 6, FP = \d, FN = 0, average IoU = \d\d.\d\d %",
+        r" IoU threshold = 50 %, used Area-Under-Curve for each unique Recall",
+        r" mean average precision \(mAP@0.50\) = 1.000000, or 100.00 %",
+    ):
+        assert re.search(pattern, output), pattern
+    strict = run(f"detector map {FILES} -iou_thresh 0.99 -points 101")
+    assert "used 101 Recall-points" in strict
+    assert "(mAP@0.99) = 0." in strict
+
+
+def test_map_prints_darknets_figures(shared, capsys):
+    model, sample = shared / "models/yolo-fastest-1.1/yolo-fastest-1.1", shared / "coco-sample"
+    files = [f"{sample}/coco.data", f"{model}.cfg", f"{model}.weights"]
+    assert main(["detector", "map", *files, "-points", "101"]) == 0
+    recorded = json.loads((sample / "expected.json").read_text())["models"]["yolo-fastest-1.1"]["darknet_map"]
+    pattern = r"detections_count = (\d+).*0.25, TP = (\d+), FP = (\d+).*mAP@0.50\) = ([\d.]+)"
+    count, right, wrong, score = map(float, re.search(pattern, capsys.readouterr().out, re.DOTALL).groups())
+    assert count == pytest.approx(recorded["detections_count"], rel=0.005)
+    assert right + wrong == pytest.approx(recorded["TP"] + recorded["FP"], abs=2)
+    assert score == pytest.approx(recorded["mAP50_with_points_101"], abs=0.001)
+
+
+def test_valid(run):
+    run(f"detector valid {FILES}")
+    name, score, *corners = Path("results/comp4_det_test_block.txt").read_text().splitlines()[0].split()
+    assert (name, float(score) > 0.5) == ("a", True)
+    np.testing.assert_allclose(np.array(corners, float), [9, 9, 25, 25], atol=2)
+    shutil.copy("obj/a.png", "val_000042.png")
+    Path("unlabelled.txt").write_text("val_000042.png")
+    Path("coco.data").write_text("valid = unlabelled.txt\nnames = obj.names\neval = coco")
+    run("detector valid coco.data net.cfg net.weights")
+    best = next(x for x in json.loads(Path("results/coco_results.json").read_text()) if x["category_id"] == 1)
+    assert best["image_id"] == 42
+    np.testing.assert_allclose(best["bbox"], [8, 8, 16, 16], atol=2)
+
+
+def test_test_with_one_image_and_with_a_list(run):
+    assert re.search(
+        r"\nblock: \d+%\nframe: \d+%\n", run(f"detector test {FILES} obj/a.png -thresh 0.3 -dont_show")
+    )
+    assert jaxnet.read_image("predictions.jpg").shape == (48, 64, 3)
+    typed = "\ufeffobj/a.png\r\n\r\nmissing.png\nobj\\d.png\n"
+    output = run(f"detector test {FILES} -dont_show -ext_output -out result.json", typed, code=1)
+    box = r"\d+%\t\(left_x: +\d+   top_y: +\d+   width: +\d+   height: +\d+\)\n"
+    assert re.match(
+        r"Enter Image Path:  Detection layer: 6 - type = 28 \n Detection layer: 11 - type = 28 \n"
+        rf"obj/a.png: Predicted in [\d.]+ milli-seconds.\nblock: {box}frame: {box}Enter Image Path: ",
+        output,
+    )
+    assert "missing.png: cannot read" in output
+    frames = json.loads(Path("result.json").read_text())
+    assert [(f["frame_id"], f["filename"], len(f["objects"])) for f in frames] == [
+        (1, "obj/a.png", 2),
+        (2, "obj/d.png", 0),
+    ]
+
+
+def test_save_labels_replaces_none_unasked(run):
+    shutil.copy("obj/a.png", "new.png")
+    theirs = Path("obj/a.txt").read_bytes()
+    assert "a.txt: exists and is kept" in run(
+        f"detector test {FILES} -dont_show -save_labels", "new.png\nobj/a.png"
+    )
+    assert Path("obj/a.txt").read_bytes() == theirs
+    np.testing.assert_allclose(*(sorted(np.loadtxt(x).tolist()) for x in ("new.txt", "obj/a.txt")), atol=0.05)
+    run(f"detector test {FILES} obj/a.png -save_labels -replace_labels")
+    assert Path("obj/a.txt").read_bytes() == Path("new.txt").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (f"detector train {FILES} -mjpeg_port 8090", "has no -mjpeg_port"),
+        (f"detector test {FILES} -tresh 1", "did you mean -thresh"),
+        (f"detector test {FILES} -thresh", "-thresh needs a number"),
+        (f"detector recall {FILES}", "no command 'recall'"),
+        ("detector map obj.data net.cfg", "jaxnet detector map DATA CFG WEIGHTS"),
+        ("detector calc_anchors obj.data", "-width 416"),
+    ],
+)
+def test_a_mistake_is_named(run, words, message):
+    assert message in run(words, code=1)
+
+
+def test_a_darknet_py_script(project, capsys):
+    network, names, colours = darknet.load_network("net.cfg", "obj.data", "net.weights", batch_size=1)
+    size = darknet.network_width(network), darknet.network_height(network)
+    pixels, image = cv2.resize(jaxnet.read_image("obj/a.png"), size), darknet.make_image(*size, 3)
+    darknet.copy_image_from_bytes(image, pixels.tobytes())
+    found = darknet.detect_image(network, names, image, thresh=0.5)
+    loaded = darknet.detect_image(network, names, darknet.load_image(b"obj/a.png", 0, 0))
+    np.testing.assert_allclose([box for _, _, box in sorted(loaded)], [[16] * 4, [44, 28, 24, 24]], atol=2)
+    darknet.free_image(image)
+    assert all(isinstance(score, str) and 50 < float(score) <= 100 for _, score, _ in found)
+    truth = np.array(sorted(np.loadtxt("obj/a.txt").tolist()))[:, 1:] * (size * 2)
+    np.testing.assert_allclose([box for _, _, box in sorted(found)], truth, atol=2)
+    assert (darknet.draw_boxes(found, pixels.copy(), colours) != pixels).any()
+    darknet.print_detections(found, coordinates=True)
+    assert re.search(r"Objects:\n\w+: [\d.]+%    \(left_x: \d+   top_y:  \d+", capsys.readouterr().out)
