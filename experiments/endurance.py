@@ -27,7 +27,9 @@ def write_project(folder: Path, count: int) -> Path:
     for number in range(count):
         image, model = folder / f"{number}.jpg", folder / f"{number % 100}.jpg"
         if number < 100:
-            picture, boxes = draw_scene(np.random.default_rng(number), ["disc", "square", "triangle", "star"])
+            picture, boxes, _ = draw_scene(
+                np.random.default_rng(number), ["disc", "square", "triangle", "star"]
+            )
             picture.resize((640, 480)).save(image, quality=90)
             np.savetxt(image.with_suffix(".txt"), boxes, "%d %f %f %f %f")
         else:

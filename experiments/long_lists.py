@@ -21,10 +21,10 @@ BATCHES = 200
 
 
 def measure(data: Path, entries: int) -> str:
-    from jaxnet.tasks.detector_training import DetectorTask
+    from jaxnet.tasks.boxes import Boxes
 
     spec, began = jaxnet.read_cfg("yolo.cfg"), time.perf_counter()
-    batches = DetectorTask(spec, read_data(data), Feeding(cache_mb=0)).batches(0)
+    batches = Boxes(spec, read_data(data), Feeding(cache_mb=0)).batches(0)
     next(batches)
     started = time.perf_counter()
     for _ in range(BATCHES):

@@ -10,14 +10,16 @@ from jaxnet import allocator
 from jaxnet.errors import JaxnetError, JaxnetWarning
 
 if TYPE_CHECKING:
-    from jaxnet.api import check, evaluate, export_onnx, fit
+    from jaxnet.api import check, evaluate, export_onnx, fit, predict
     from jaxnet.checking.report import Report
     from jaxnet.data.pack import pack
+    from jaxnet.haar.cascade import Cascade, load_cascade
     from jaxnet.network.model import Model, load
     from jaxnet.network.module import layer
     from jaxnet.network.spec import NetSpec, read_cfg
     from jaxnet.projects.new import new_project
     from jaxnet.tasks.finding import detect
+    from jaxnet.tasks.text import generate
     from jaxnet.tasks.video import detect_video
     from jaxnet.training.history import Update
     from jaxnet.vision.boxes import Detections
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from jaxnet.vision.image import read_image
 
 __all__ = [
+    "Cascade",
     "Detections",
     "JaxnetError",
     "JaxnetWarning",
@@ -39,15 +42,19 @@ __all__ = [
     "evaluate",
     "export_onnx",
     "fit",
+    "generate",
     "layer",
     "load",
+    "load_cascade",
     "new_project",
     "pack",
+    "predict",
     "read_cfg",
     "read_image",
 ]
 
 _HOMES = {
+    "Cascade": "haar.cascade",
     "Detections": "vision.boxes",
     "Model": "network.model",
     "NetSpec": "network.spec",
@@ -60,10 +67,13 @@ _HOMES = {
     "evaluate": "api",
     "export_onnx": "api",
     "fit": "api",
+    "generate": "tasks.text",
     "layer": "network.module",
     "load": "network.model",
+    "load_cascade": "haar.cascade",
     "new_project": "projects.new",
     "pack": "data.pack",
+    "predict": "api",
     "read_cfg": "network.spec",
     "read_image": "vision.image",
 }

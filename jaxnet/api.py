@@ -4,6 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from jaxnet.formats.files import require_writable
 from jaxnet.network.export import write_onnx
 from jaxnet.network.model import Model, load
 from jaxnet.network.spec import read_cfg
-from jaxnet.tasks.choice import image_task
+from jaxnet.tasks.choice import job_of
 from jaxnet.tasks.detection import NMS_LIMIT, class_names, require_fractions
 from jaxnet.tasks.ready import ReadyBatches
 from jaxnet.training import hosts
@@ -119,7 +120,7 @@ def run_training(
     inspection.faults.raise_any()
     task = inspection.task(model.spec, data_file, feeding, settings.devices)
     model = replace(model, names=task.names or model.names)
-    _log.info("%d images to train on, %d to score", task.samples, len(task.valid))
+    _log.info("%d %s to train on, %d to score", task.samples, task.unit, len(task.valid))
     if (settings.out or settings.on_update) and hosts.is_first():
         try_scoring(task, model, fully=False)
     return train(model, task, settings)
@@ -167,22 +168,55 @@ def check(
 
 
 def evaluate(
-    model: Model, data: StrPath, *, devices: int | None = None, plots: StrPath | None = None
+    model: Model,
+    data: StrPath,
+    *,
+    devices: int | None = None,
+    plots: StrPath | None = None,
+    crops: int = 1,
+    tile: bool = False,
 ) -> dict[str, Any]:
     """Scores the `valid` entry of a `.data` file, on all devices or on so many.
 
     Args:
         plots: A folder for precision-recall curves and a confusion matrix.
+        crops: For a classifier, 1 scores the centre of each image, and 10 the mean of ten crops.
+        tile: For a detector, as in `detect`.
 
     Returns:
         The number of `images`. For a classifier, `top1` and `top5`. For a detector, `map50` as Darknet
         defines it; `coco_ap`, `coco_ap50` and `coco_ap75` from pycocotools; and `classes`, which has for each
         its `name`, `ap`, `truths`, and `true_positives` and `false_positives` above a score of 0.25.
+        `docs/jobs.md` has the scores of the other jobs.
     """
     folder = None if plots is None else Path(plots)
     if folder:
         require_writable(folder)
-    return image_task(model.spec).evaluate(model, read_data(data), devices, folder)
+    data_file, options = (
+        read_data(data),
+        (("plots", folder, None), ("crops", crops, 1), ("tile", tile, False)),
+    )
+    given = {name: value for name, value, usual in options if value != usual}
+    return job_of(model.spec, data_file).evaluate(model, data_file, devices, **given)
+
+
+def predict(model: Model, source: Any, *, top: int = 5, data: StrPath | None = None) -> Any:
+    """Runs a net that is no detector on one image, table or game of Go.
+
+    Args:
+        source: An image as for `detect`; a CSV file or an array `[rows, inputs]`; or an SGF file.
+        data: The `.data` file, for names, for a table's `target`, and for a `task` that the net leaves open.
+
+    Returns:
+        For classes, tags and Go, the `top` best `(name, score)`. For a captcha, its text. For
+        super-resolution, masks and an autoencoder, a Pillow image. For a table, each row's class or number.
+    """
+    if top < 1:
+        raise JaxnetError(f"top must be at least 1, not {top}")
+    data_file = None if data is None else read_data(data)
+    if data_file and not model.names:
+        model = replace(model, names=data_file.class_names(model.spec.named_classes))
+    return job_of(model.spec, data_file, source).predict(model, source, data_file, top)
 
 
 def export_onnx(model: Model, path: StrPath, threshold: float = 0.25, *, nms: float = NMS_LIMIT) -> None:
@@ -196,7 +230,9 @@ def export_onnx(model: Model, path: StrPath, threshold: float = 0.25, *, nms: fl
     """
     require_fractions(threshold, nms)
     spec = model.spec
-    notes: dict[str, object] = {"names": model.names, "resize": "centre_crop"}
+    notes: dict[str, object] = {"names": model.names, "resize": "none"}
+    with suppress(JaxnetError):
+        notes["resize"] = job_of(spec).resize
     if spec.detectors:
         notes = {"names": class_names(model), "resize": "letterbox" if spec.letter_box else "stretch"}
         notes |= {"threshold": threshold, "nms": nms, "nms_exponent": spec.detectors[-1].nms_exponent}

@@ -17,7 +17,7 @@ from jaxnet.formats.datafile import read_data
 from jaxnet.network.model import Model, load
 from jaxnet.tasks.detection import look_at
 from jaxnet.vision.boxes import xyxy_to_cxcywh
-from jaxnet.vision.image import read_image
+from jaxnet.vision.image import ImageLike, read_image
 from jaxnet.vision.resize import stretch
 
 __all__ = [
@@ -113,7 +113,7 @@ free_network_ptr = free_image
 def detect_image(
     network: Model,
     class_names: Sequence[str],
-    image: _Image,
+    image: _Image | ImageLike,
     thresh: float = 0.5,
     hier_thresh: float = 0.5,
     nms: float = 0.45,
@@ -121,7 +121,7 @@ def detect_image(
     """The least confident first. `image` may also be whatever `jaxnet.detect` takes."""
     if hier_thresh != 0.5 and any(getattr(head, "tree", None) for head in network.spec.detectors):
         raise JaxnetError("a hier_thresh other than 0.5 is not implemented; leave it out")
-    (sighting,) = look_at(network, [getattr(image, "pixels", image)], read_image)
+    (sighting,) = look_at(network, [image.pixels if isinstance(image, _Image) else image], read_image)
     found = sighting.select(thresh, nms or 1, plain_overlap=True)[::-1]
     rows = zip(found.class_ids, found.scores.tolist(), xyxy_to_cxcywh(found.xyxy).tolist(), strict=True)
     return [(str(class_names[n]), str(round(100 * score, 2)), tuple(box)) for n, score, box in rows]

@@ -89,3 +89,13 @@ def run_onnx(path, images):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
     return session.run(None, {"images": np.moveaxis(np.asarray(images, np.float32), 3, 1)})
+
+
+def move_file(rows, with_player):
+    """Positions of Go in the layout of AlexeyAB's `go.c`, or of pjreddie's."""
+    content = b""
+    for given, move in zip(rows.inputs.tolist(), rows.targets.tolist(), strict=True):
+        bits = sum(stone % 3 << 2 * point for point, stone in enumerate(given[:361]))
+        content += (b"11" if given[361] else b"/1") * with_player + bytes(divmod(move, 19))
+        content += bits.to_bytes(91, "little") + b"\n"
+    return content

@@ -15,7 +15,11 @@ import pytest
 import jaxnet
 from jaxnet.data.dataset import Wanted
 from jaxnet.data.sources import read_dataset
+from jaxnet.data.tables import read_table
+from jaxnet.errors import Faults
 from jaxnet.formats.datafile import read_data
+from jaxnet.formats.masks import read_mask
+from jaxnet.go.positions import read_positions
 from jaxnet.layers.base import KINDS
 from jaxnet.network.module import Network
 from jaxnet.tasks.choice import training_faults
@@ -35,6 +39,13 @@ VOC = """<?xml version="1.0" encoding="utf-8"?>
 <annotation><size><width>64</width><height>48</height></size>
 <object><name>block</name><bndbox><xmin>1</xmin><ymin>2</ymin><xmax>30</xmax><ymax>20</ymax></bndbox></object>
 </annotation>"""
+
+
+CASCADE = """<opencv_storage><cascade><featureType>HAAR</featureType><height>8</height><width>8</width>
+<stages><_><stageThreshold>-0.5</stageThreshold><weakClassifiers><_>
+<internalNodes>0 1 0 0.1 -1 -2 1 0.2</internalNodes><leafValues>0.5 -1 2</leafValues>
+</_></weakClassifiers></_></stages><features><_><rects><_>0 0 4 4 -1.</_><_>0 0 2 4 2.</_></rects></_>
+<_><rects><_>4 0 2 2 -1.</_></rects><tilted>1</tilted></_></features></cascade></opencv_storage>"""
 
 
 def mutated(content, rng):
@@ -103,7 +114,19 @@ def read_history():
     History(Path("history.csv"), ["map50"], 2)
 
 
+def read_csv():
+    faults = Faults()
+    assert len(read_table(read_data("table.data"), "train", 2, 2, None, faults))
+    faults.raise_any()
+
+
 READERS = {
+    "cascade.xml": partial(jaxnet.load_cascade, "cascade.xml"),
+    "table.csv": read_csv,
+    "game.sgf": partial(read_positions, "game.sgf"),
+    "moves": partial(read_positions, "moves"),
+    "mask.txt": partial(read_mask, "mask.txt", (4, 3), 2),
+    "obj/b.png": partial(read_mask, "obj/b.png", (64, 48), 1),
     "net.cfg": read_cfg,
     "net.weights": lambda: jaxnet.load("net.cfg", "net.weights", partial=True).summary(),
     "resume.npz": read_resume_state,
@@ -144,6 +167,12 @@ def test_a_mutated_file_is_read_or_refused(project, name):
     sources = {"bare": "bare.tar", "coco": "coco.json", "voc": "obj/b.xml"}
     files = {f"{stem}.data": f"train = {source}\nnames = obj.names\n" for stem, source in sources.items()}
     files |= {
+        "cascade.xml": CASCADE,
+        "table.csv": "Title\nx;kind;y\n1,5;0;2\n3;1;4e2\n-1;1;0\n",
+        "table.data": "train = table.csv\ntarget = kind",
+        "game.sgf": "(;SZ[19]AB[aa:bb];W[cc];B[](;W[dd])(;W[ee]))",
+        "moves": "\3\4" + "\1" * 91 + "\n",
+        "mask.txt": "0 1,2,3\n1 5,7\n",
         "coco.json": COCO,
         "obj/b.xml": VOC,
         "data.yaml": "train: obj\nnc: 2\nnames:\n  0: block\n  1: frame\n",

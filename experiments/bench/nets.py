@@ -51,7 +51,7 @@ def _write_project(folder: Path, spec: jaxnet.NetSpec) -> None:
     """Pictures of 640 x 480. Each has both boxes and a class in its name, to suit either kind of net."""
     paths = [folder / f"class000_{number}.jpg" for number in range(_PICTURES)]
     for number, path in enumerate(paths):
-        picture, boxes = draw_scene(np.random.default_rng(number), ["disc", "square", "star"])
+        picture, boxes, _ = draw_scene(np.random.default_rng(number), ["disc", "square", "star"])
         picture.resize((640, 480), Image.Resampling.BICUBIC).save(path, quality=90)
         np.savetxt(path.with_suffix(".txt"), boxes, "%d %f %f %f %f")
     write_lines(folder / "train.txt", map(str, paths))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.reading import Reading
+from jaxnet.data.rows import Rows
 from jaxnet.errors import StrPath, warn
 from jaxnet.layers.base import Shape
 from jaxnet.vision.image import decode_image
@@ -26,7 +27,11 @@ class Counts(NamedTuple):
     classes: tuple[int, ...]
 
     @classmethod
-    def of(cls, dataset: Dataset, classes: int) -> "Counts":
+    def of(cls, dataset: Dataset | Rows, classes: int) -> "Counts":
+        if not classes or (isinstance(dataset, Rows) and not dataset.names):
+            return cls(len(dataset), 0, ())
+        if isinstance(dataset, Rows):
+            return cls(len(dataset), 0, tuple(np.bincount(dataset.targets, minlength=classes).tolist()))
         labels = dataset.labels
         each = np.bincount(labels.rows[:, 0].astype(int), minlength=classes)
         return cls(len(dataset), int((labels.counts == 0).sum()), tuple(each.tolist()))

@@ -4,6 +4,7 @@ import warnings
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -18,8 +19,8 @@ from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import damage
-from jaxnet.tasks.choice import image_task, training_faults
-from jaxnet.tasks.images import ImageTask
+from jaxnet.tasks.base import Job
+from jaxnet.tasks.choice import job_of, training_faults
 from jaxnet.training import hosts
 from jaxnet.training.folder import folder_faults
 
@@ -29,7 +30,8 @@ class Inspection:
     """Each method goes as far as it can, and adds what is wrong to `faults`."""
 
     faults: Faults = field(default_factory=Faults)
-    splits: dict[str, Dataset] = field(default_factory=dict)
+    splits: dict[str, Any] = field(default_factory=dict)
+    unit: str = "images"
     counts: dict[str, contents.Counts] = field(default_factory=dict)
     identity: dict[str, str] = field(default_factory=dict)
 
@@ -46,44 +48,59 @@ class Inspection:
 
     def of_data(self, spec: NetSpec | None, data: DataFile, images: bool = True) -> None:
         """Without a `spec`, the data is held against its own count of classes."""
+        job = None
+        with self.faults.noting():
+            if spec:
+                job = job_of(spec, data)
+                self.faults.add(*job.faults(spec))
         with closing(Ledger()) as ledger:
             reading = Reading(self.faults, ledger)
-            self.splits = read_splits(data, wanted := self._wanted(spec, data), reading)
-            distinct = {id(dataset): dataset for dataset in self.splits.values()} if images else {}
-            channels = spec.options.input_shape.channels if spec else 3
-            by_set = {key: contents.digests(dataset, channels, reading) for key, dataset in distinct.items()}
-        for split, dataset in self.splits.items():
-            self.counts[split] = contents.Counts.of(dataset, wanted.classes or len(dataset.names or ()))
-        if images:
-            hashes = {split: by_set[id(dataset)] for split, dataset in self.splits.items()}
-            self.identity = contents.identity(self.splits, hashes)
-            if len(distinct) == 2:
-                contents.warn_of_shared_images(self.splits["valid"], hashes)
-        if train := self.splits.get("train"):
+            if spec and job:
+                self.splits, classes = job.read_splits(spec, data, reading), job.classes(spec)
+                self.unit = job.unit
+            elif data.entries.keys() & {"task", "target"}:
+                return
+            else:
+                wanted = self._wanted_without_a_net(data)
+                self.splits, classes = read_splits(data, wanted, reading), wanted.classes or 0
+            if images:
+                self._of_contents(spec.options.input_shape.channels if spec else 3, reading)
+        for split, samples in self.splits.items():
+            self.counts[split] = contents.Counts.of(samples, classes or len(samples.names or ()))
+        if isinstance(train := self.splits.get("train"), Dataset):
             if not self.faults:  # else the boxes may be in the files that could not be read
                 contents.warn_of_empty_classes(train, self.counts["train"], data.file)
             if spec and train.boxes:
                 contents.warn_of_small_boxes(train, spec.options.input_shape)
 
-    def task(self, spec: NetSpec, data: DataFile, feeding: Feeding, devices: int | None) -> ImageTask:
+    def _of_contents(self, channels: int, reading: Reading) -> None:
+        if self.unit != "images":
+            for split, rows in self.splits.items():
+                self.identity[f"the {split} {self.unit}"] = f"{len(rows)} with checksum {rows.checksum():08x}"
+            return
+        distinct = {id(dataset): dataset for dataset in self.splits.values()}
+        by_set = {key: contents.digests(dataset, channels, reading) for key, dataset in distinct.items()}
+        hashes = {split: by_set[id(dataset)] for split, dataset in self.splits.items()}
+        self.identity = contents.identity(self.splits, hashes)
+        if len(distinct) == 2:
+            contents.warn_of_shared_images(self.splits["valid"], hashes)
+
+    def task(self, spec: NetSpec, data: DataFile, feeding: Feeding, devices: int | None) -> Job[Any]:
         """Raises all faults so far."""
         self.faults.raise_any()
-        task = image_task(spec)(spec, data, feeding, devices, self.splits)
+        task = job_of(spec, data)(spec, data, feeding, devices, self.splits)
         task.identity |= self.identity
         return task
 
-    def _wanted(self, spec: NetSpec | None, data: DataFile) -> Wanted:
-        wanted = Wanted(spec.label_classes, None, bool(spec.detectors)) if spec else Wanted(None, None, None)
+    def _wanted_without_a_net(self, data: DataFile) -> Wanted:
+        wanted = Wanted(None, None, None)
         with self.faults.noting():
-            if spec:
-                self.faults.add(*(problem.error() for problem in spec.options.loading_problems))
-                return image_task(spec).wanted(spec, data)
             wanted = replace(wanted, classes=data.classes)
             return wanted_without_a_net(data)
         return wanted
 
 
-def try_scoring(task: ImageTask, model: Model, fully: bool) -> None:
+def try_scoring(task: Job[Any], model: Model, fully: bool) -> None:
     """On a few images, and `fully` as `evaluate` does or else as training does.
 
     That the starting weights find nothing, or give no numbers before their first update, is no fault.

@@ -19,6 +19,7 @@ class Report:
             or, for a classifier, its images. A label file with an error counts as a background.
         names: The class names, if they are known.
         notes: What is neither, but good to know.
+        unit: What `images` counts, in a job that reads none.
     """
 
     errors: tuple[JaxnetError, ...]
@@ -26,17 +27,23 @@ class Report:
     counts: Mapping[str, Counts]
     names: tuple[str, ...] | None
     notes: tuple[str, ...]
+    unit: str = "images"
 
     @classmethod
     def of(cls, inspection: Inspection, warnings: tuple[str, ...]) -> "Report":
         train, valid = map(inspection.splits.get, ("train", "valid"))
         notes = (
-            ("The same images are in both train and valid, which flatters the score.",)
+            (f"The same {inspection.unit} are in both train and valid, which flatters the score.",)
             if train and train is valid
             else ()
         )
         return cls(
-            inspection.faults.errors, warnings, inspection.counts, train.names if train else None, notes
+            inspection.faults.errors,
+            warnings,
+            inspection.counts,
+            train.names if train else None,
+            notes,
+            inspection.unit,
         )
 
     @property
@@ -46,8 +53,8 @@ class Report:
     def table(self) -> str:
         """The counts."""
         columns = list(self.counts.values())
-        rows = [("", *self.counts), ("images", *(c.images for c in columns))]
-        rows += [("backgrounds", *(c.backgrounds for c in columns))]
+        rows = [("", *self.counts), (self.unit, *(c.images for c in columns))]
+        rows += [("backgrounds", *(c.backgrounds for c in columns))] * (self.unit == "images")
         for number in range(max((len(c.classes) for c in columns), default=0)):
             name = printable(self.names[number])[:60] if self.names and number < len(self.names) else ""
             rows.append((f"{number} {name}", *((*c.classes[number : number + 1], 0)[0] for c in columns)))

@@ -2,17 +2,20 @@
 
 import argparse
 import itertools
+import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jaxnet
 from jaxnet.cli import flags, profile
 from jaxnet.data.loader import prefetch
-from jaxnet.errors import printable
+from jaxnet.errors import JaxnetError, printable
+from jaxnet.formats.datafile import read_data, read_names
 from jaxnet.formats.files import unused_path, unused_paths
 from jaxnet.formats.results import json_list
 from jaxnet.vision.boxes import Detections
@@ -24,8 +27,9 @@ if TYPE_CHECKING:
     from jaxnet.tasks.finding import Finder
 
 _PICTURES_AHEAD, _LINE_SECONDS = 16, 10
+_CASCADE_OPTIONS = ("scale_factor", "min_neighbors", "min_size", "max_size", "largest_only")
 
-Results = Iterator[tuple[str, Detections]]
+Results = Generator[tuple[str, Detections], None, None]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,27 +39,61 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         help="an image, a folder of images, a video, or a camera's number",
     )
-    flags.add_cfg(parser)
-    parser.add_argument("--weights", type=Path, required=True, metavar="FILE")
+    flags.add_cfg(parser, required=False)
+    parser.add_argument("--weights", type=Path, metavar="FILE")
     flags.add_names(parser)
     flags.add_thresholds(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="where to write result.json (in --out)")
     parser.add_argument(
         "--out", type=Path, default="predictions", metavar="DIR", help="folder for the pictures (%(default)s)"
     )
+    parser.add_argument(
+        "--outlines", action="store_true", help="draw a video's boxes on the device, with no labels"
+    )
+    flags.add_tile(parser)
     flags.add_devices(parser)
     flags.add_precision(parser)
     profile.add_argument(parser)
+    group = parser.add_argument_group("a Haar cascade, in place of --cfg and --weights")
+    group.add_argument("--cascade", type=Path, metavar="XML")
+    group.add_argument("--scale-factor", type=float, metavar="F", help="between two sizes of window (1.1)")
+    group.add_argument(
+        "--min-neighbors", type=int, metavar="N", help="a box needs more windows than this (3)"
+    )
+    group.add_argument("--min-size", type=_size, metavar="W[xH]", help="of an object, in pixels")
+    group.add_argument("--max-size", type=_size, metavar="W[xH]")
+    group.add_argument("--largest-only", action="store_true", default=None)
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (sides := re.fullmatch(r"([0-9]+)(?:[x,]([0-9]+))?", text.lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is no size, such as 30 or 60x20")
+    return int(sides[1]), int(sides[2] or sides[1])
+
+
+def _model(arguments: argparse.Namespace) -> "jaxnet.Model | jaxnet.Cascade":
+    options = {name: value for name in _CASCADE_OPTIONS if (value := getattr(arguments, name)) is not None}
+    if arguments.cfg and arguments.weights and not (arguments.cascade or options):
+        return flags.load_named_model(arguments)
+    if not arguments.cascade or arguments.cfg or arguments.weights or arguments.set:
+        raise JaxnetError("give either --cfg and --weights, or --cascade with its options")
+    cascade = jaxnet.load_cascade(arguments.cascade, **options)
+    names = (
+        read_data(arguments.data).class_names(1)
+        if arguments.data
+        else arguments.names and read_names(arguments.names, 1)
+    )
+    return replace(cascade, name=names[0]) if names else cascade
 
 
 def run(arguments: argparse.Namespace) -> None:
     from jaxnet.tasks.finding import Finder
 
     flags.check_output_flag("--json", arguments.json, "result.json")
-    sources = [
+    sources: list[Any] = [
         x for source in arguments.sources for x in ([source] if is_video(source) else list_images(source))
     ]
-    finder = Finder(flags.load_named_model(arguments), arguments.thresh, arguments.nms, arguments.devices)
+    finder = Finder(_model(arguments), arguments.thresh, arguments.nms, arguments.devices, arguments.tile)
     result, numbers = arguments.json or unused_path(arguments.out, "result", ".json"), itertools.count(1)
     with profile.tracing(arguments.profile), json_list(result) as add_frame:
         for videos, group in itertools.groupby(sources, lambda source: isinstance(source, str)):
@@ -68,17 +106,17 @@ def run(arguments: argparse.Namespace) -> None:
 def _in_images(finder: "Finder", images: Sequence[Path], arguments: argparse.Namespace) -> Results:
     pictures = unused_paths(arguments.out, (image.stem for image in images), ".jpg")
     jobs = zip(images, finder.each(images, jaxnet.read_image), pictures, strict=True)
-    for image, found, picture in prefetch(_draw, jobs, _PICTURES_AHEAD):
+    for image, found, picture in prefetch(_draw, jobs, 1 if finder.tile else _PICTURES_AHEAD):
         print(printable(f"{image}: {_tally(found.names)} -> {picture}"))
         yield str(image), found
 
 
 def _in_videos(finder: "Finder", videos: Sequence[str], arguments: argparse.Namespace) -> Results:
-    from jaxnet.tasks.video import watch
+    from jaxnet.tasks.video import labelled, outlined, watch
 
     for video in videos:
         out = unused_path(arguments.out, f"camera-{video}" if video.isdecimal() else Path(video).stem, ".mp4")
-        with closing(watch(finder, video, out)) as frames:
+        with closing(watch(finder, video, out, outlined if arguments.outlines else labelled)) as frames:
             for count, (_, found) in enumerate(frames, 1):
                 now = time.monotonic()
                 if count == 1:  # it has waited for the compiler

@@ -18,6 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plots", type=Path, metavar="DIR", help="save precision-recall curves and a confusion matrix"
     )
+    parser.add_argument(
+        "--crops", type=int, choices=(1, 10), default=1, help="of each image, for a classifier"
+    )
+    flags.add_tile(parser)
     flags.add_devices(parser)
     flags.add_precision(parser)
     profile.add_argument(parser)
@@ -27,11 +31,20 @@ def run(arguments: argparse.Namespace) -> None:
     flags.check_output_flag("--json", arguments.json, "scores.json")
     model = flags.load_model(arguments)
     with profile.tracing(arguments.profile):
-        scores = jaxnet.evaluate(model, arguments.data, devices=arguments.devices, plots=arguments.plots)
-    if "top1" in scores:
-        print("top-1 = {top1:.4f}, top-5 = {top5:.4f} on {images} images".format(**scores))
-    else:
+        scores = jaxnet.evaluate(
+            model,
+            arguments.data,
+            devices=arguments.devices,
+            plots=arguments.plots,
+            crops=arguments.crops,
+            tile=arguments.tile,
+        )
+    if "map50" in scores:
         _print_detector_scores(scores)
+    else:
+        *figures, (unit, count) = scores.items()
+        listed = (f"{name.replace('top', 'top-')} = {value:.4f}" for name, value in figures)
+        print(f"{', '.join(listed)} on {count} {unit}")
     if arguments.json:
         write_json(arguments.json, scores)
 

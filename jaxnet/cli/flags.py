@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from jaxnet.network.model import Model
 
 
-def add_cfg(parser: argparse.ArgumentParser) -> None:
+def add_cfg(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
-        "--cfg", required=True, help="a cfg file, or the name of one that ships, such as yolo.cfg"
+        "--cfg", required=required, help="a cfg file, or the name of one that ships, such as yolo.cfg"
     )
     add_reading(parser)
 
@@ -62,6 +62,12 @@ def add_names(parser: argparse.ArgumentParser) -> None:
 def add_thresholds(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--thresh", type=float, default=0.25, metavar="T", help="least score (%(default)s)")
     parser.add_argument("--nms", type=float, default=0.45, metavar="T", help="most overlap (%(default)s)")
+
+
+def add_tile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tile", action="store_true", help="also look at tiles, for small objects in large images"
+    )
 
 
 def add_precision(parser: argparse.ArgumentParser) -> None:
@@ -108,7 +114,7 @@ def load_named_model(arguments: argparse.Namespace) -> "Model":
     model = load_model(arguments, arguments.names)
     if data := arguments.data or (not arguments.names and data_beside(arguments.cfg)):
         try:
-            return replace(model, names=read_data(data).class_names(model.spec.classes))
+            return replace(model, names=read_data(data).class_names(model.spec.named_classes))
         except JaxnetError as error:
             if arguments.data:
                 raise

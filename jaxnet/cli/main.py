@@ -12,7 +12,21 @@ from importlib.metadata import version
 from typing import Any
 
 from jaxnet.allocator import allow_many_arenas
-from jaxnet.cli import check, detect, evaluate, export, hosts, index, new, pack, preview, summary, train
+from jaxnet.cli import (
+    check,
+    detect,
+    evaluate,
+    export,
+    generate,
+    hosts,
+    index,
+    new,
+    pack,
+    predict,
+    preview,
+    summary,
+    train,
+)
 from jaxnet.cli.darknet import main as darknet
 from jaxnet.errors import JaxnetError, JaxnetWarning, is_out_of_memory, printable
 
@@ -21,6 +35,8 @@ _COMMANDS = {
     "train": train,
     "check": check,
     "detect": detect,
+    "predict": predict,
+    "generate": generate,
     "evaluate": evaluate,
     "export": export,
     "summary": summary,

@@ -8,7 +8,7 @@ from pathlib import Path
 import jaxnet
 from jaxnet.cli import flags
 from jaxnet.data.feed import Feeding
-from jaxnet.errors import printable
+from jaxnet.errors import JaxnetError, printable
 from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.formats.files import unused_path
 from jaxnet.vision.drawing import contact_sheet, save_picture
@@ -33,14 +33,14 @@ def run(arguments: argparse.Namespace) -> None:
 def save_batches(
     spec: "jaxnet.NetSpec", data: DataFile, feeding: Feeding, out: Path, prefix: str, count: int
 ) -> None:
-    from jaxnet.tasks.choice import image_task
+    from jaxnet.tasks.choice import job_of
+    from jaxnet.tasks.images import ImageJob
 
-    task = image_task(spec)(spec, data, feeding)
+    if not issubclass(job := job_of(spec, data), ImageJob):
+        raise JaxnetError(f"the {job.name} job has no pictures to show", spec.file)
+    task = job(spec, data, feeding)
     with closing(task.batches(0)) as batches:
         for number, batch in enumerate(itertools.islice(batches, max(count, 0)), 1):
-            pictures = [
-                jaxnet.draw_boxes(pixels, task.describe(pixels, truth))
-                for pixels, truth in zip(*batch, strict=True)
-            ]
+            pictures = list(map(task.picture, *batch))
             save_picture(contact_sheet(pictures), path := unused_path(out, f"{prefix}{number}", ".jpg"))
             print(f"Wrote {printable(path)}")

@@ -16,8 +16,8 @@ _LINE_SECONDS = 10
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[Update], None]]:
-    meter, printed, terminal = Meter(), -math.inf, sys.stdout.isatty()
+def showing_progress(unit: str) -> Iterator[Callable[[Update], None]]:
+    meter, printed, terminal = Meter(unit), -math.inf, sys.stdout.isatty()
     bar = Progress(
         BarColumn(bar_width=12),
         TextColumn("{task.description}"),

@@ -2,11 +2,13 @@
 
 import argparse
 import itertools
+from contextlib import suppress
 from pathlib import Path
 
 import jaxnet
 from jaxnet.cli import flags, hosts, profile
-from jaxnet.data.demo import write_demo
+from jaxnet.data.demo import DEMO_CLASSES, write_demo
+from jaxnet.data.demo_jobs import COUNTS, write_job_demo
 from jaxnet.errors import JaxnetError, printable, together
 from jaxnet.formats.cfg import find_cfg
 from jaxnet.formats.datafile import read_data, run_folder
@@ -41,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from jaxnet.cli.progress import showing_progress
+    from jaxnet.tasks.choice import job_of
 
     hosts.join(arguments)
     cfg = find_cfg(arguments.cfg)
@@ -50,10 +53,11 @@ def run(arguments: argparse.Namespace) -> None:
         demo = printable(out / "demo")
         print(f"No --data was given, so this trains on the built-in demo set, kept in {demo}", flush=True)
     model = _starting_model(arguments, data)
-    if not (data or model.spec.detectors):
-        raise JaxnetError("the demo set is for detectors; give this net its data with --data", cfg)
-    data = data or write_demo(out / "demo", model.spec.label_classes)
-    with profile.tracing(arguments.profile) as end_trace, showing_progress() as show:
+    unit = "images"
+    with suppress(JaxnetError):  # `fit` reports it along with any other fault
+        unit = job_of(model.spec, read_data(data) if data else None).unit
+    data = data or _demo(model.spec, out / "demo")
+    with profile.tracing(arguments.profile) as end_trace, showing_progress(unit) as show:
         numbers = itertools.count(1)
 
         def on_update(update: "jaxnet.Update") -> None:
@@ -82,6 +86,17 @@ def run(arguments: argparse.Namespace) -> None:
     final = out / f"{cfg.stem}_final.weights"
     where = " on host 0" if arguments.hosts else ""
     print(f"The weights of iteration {trained.iteration} are in {printable(final)}{where}")
+
+
+def _demo(spec: "jaxnet.NetSpec", folder: Path) -> Path:
+    from jaxnet.tasks.choice import job_of
+
+    if spec.detectors:
+        return write_demo(folder, spec.label_classes)
+    job = job_of(spec)
+    if job.name not in COUNTS or job.classes(spec) not in (0, DEMO_CLASSES):
+        raise JaxnetError("no demo set fits this net; give it its data with --data", spec.file)
+    return write_job_demo(folder, job.name)
 
 
 def _starting_model(arguments: argparse.Namespace, data: Path | None) -> "jaxnet.Model":

@@ -8,24 +8,31 @@ import numpy as np
 
 from jaxnet.data.augment import Augmentation, blended, blurred, draw_colour, draw_quarters, draw_scale
 from jaxnet.vision.colour import distort
+from jaxnet.vision.resize import stretch
 
 _USUAL_BLUR = 15  # what blur=1 stands for
 
 
+def smoothed(class_id: int, classes: int, eps: float) -> np.ndarray:
+    truth = np.full(classes, eps / max(classes - 1, 1), np.float32)
+    truth[class_id] = 1 - eps
+    return truth
+
+
 def augment_classes(
-    samples: Iterator[tuple[np.ndarray, int]], classes: int, options: Augmentation, rng: np.random.Generator
+    samples: Iterator[tuple[np.ndarray, np.ndarray]], options: Augmentation, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns uint8 pixels `[height, width, channels]`, and each class's share `[classes]`.
 
     Args:
-        samples: The image with its class, and then random others, of which half of all calls mix some in.
+        samples: The image with its truth, and then random others, of which half of all calls mix some in.
     """
 
     def view() -> tuple[np.ndarray, np.ndarray]:
-        image, class_id = next(samples)
-        truth = np.full(classes, options.label_smooth_eps / max(classes - 1, 1), np.float32)
-        truth[class_id] = 1 - options.label_smooth_eps
-        return _crop(image, options, rng), truth
+        image, truth = next(samples)
+        return distort(
+            warped(image, draw_view(image.shape, options, rng), options), *draw_colour(options, rng)
+        ), truth
 
     pixels, truth = view()
     if (options.mixup or options.cutmix or options.mosaic) and rng.random() < 0.5:
@@ -55,9 +62,9 @@ def _draw_patch(options: Augmentation, rng: np.random.Generator) -> tuple[int, i
     return left, top, left + width, top + height
 
 
-def _crop(image: np.ndarray, options: Augmentation, rng: np.random.Generator) -> np.ndarray:
+def draw_view(shape: tuple[int, ...], options: Augmentation, rng: np.random.Generator) -> np.ndarray:
     """`random_augment_image`: scales the shorter side to between the crops, and cuts a turned square."""
-    (height, width, _), side = image.shape, max(options.width, options.height)
+    (height, width, _), side = shape, max(options.width, options.height)
     aspect = draw_scale(options.aspect, rng)
     least, most = sorted(options.crops or (side, side))
     scale = rng.integers(least, most, endpoint=True) / min(height, width * aspect)
@@ -72,8 +79,20 @@ def _crop(image: np.ndarray, options: Augmentation, rng: np.random.Generator) ->
     mirror = -1 if options.flip and rng.random() < 0.5 else 1
     linear = turn * [mirror * side / options.width, side / options.height]
     centre = turn @ rng.uniform(-slack, slack) + [(width - 1) / 2, (height - 1) / 2]
-    matrix = np.column_stack([linear, centre - linear @ [(options.width - 1) / 2, (options.height - 1) / 2]])
-    pixels = cv2.warpAffine(
-        image, matrix, (options.width, options.height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return np.column_stack([linear, centre - linear @ [(options.width - 1) / 2, (options.height - 1) / 2]])
+
+
+def warped(image: np.ndarray, view: np.ndarray, options: Augmentation) -> np.ndarray:
+    size, flags = (options.width, options.height), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return np.dstack(
+        [cv2.warpAffine(image[..., n : n + 4], view, size, flags=flags) for n in range(0, image.shape[2], 4)]
     )
-    return distort(pixels.reshape(options.height, options.width, -1), *draw_colour(options, rng))
+
+
+def stretched(image: np.ndarray, options: Augmentation, rng: np.random.Generator) -> np.ndarray:
+    """Whole and unmirrored, as inference sees it, in other colours."""
+    if image.shape[:2] != (options.height, options.width):
+        image = np.rint(255 * stretch(image, options.width, options.height).blended(image.shape[2])).astype(
+            np.uint8
+        )
+    return distort(image, *draw_colour(options, rng))

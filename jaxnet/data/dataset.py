@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from jaxnet.errors import JaxnetError, StrPath, together
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
-from jaxnet.vision.image import decode_image
+from jaxnet.vision.image import decode_image, image_size
 
 NO_BOXES = np.zeros((0, 5), np.float32)
 
@@ -39,6 +40,9 @@ class Images(ABC):
 
     def decode(self, index: int, channels: int) -> np.ndarray:
         return decode_image(self.read(index), self.name(index), channels)
+
+    def size(self, index: int) -> tuple[int, int]:
+        return image_size(self.read(index), self.name(index))
 
 
 def file_stamp(path: StrPath) -> str:
@@ -149,15 +153,24 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`boxes` tells whether the labels are boxes or a class for each image."""
+    """`boxes` tells whether the labels are boxes or classes of whole images. `masks` are files."""
 
     images: Images
     labels: Labels
     boxes: bool
     names: tuple[str, ...] | None
+    masks: Sequence[str] = ()
+
+    @classmethod
+    def unlabelled(cls, images: Images) -> "Dataset":
+        return cls(images, Labels([NO_BOXES] * len(images)), False, None)
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def truth(self, index: int) -> Any:
+        """An image's mask file if the set has such, and else its rows."""
+        return self.masks[index] if self.masks else self.labels[index]
 
     def first(self, count: int) -> "Dataset":
         count = min(count, len(self))

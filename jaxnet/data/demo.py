@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from jaxnet.formats.files import replacing, write_lines
+from jaxnet.formats.masks import NO_CLASS
 from jaxnet.vision.boxes import pairwise_iou, xyxy_to_cxcywh
 
 _SIZE = 256
@@ -28,7 +29,8 @@ _OUTLINES = {
     "triangle": _ring(3) * 1.15,
     "star": _ring(10, (1.1, 0.45)),
 }
-DEMO_CLASSES = len(_OUTLINES)
+SHAPES = list(_OUTLINES)
+DEMO_CLASSES = len(SHAPES)
 
 
 def write_demo(folder: Path, classes: int = DEMO_CLASSES) -> Path:
@@ -41,11 +43,11 @@ def write_demo(folder: Path, classes: int = DEMO_CLASSES) -> Path:
     if data.is_file():
         return data
     folder = data.parent
-    shapes = list(_OUTLINES)[:classes]
+    shapes = SHAPES[:classes]
     for number, (split, count) in enumerate(_SPLITS.items()):
         stems = [f"{split}/{index:04}" for index in range(count)]
         for index, stem in enumerate(stems):
-            picture, boxes = draw_scene(np.random.default_rng([number, index]), shapes)
+            picture, boxes, _ = draw_scene(np.random.default_rng([number, index]), shapes)
             picture.save(encoded := io.BytesIO(), "JPEG", quality=90)
             with replacing(folder / f"{stem}.jpg") as file:
                 file.write(encoded.getvalue())
@@ -57,8 +59,13 @@ def write_demo(folder: Path, classes: int = DEMO_CLASSES) -> Path:
     return data
 
 
-def draw_scene(rng: np.random.Generator, shapes: list[str]) -> tuple[Image.Image, np.ndarray]:
-    """A picture and its boxes, as rows `(class, cx, cy, w, h)`."""
+def draw_scene(
+    rng: np.random.Generator,
+    shapes: list[str],
+    counts: tuple[int, int] = (2, 6),
+    radii: tuple[int, int] = (16, 60),
+) -> tuple[Image.Image, np.ndarray, Image.Image]:
+    """A picture, its boxes as rows `(class, cx, cy, w, h)`, and the class of each pixel."""
     blotches = rng.integers(10, 150, (*rng.integers(3, 9, 2), 3), np.uint8)
     picture = Image.fromarray(blotches).resize((_SIZE, _SIZE), Image.Resampling.BICUBIC)
     canvas = ImageDraw.Draw(picture)
@@ -66,8 +73,10 @@ def draw_scene(rng: np.random.Generator, shapes: list[str]) -> tuple[Image.Image
         stroke = rng.uniform(0, _SIZE, 2) + rng.normal(0, 30, (rng.integers(2, 5), 2))
         canvas.line(stroke.ravel().tolist(), _colour(rng, 0.1), int(rng.integers(1, 5)))
 
-    class_ids, corners = [], np.empty((0, 4))
-    for radius in np.sort(np.exp(rng.uniform(np.log(16), np.log(60), rng.integers(2, 7))))[::-1]:
+    class_ids, corners, mask = [], np.empty((0, 4)), Image.new("L", picture.size, NO_CLASS)
+    for radius in np.sort(
+        np.exp(rng.uniform(np.log(radii[0]), np.log(radii[1]), rng.integers(counts[0], counts[1] + 1)))
+    )[::-1]:
         class_id = int(rng.integers(len(shapes)))
         tilt = rng.uniform(-0.4, 0.4)
         turn = np.array([[np.cos(tilt), np.sin(tilt)], [-np.sin(tilt), np.cos(tilt)]])
@@ -76,9 +85,10 @@ def draw_scene(rng: np.random.Generator, shapes: list[str]) -> tuple[Image.Image
         box = np.concatenate([outline.min(axis=0), outline.max(axis=0)])[None]
         if (pairwise_iou(box, corners) < 0.25).all():  # smaller shapes lie on top, so none is hidden
             canvas.polygon(outline.ravel().tolist(), _colour(rng, 0.65), outline="black")
+            ImageDraw.Draw(mask).polygon(outline.ravel().tolist(), class_id)
             class_ids.append(class_id)
             corners = np.concatenate([corners, box])
-    return picture, np.column_stack([class_ids, xyxy_to_cxcywh(corners) / _SIZE])
+    return picture, np.column_stack([class_ids, xyxy_to_cxcywh(corners) / _SIZE]), mask
 
 
 def _colour(rng: np.random.Generator, darkest: float) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from jaxnet.data.loader import Batch, training_batches
 from jaxnet.data.order import Order
 from jaxnet.errors import JaxnetError, warn
 
-# Makes a sample from pixels and label rows (its own, then random others), its iteration and its randomness.
-Maker = Callable[[Iterator[tuple[np.ndarray, np.ndarray]], int, np.random.Generator], Batch]
+# Makes a sample from pixels and truths (its own, then random others), its iteration and its randomness.
+Maker = Callable[[Iterator[tuple[np.ndarray, Any]], int, np.random.Generator], Batch]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,7 @@ class Feed:
         self.order = Order(sizes, feeding.seed, feeding.shuffle, feeding.subset, classes)
         cap = None if feeding.cache_mb is None else int(feeding.cache_mb * 2**20)
         self._cache = ImageCache(dataset.images, channels, cap, feeding.cache_dir)
-        self._labels, self._threads = labels, feeding.threads
+        self._truth, self._threads = dataset.truth, feeding.threads
         if feeding.shuffle == "files" and len(sizes) == 1:
             warn("shuffle=files moves whole shards, and this set has only one, so its order never changes")
 
@@ -55,6 +56,6 @@ class Feed:
             indices = itertools.chain(
                 [index], (int(pool[rng.integers(len(pool))]) for _ in itertools.count())
             )
-            return make(((self._cache[n], self._labels[n]) for n in indices), iteration, rng)
+            return make(((self._cache[n], self._truth(n)) for n in indices), iteration, rng)
 
         return training_batches(load, self.order, batch_size, start, rows, self._threads)

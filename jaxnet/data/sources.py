@@ -2,20 +2,25 @@
 
 import glob
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Wanted
+from jaxnet.data.dataset import Dataset, LooseImages, Wanted
 from jaxnet.data.loose import files_under, read_coco_set, read_loose
 from jaxnet.data.packed import read_packed
 from jaxnet.data.prepared import read_tfds
 from jaxnet.data.reading import Reading
+from jaxnet.data.rows import Rows
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.datafile import DataFile, read_list
 from jaxnet.formats.files import unquoted
 from jaxnet.vision.image import IMAGE_SUFFIXES
+
+Split = TypeVar("Split", Dataset, Rows)
 
 
 def wanted_without_a_net(data: DataFile) -> Wanted:
@@ -25,14 +30,22 @@ def wanted_without_a_net(data: DataFile) -> Wanted:
 
 
 def read_splits(data: DataFile, wanted: Wanted, reading: Reading | None = None) -> dict[str, Dataset]:
+    def read(split: str, names: tuple[str, ...] | None, own: Reading) -> Dataset:
+        return read_dataset(data, split, replace(wanted, names=names or wanted.names), own)
+
+    return data_splits(data, read, reading)
+
+
+def data_splits(
+    data: DataFile, read: Callable[[str, tuple[str, ...] | None, Reading], Split], reading: Reading | None
+) -> dict[str, Split]:
     """`train` and `valid`, which may be one object. With a `reading`, one that cannot be read is left out."""
-    splits, own = dict[str, Dataset](), reading or Reading()
+    splits, own = dict[str, Split](), reading or Reading()
     with own.faults.noting():
-        splits["train"] = read_dataset(data, "train", wanted, own)
-        wanted = replace(wanted, names=splits["train"].names)
+        splits["train"] = read("train", None, own)
     if "valid" in data and ("train" not in data or data.values("valid") != data.values("train")):
         with own.faults.noting():
-            splits["valid"] = read_dataset(data, "valid", wanted, own)
+            splits["valid"] = read("valid", splits["train"].names if splits else None, own)
     elif splits:
         splits["valid"] = splits["train"]
     if not reading:
@@ -70,7 +83,7 @@ def _read(data: DataFile, split: str, wanted: Wanted, reading: Reading) -> Datas
     values = data.values(split)
     if values[0].lower().startswith("tfds:"):
         return read_tfds(values[0], data.path("tfds_dir") if "tfds_dir" in data else None, wanted)
-    paths = [path for value in values for path in _expand(data, split, value)]
+    paths = expand(data, split)
     folders = [data.path("images")] if "images" in data else []
     if len(paths) == 1 and paths[0].suffix.lower() == ".json":
         return read_coco_set(paths[0], folders, wanted, reading)
@@ -83,6 +96,18 @@ def _read(data: DataFile, split: str, wanted: Wanted, reading: Reading) -> Datas
     if shards:
         raise JaxnetError(f"{split} has both shards and loose files; keep them apart", data.file)
     return read_loose(files, paths[0], folders, wanted, reading)
+
+
+def read_images(data: DataFile, split: str, reading: Reading) -> LooseImages:
+    """For a job that finds its truth by each image's path."""
+    files = [file for path in expand(data, split) for file in _files(path, reading, data.file.parent)]
+    if not files or any(file.lower().endswith((".tar", ".gz", ".tgz", ".xml")) for file in files):
+        raise JaxnetError(f"this job reads loose images; make {split} a list or a folder of them", data.file)
+    return LooseImages(files)
+
+
+def expand(data: DataFile, key: str) -> list[Path]:
+    return [path for value in data.values(key) for path in _expand(data, key, value)]
 
 
 def _expand(data: DataFile, key: str, written: str) -> list[Path]:

@@ -37,6 +37,7 @@ class Problem:
     message: str
     file: StrPath | None
     line: int | None
+    key: str = ""
 
     def error(self) -> JaxnetError:
         return JaxnetError(self.message, self.file, self.line)
@@ -94,7 +95,7 @@ class Section:
     def problem(self, message: str, key: str = "") -> Problem:
         """`message` about the section, or about one option, which it then follows."""
         subject = f"{key}={self.options[key][0][:200]} " if key in self.options else f"{key} " if key else ""
-        return Problem(f"[{self.name}] {subject}{message}", self.file, self.line_of(key))
+        return Problem(f"[{self.name}] {subject}{message}", self.file, self.line_of(key), key)
 
     def error(self, message: str, key: str = "") -> JaxnetError:
         return self.problem(message, key).error()

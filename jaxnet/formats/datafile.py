@@ -12,8 +12,8 @@ from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of, locate, read_bytes, read_lines, unquoted
 from jaxnet.formats.ultralytics import read_yaml
 
-_USED_KEYS = ("classes", "train", "valid", "names", "labels", "backup", "images", "tfds_dir")
-_USED_KEYS += ("eval", "results", "top", "saveweights", "savelast")
+_USED_KEYS: tuple[str, ...] = ("classes", "train", "valid", "names", "labels", "backup", "images", "tfds_dir")
+_USED_KEYS += ("eval", "results", "top", "saveweights", "savelast", "task", "target")
 _HARMLESS_KEYS = ("map",)  # it repeats the map of the cfg
 
 

@@ -13,7 +13,7 @@ from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of, read_bytes
 
 _FIELDS = ("centre x", "centre y", "width", "height")
-_IMAGE_FOLDERS = ("images", "jpegimages", "raw")
+_IMAGE_FOLDERS = ("images", "jpegimages", "raw", "imgs")
 _LABEL_FOLDERS = ("labels", "Labels", "Annotations", "annotations")
 _MOST_CLASSES = 2**24  # float32 counts exactly so far
 _ROUNDING = 1e-3  # converters leave values this far outside 0..1

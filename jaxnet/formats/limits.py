@@ -36,6 +36,9 @@ LAYERS = Limit(2_000, "layers", "shorten it")
 PARAMETERS = Limit(10**9, "parameters", _SLIP)
 MAP_VALUES = Limit(10**9, "values for one image", _SLIP)
 BATCH_VALUES = Limit(10**10, "input values in a batch", _SLIP)
+WINDOW = Limit(128, "pixels on a side", "train the cascade on smaller samples")
+TREES = Limit(20_000, "trees", _WRONG_FILE)
+NODES = Limit(15, "nodes", "train the cascade with a lower depth")
 
 # For cfg keys, in whichever section. Darknet reads any other whole number into 32 bits.
 KEYS = {"batch": 2**20, "subdivisions": 2**20, "time_steps": 2**20, "classes": 10**6, "max": BOXES.most}

@@ -9,6 +9,10 @@ CLASSIFIERS_ONLY = {"angle": 0, "aspect": 1, "label_smooth_eps": 0, "cutmix": 0}
     ("min_crop", "max_crop", "min_ratio", "max_ratio"), 0
 )
 DETECTORS_ONLY = {"letter_box": 0, "mosaic_bound": 0, "gaussian_noise": 0}
+MIXING = {"mixup": 0, "mosaic": 0, "cutmix": 0, "label_smooth_eps": 0}
+CROPPING = {key: neutral for key, neutral in CLASSIFIERS_ONLY.items() if key not in MIXING}
+ALL_BUT_COLOUR = CROPPING | DETECTORS_ONLY | MIXING | {"blur": 0, "flip": 0}
+ALL_AUGMENTATIONS = ALL_BUT_COLOUR | {"hue": 0, "saturation": 1, "exposure": 1}
 
 
 def read_augmentation(section: Section, shape: Shape, dialect: str) -> Augmentation:

@@ -21,9 +21,11 @@ from jaxnet.vision.resize import Corners
 
 Item = TypeVar("Item")
 Note = TypeVar("Note")
+Input = Corners | np.ndarray
 
 AXIS = "devices"
-_ACCELERATOR_BATCH = 16  # a CPU is fastest with one image, whose maps stay in cache
+_BATCH = 16
+_SMALL_NET = 2**18  # values in all maps. With more, a CPU is fastest with one image, which stays in cache
 
 
 class Row(NamedTuple):
@@ -59,7 +61,7 @@ def require_numbers(model: Model, broken: bool) -> None:
 def run_over(
     model: Model,
     method: str,
-    prepare: Callable[[Item], tuple[Corners, Note]],
+    prepare: Callable[[Item], tuple[Input, Note]],
     items: Iterable[Item],
     devices: int | None,
 ) -> Iterator[tuple[Row, Note]]:
@@ -71,17 +73,17 @@ def run_over(
     require_devices(jax.local_device_count() if devices is None else devices)
     if isinstance(items, Sequence) and len(items) == 1:
         pixels, note = prepare(items[0])
-        yield Row(model.run(method, Corners(*(part[None] for part in pixels))), 0), note
+        yield Row(model.run(method, jax.tree.map(lambda part: part[None], pixels)), 0), note
         return
     devices = min(devices or jax.local_device_count(), operator.length_hint(items, 2**31))
-    size = devices * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH)
+    size = devices * _batch(model)
     run = partial(model.run, method) if devices == 1 else _on_devices(model, method, devices)
 
-    def started(prepared: Iterator[tuple[Corners, Note]]) -> Iterator[tuple[Any, tuple[Note, ...]]]:
+    def started(prepared: Iterator[tuple[Input, Note]]) -> Iterator[tuple[Any, tuple[Note, ...]]]:
         while chunk := list(itertools.islice(prepared, size)):
             inputs, notes = zip(*chunk, strict=True)
             filled = inputs + inputs[:1] * (size - len(inputs))
-            yield run(Corners(*map(np.stack, zip(*filled, strict=True)))), notes
+            yield run(jax.tree.map(lambda *parts: np.stack(parts), *filled)), notes
 
     with closing(prefetch(prepare, items, ahead=2 * size + 2)) as prepared:
         for results, notes in held_back(started(prepared), 1):
@@ -89,7 +91,22 @@ def run_over(
                 yield Row(results, number), note
 
 
-def _on_devices(model: Model, method: str, devices: int) -> Callable[[Corners], Any]:
+def outputs_over(
+    model: Model, prepare: Callable[[Item], Input], items: Iterable[Item], devices: int | None
+) -> Iterator[np.ndarray]:
+    """The last layer's output for each item."""
+    for row, _ in run_over(model, "__call__", lambda item: (prepare(item), None), items, devices):
+        output = row.fetch(row.results[0])
+        require_numbers(model, bool(np.isnan(output).any()))
+        yield output
+
+
+def _batch(model: Model) -> int:
+    small = not model.spec.detectors and sum(layer.out_shape.size for layer in model.spec.layers) < _SMALL_NET
+    return _BATCH if small or jax.default_backend() != "cpu" else 1
+
+
+def _on_devices(model: Model, method: str, devices: int) -> Callable[[Input], Any]:
     mesh = Mesh(np.array(jax.local_devices()[:devices]), (AXIS,))
     variables = jax.device_put(model._folded(), NamedSharding(mesh, PartitionSpec()))
     return partial(_compiled(model.network, method, mesh), variables)

@@ -181,7 +181,7 @@ def load(
 
 
 def _class_names(names: StrPath | Sequence[str], spec: NetSpec) -> tuple[str, ...] | None:
-    classes = spec.classes
+    classes = spec.named_classes
     if isinstance(names, str | os.PathLike):
         is_data = Path(names).suffix.lower() in (".data", ".yaml", ".yml")
         return read_data(names).class_names(classes) if is_data else read_names(names, classes)

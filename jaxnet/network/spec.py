@@ -56,8 +56,17 @@ class NetSpec:
         return {layer.name: layer for layer in self.layers}
 
     @property
+    def out_shape(self) -> Shape:
+        return self.layers[-1].out_shape
+
+    @property
     def classes(self) -> int:
-        return self.detectors[-1].classes if self.detectors else self.layers[-1].out_shape.size
+        return self.detectors[-1].classes if self.detectors else self.out_shape.size
+
+    @property
+    def named_classes(self) -> int:
+        """How many names it takes. A map has a class in each channel."""
+        return self.classes if self.detectors else self.out_shape.channels
 
     @property
     def label_classes(self) -> int:

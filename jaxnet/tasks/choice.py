@@ -1,20 +1,63 @@
-"""Which task a net has, and whether it can be trained at all."""
+"""Which job a net has, and whether it can be trained at all."""
 
-from jaxnet.errors import JaxnetError
+from pathlib import Path
+from typing import Any
+
+from jaxnet.errors import JaxnetError, did_you_mean
+from jaxnet.formats.datafile import DataFile
 from jaxnet.layers.heads.detector import Detector
 from jaxnet.network.spec import NetSpec
-from jaxnet.tasks.classification import ClassifierTask, is_classifier
-from jaxnet.tasks.detector_training import DetectorTask
-from jaxnet.tasks.images import ImageTask
+from jaxnet.tasks.autoencoder import Autoencoder
+from jaxnet.tasks.base import Job
+from jaxnet.tasks.boxes import Boxes
+from jaxnet.tasks.captcha import Captcha
+from jaxnet.tasks.classes import Classes
+from jaxnet.tasks.go import Go
+from jaxnet.tasks.masks import Masks
+from jaxnet.tasks.superres import SuperResolution
+from jaxnet.tasks.table import Table
+from jaxnet.tasks.tags import Tags
+from jaxnet.tasks.text import Text
+
+_JOBS: tuple[type[Job[Any]], ...] = (
+    Boxes,
+    Text,
+    Table,
+    Go,
+    SuperResolution,
+    Autoencoder,
+    Captcha,
+    Classes,
+    Tags,
+    Masks,
+)
+JOBS = {job.name: job for job in _JOBS}
 
 
-def image_task(spec: NetSpec) -> type[ImageTask]:
-    if not (spec.detectors or is_classifier(spec)):
-        cause = (
-            "the net is neither a detector nor a classifier with one plain [softmax], so no loader fits it"
+def job_of(spec: NetSpec, data: DataFile | None = None, source: object = None) -> type[Job[Any]]:
+    """The one that the `.data` file names, else the first that the net and the file to be read suggest."""
+    if data and "task" in data:
+        (name, *_), line = data.entries["task"]
+        if not (job := JOBS.get(name.lower())):
+            raise JaxnetError(
+                f"task = {name} is unknown{did_you_mean(name, JOBS)}; use one of {', '.join(JOBS)}",
+                data.file,
+                line,
+            )
+        if not job.takes(spec):
+            raise JaxnetError(
+                f"the {job.name} job needs a net {job.needs}; change the net or the task", spec.file
+            )
+        return job
+    if data and not isinstance(source, str | Path):
+        source = ".csv" * ("target" in data) or next(
+            (data.values(x)[0] for x in ("train", "valid") if x in data), ""
         )
-        raise JaxnetError(f"{cause}; pass your own batches to jaxnet.fit", spec.file)
-    return DetectorTask if spec.detectors else ClassifierTask
+    suffix = f".{str(source).rpartition('.')[2].lower()}" if isinstance(source, str | Path) else ""
+    for job in _JOBS:
+        if job.takes(spec) and job.suggested(spec, suffix):
+            return job
+    raise JaxnetError("the net fits none of jaxnet's jobs; pass your own batches to jaxnet.fit", spec.file)
 
 
 def training_faults(spec: NetSpec) -> list[JaxnetError]:

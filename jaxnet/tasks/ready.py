@@ -1,8 +1,7 @@
 """Training on batches that the caller has prepared."""
 
 import itertools
-from collections.abc import Generator, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,16 @@ import numpy as np
 from jaxnet.data.loader import Batch
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.layers.base import Shape
-from jaxnet.network.model import Model, checked_inputs
+from jaxnet.network.model import checked_inputs
 from jaxnet.network.spec import NetSpec
-from jaxnet.training.loop import OwnRows
+from jaxnet.training.loop import OwnRows, Task
 
 
-@dataclass(frozen=True)
-class ReadyBatches:
+class ReadyBatches(Task):
     """Each `(inputs, truth)` pair is one update, used as it is. There is nothing to score."""
 
-    spec: NetSpec
-    pairs: Iterable[Any]
-    score_names: tuple[str, ...] = ()
-    samples: int = 0
-    identity: Mapping[str, str] = field(default_factory=lambda: {"the data": "ready batches"})
+    def __init__(self, spec: NetSpec, pairs: Iterable[Any]) -> None:
+        self.spec, self.pairs, self.identity = spec, pairs, {"the data": "ready batches"}
 
     def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]:
         sizes = {self.spec.options.rows}
@@ -38,9 +33,6 @@ class ReadyBatches:
                 warn(f"{cause}, which is used as it is", self.spec.file)
             # Copies, since the step runs later and the caller may reuse its arrays.
             yield Batch(*(array.take(own_rows(len(array)), axis=0) for array in batch))
-
-    def score(self, model: Model) -> Mapping[str, float]:
-        return {}
 
     def _checked(self, pair: Any) -> Batch:
         if not isinstance(pair, tuple | list) or len(pair) != 2:

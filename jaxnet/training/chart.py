@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxnet.metrics.names import SCORES
 from jaxnet.vision.plots import drawing, plain
 
-_SCORES = {"map50": "mAP@0.50", "top1": "top-1"}
 _MOST_POINTS = 2000
 
 
 def draw_chart(columns: Mapping[str, np.ndarray], title: str, path: Path) -> None:
     """A panel for the loss, one for the score if there is one, and one for the rate."""
     iterations, losses = columns["iteration"], columns["loss"]
-    scores = {label: columns[name] for name, label in _SCORES.items() if name in columns}
+    scores = {score: columns[name] for name, score in SCORES.items() if name in columns}
     shown = slice(None, None, len(iterations) // _MOST_POINTS + 1)
     with drawing(path, (8, 7)) as figure:
         panels = figure.subplots(2 + len(scores), sharex=True, height_ratios=[3, *[2] * len(scores), 1])
@@ -27,14 +27,15 @@ def draw_chart(columns: Mapping[str, np.ndarray], title: str, path: Path) -> Non
             )
             loss.semilogy(iterations[usable][shown], mean[shown], label=f"running mean, now {mean[-1]:.4g}")
             loss.legend(loc="upper right")
-        for panel, (label, values) in zip(panels[1:-1], scores.items(), strict=True):
-            panel.set(ylabel=label, ylim=(-0.03, 1.03))
+        for panel, (score, values) in zip(panels[1:-1], scores.items(), strict=True):
+            panel.set(ylabel=score.label, **({"ylim": (-0.03, 1.03)} if score.fraction else {}))
             if (scored := np.isfinite(values)).any():
-                best = f"best {np.nanmax(values):.4f} at {iterations[np.nanargmax(values)]:.0f}"
+                top = np.nanargmax(score.sign * values)
+                best = f"best {values[top]:.4f} at {iterations[top]:.0f}"
                 panel.plot(
                     iterations[scored], values[scored], "o-", color="tab:red", markersize=3, label=best
                 )
-                panel.legend(loc="lower right")
+                panel.legend(loc="lower right" if score.sign > 0 else "upper right")
         panels[-1].plot(iterations[shown], columns["learning_rate"][shown], color="tab:green")
         panels[-1].set(xlabel="iteration", ylabel="rate", ylim=(0, None))
         panels[-1].locator_params(axis="x", integer=True)

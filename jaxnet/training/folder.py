@@ -19,6 +19,7 @@ import numpy as np
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.files import DRAFTS, require_writable, unused_path, writing
 from jaxnet.formats.weights import Header
+from jaxnet.metrics.names import SCORES
 from jaxnet.network.model import Model
 from jaxnet.network.weights import file_blocks
 from jaxnet.training.chart import draw_chart
@@ -131,7 +132,7 @@ class RunFolder:
             self._history = History(self._path / HISTORY, self._score_names, self.progress.iteration)
         self._history.append(updates)
         best, score = self.progress.best, next(iter(updates[-1].scores.values()), None) if updates else None
-        if score is not None and (best is None or score >= best):
+        if score is not None and (best is None or SCORES[self._score_names[0]].sign * (score - best) >= 0):
             self._write(model, "best")
             best = score
         if self._keep_every and updates and model.iteration % self._keep_every == 0:

@@ -6,12 +6,12 @@ import math
 import os
 import signal
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 import jax
 import numpy as np
@@ -19,10 +19,11 @@ import numpy as np
 from jaxnet.data.loader import Batch
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.network.model import Model, fresh_header
+from jaxnet.network.weights import Variables
 from jaxnet.training import hosts
 from jaxnet.training.folder import RunFolder, alone_in
 from jaxnet.training.history import Update
-from jaxnet.training.recipe import Recipe, cfg_recipe
+from jaxnet.training.recipe import cfg_recipe
 from jaxnet.training.signals import deferred_stop
 from jaxnet.training.step import Clock, Outcome
 from jaxnet.training.steps import Steps
@@ -35,25 +36,32 @@ _UNREAD = 2
 OwnRows = Callable[[int], Sequence[int]]  # from the size of a batch to the rows that this host reads
 
 
-class Task(Protocol):
-    """Data and a score. The loss is the cfg's."""
+class Task(ABC):
+    """Data and a score. The loss is the cfg's.
 
-    @property
-    def score_names(self) -> Sequence[str]:
-        """The keys of `score`, if it has any. The first decides which weights are best."""
+    Attributes:
+        score_names: The keys of `score`, if it has any. The first decides which weights are best.
+        samples: How many make an epoch.
+        identity: Tells its data from any other.
+    """
 
-    @property
-    def samples(self) -> int:
-        """How many make an epoch."""
+    score_names: tuple[str, ...] = ()
+    samples: int = 0
+    identity: dict[str, str]
 
-    @property
-    def identity(self) -> Recipe:
-        """Tells its data from any other."""
-
+    @abstractmethod
     def batches(self, start: int, own_rows: OwnRows) -> Generator[Batch, None, None]:
         """One for each update that follows iteration `start`."""
 
-    def score(self, model: Model) -> Mapping[str, float]: ...
+    def score(self, model: Model) -> Mapping[str, float]:
+        return {}
+
+    def into_training(self, variables: Variables) -> Variables:
+        """For a task whose batches are on another scale than the inputs of the saved model."""
+        return variables
+
+    def out_of_training(self, variables: Variables) -> Variables:
+        return variables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +90,8 @@ class Settings:
 
 
 def train(model: Model, task: Task, settings: Settings) -> Model:
+    if model.source is None and not model.seen:  # random weights suit the scale of the batches
+        model = replace(model, variables=task.out_of_training(model.variables))
     if settings.clear:
         model = replace(model, header=replace(model.header, seen=0))
     out = settings.out if hosts.is_first() else None
@@ -105,7 +115,7 @@ class _Run:
         self.folder = out and RunFolder(
             out, model, task.score_names, recipe, settings.keep_every, settings.on_save
         )
-        seen, state = model.seen, self.steps.usual.initial_state(model.variables)
+        seen, state = model.seen, self.steps.usual.initial_state(task.into_training(model.variables))
         if self.folder and not settings.clear:
             state = self.folder.resume(state, settings.accept_changes, settings.supersede)
             seen = self.folder.progress.seen
@@ -127,7 +137,7 @@ class _Run:
 
     def model(self) -> Model:
         """A copy, since the next step uses up the state."""
-        variables = jax.device_put(jax.tree.map(np.array, self.state.variables))
+        variables = jax.device_put(self.task.out_of_training(jax.tree.map(np.array, self.state.variables)))
         return replace(
             self.start,
             variables=variables,
@@ -181,11 +191,7 @@ class _Run:
         )
         where = f"{count} x {kind}" if count > 1 else kind
         where += f" of {jax.process_count()} hosts" * (jax.process_count() > 1)
-        if (
-            jax.default_backend() == "cpu"
-            and os.path.exists("/dev/nvidiactl")
-            and not jax.config.jax_platforms
-        ):  # type: ignore[attr-defined]
+        if kind == "cpu" and os.path.exists("/dev/nvidiactl") and not jax.config.values["jax_platforms"]:
             warn('this machine has an NVIDIA card, but JAX runs on the CPU; run pip install "jax[cuda12]"')
         _log.info("%s %s on %s in %s, %s", verb, self.start.spec.file.name, where, self.start.precision, span)
 

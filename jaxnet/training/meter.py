@@ -11,7 +11,8 @@ from jaxnet.training.history import Update
 class Meter:
     """Darknet's running mean of the loss, and the pace of the latest updates, short enough for 80 columns."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "images") -> None:
+        self._unit = unit
         self._loss: float | None = None
         self._times: deque[float] = deque(maxlen=200)
         self._waits: deque[float] = deque(maxlen=199)
@@ -28,7 +29,7 @@ class Meter:
         parts.append(f"loss {self._loss or update.loss:.4g}")
         if len(self._times) > 3:
             seconds = max(self._times[-1] - self._times[0], 1e-9) / (len(self._times) - 1)
-            parts.append(f"{update.images / seconds:.1f} images/s")
+            parts.append(f"{update.images / seconds:.1f} {self._unit}/s")
             parts.append(f"data wait {min(sum(self._waits) / len(self._waits) / seconds, 1):.0%}")
             if update.last_iteration:
                 parts.append(

@@ -130,14 +130,16 @@ class Step:
             self._update, AXIS, in_axes=(None, 0, None), out_axes=None, devices=devices, donate_argnums=0
         )
 
-    def _lowered(self, *arguments: Any) -> jax.stages.Lowered:
+    def _lowered(self, *arguments: Any) -> Any:
         if self.layout.devices > 1 or not keeps_traces():
             return self.mapped.lower(*arguments)
         meaning = (self.network.spec, self.network.dtype, self.network.tuned, self.layout)
         flat = recalled(lambda *given: jax.tree.leaves(self.mapped(*given)), meaning, *arguments)
         results = jax.tree.structure((arguments[0], Outcome._make(Outcome._fields)))
         whole = NamedSharding(self._mesh, PartitionSpec())
-        step = jax.jit(lambda *given: results.unflatten(flat(*given)), donate_argnums=0, out_shardings=whole)
+        step = jax.jit(
+            lambda *given: jax.tree.unflatten(results, flat(*given)), donate_argnums=0, out_shardings=whole
+        )
         return step.lower(*arguments)
 
     @property

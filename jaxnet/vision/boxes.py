@@ -43,11 +43,19 @@ class Detections:
     @property
     def relative_cxcywh(self) -> np.ndarray:
         """`[n, 4]`: centre and size in fractions of the image, as in a label file."""
-        return xyxy_to_cxcywh(self.xyxy / np.tile(self.image_size, 2))
+        return xyxy_to_cxcywh(self.relative_xyxy)
+
+    @property
+    def relative_xyxy(self) -> np.ndarray:
+        return self.xyxy / np.tile(self.image_size, 2)
 
     def clipped(self) -> "Detections":
         """With the boxes cut to the image."""
         return replace(self, xyxy=self.xyxy.clip(0, np.array(self.image_size * 2, np.float32)))
+
+    def shown(self) -> "Detections":
+        """Without the classes whose names start with `dont_show`, as in Darknet's output."""
+        return self[np.array([not name.startswith("dont_show") for name in self.names], bool)]
 
     def rows(self) -> Iterator[tuple[int, list[float], float]]:
         """Each one's class, xyxy and score, as plain numbers."""

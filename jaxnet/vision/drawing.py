@@ -31,7 +31,7 @@ def draw_boxes(image: ImageLike, detections: Detections) -> Image.Image:
     shown = [row for row, name in enumerate(detections.names) if not name.startswith("dont_show")]
 
     for row in shown:
-        canvas.rectangle(corners[row], outline=_colour(detections.class_ids[row]), width=thickness)
+        canvas.rectangle(corners[row], outline=class_colour(detections.class_ids[row]), width=thickness)
     for row in reversed(shown):  # labels lie over all outlines, the most confident on top
         score = detections.scores[row]
         label = printable(detections.names[row])[:_LONGEST_LABEL] + (
@@ -39,7 +39,9 @@ def draw_boxes(image: ImageLike, detections: Detections) -> Image.Image:
         )
         width, height = canvas.textlength(label, font) + 2 * thickness, round(font_size * 1.25)
         left, top = max(0, min(corners[row][0], picture.width - width)), max(0, corners[row][1] - height)
-        canvas.rectangle((left, top, left + width, top + height), fill=_colour(detections.class_ids[row]))
+        canvas.rectangle(
+            (left, top, left + width, top + height), fill=class_colour(detections.class_ids[row])
+        )
         canvas.text((left + thickness, top), label, fill="black", font=font)
     return picture
 
@@ -58,7 +60,7 @@ def save_picture(picture: Image.Image, path: Path) -> None:
         picture.save(file, "PNG" if path.suffix == ".png" else "JPEG", quality=92)
 
 
-def _colour(class_id: int) -> tuple[int, ...]:
+def class_colour(class_id: int) -> tuple[int, ...]:
     return tuple(
         round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + class_id * _GOLDEN_RATIO) % 1, 0.6, 1)
     )

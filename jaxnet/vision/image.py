@@ -2,6 +2,7 @@
 
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -49,6 +50,15 @@ def decode_image(content: bytes, image: StrPath, channels: int) -> np.ndarray:
         raise
     except Exception as error:  # each of Pillow's decoders fails in ways of its own
         raise JaxnetError(f"cannot read the image: {error}; replace or remove it", image) from None
+
+
+def image_size(content: bytes, image: StrPath) -> tuple[int, int]:
+    """`(width, height)` when upright. Only an image that may be turned or is damaged gets decoded."""
+    with suppress(Exception), Image.open(io.BytesIO(content)) as opened:
+        if "exif" not in opened.info and opened.format != "TIFF":
+            return opened.size
+    height, width, _ = decode_image(content, image, 1).shape
+    return width, height
 
 
 def list_images(source: StrPath) -> list[Path]:

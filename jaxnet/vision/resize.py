@@ -73,6 +73,21 @@ def centre_crop(image: np.ndarray, width: int, height: int) -> Corners:
     )
 
 
+def ten_crops(image: np.ndarray, width: int, height: int) -> list[Corners]:
+    """The corners and the centre of the image stretched to 8/7 of the size, and their mirror images."""
+    rows, columns = (
+        np.linspace(0, old - 1, round(new * 8 / 7))
+        for old, new in zip(image.shape, (height, width), strict=False)
+    )
+    spare = np.array([len(rows) - height, len(columns) - width])
+    starts = [spare * corner // 2 for corner in ((0, 0), (0, 2), (2, 0), (2, 2), (1, 1))]
+    return [
+        sample(image, rows[top:][:height], columns[left:][:width][::way])
+        for top, left in starts
+        for way in (1, -1)
+    ]
+
+
 def undo_letterbox(cxcywh: np.ndarray, image_size: tuple[int, int], net_size: tuple[int, int]) -> np.ndarray:
     """Turns fractions of the net's input into fractions of the image. Sizes are `(width, height)`.
 

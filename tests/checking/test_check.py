@@ -14,7 +14,7 @@ import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.data import reading
 from jaxnet.formats.files import cache_folder
-from jaxnet.tasks.detector_training import DetectorTask
+from jaxnet.tasks.boxes import Boxes
 from tests.training.test_resume import edit
 
 FILES = ["--cfg", "net.cfg", "--data", "obj.data", "--weights", "net.weights"]
@@ -127,7 +127,7 @@ def test_warnings(project):
 
 
 def test_unchanged_files_are_not_read_again(project, monkeypatch):
-    monkeypatch.setattr(DetectorTask, "report", lambda *_: None)
+    monkeypatch.setattr(Boxes, "report", lambda *_: None)
     opened, real = [], builtins.open
     monkeypatch.setattr(
         builtins, "open", lambda path, *a, **k: opened.append(str(path)) or real(path, *a, **k)
@@ -159,8 +159,8 @@ def test_scoring_is_tried_before_the_first_update(project, monkeypatch):
     def fail(*_):
         raise jaxnet.JaxnetError("cannot score")
 
-    monkeypatch.setattr(DetectorTask, "score", fail)
-    monkeypatch.setattr(DetectorTask, "report", fail)
+    monkeypatch.setattr(Boxes, "score", fail)
+    monkeypatch.setattr(Boxes, "report", fail)
     assert list(map(str, check().errors)) == ["cannot score"]
     with pytest.raises(jaxnet.JaxnetError, match="cannot score"):
         jaxnet.fit(jaxnet.load("net.cfg"), "obj.data", on_update=pytest.fail)

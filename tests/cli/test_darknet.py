@@ -42,12 +42,11 @@ def test_partial_then_train_then_resume(run):
     assert "holds only" in run("partial net.cfg net.conv.2 more 6", code=1)
     with Path("obj.data").open("a") as data:
         data.write("\nsaveweights = 100\n")
-    train = (
-        "-i 0 detector -map -dont_show train obj.data net.cfg {} -gpus 0 -mAP_epochs 2 --set max_batches=205 "
-    )
+    train = "-i 0 detector -map -dont_show train obj.data net.cfg {} -gpus 0 --set max_batches=205 "
     output = run(train.format("net.conv.2") + "--steps 200 -show_imgs -mAP_epochs 2")
     lines = re.findall(
-        r"^ (\d+): ([\d.]+), ([\d.]+) avg loss, [\d.]+ rate, [\d.]+ seconds, (\d+) images, [\d.]+ hours left$",
+        r"^ (\d+): ([\d.]+), ([\d.]+) avg loss, [\d.]+ rate, "
+        r"[\d.]+ seconds, (\d+) images, [\d.]+ hours left$",
         output,
         re.MULTILINE,
     )

@@ -6,7 +6,7 @@ import pytest
 
 from jaxnet.data.augment import Augmentation, draw_scale
 from jaxnet.data.augment_boxes import augment_boxes
-from jaxnet.data.augment_classes import augment_classes
+from jaxnet.data.augment_classes import augment_classes, smoothed
 from jaxnet.vision.boxes import cxcywh_to_xyxy
 from jaxnet.vision.colour import distort
 
@@ -132,8 +132,11 @@ def test_colour_in_bytes_is_close_to_colour_in_floats(colour):
 def test_a_mixed_truth_is_each_classes_share_of_the_pixels(mixing):
     options, mixed = replace(PLAIN, crops=(140, 200), flip=True, **mixing), 0
     for seed in range(40):
-        samples = ((np.full((50, 50, 3), 255 * np.eye(3)[n % 3], np.uint8), n % 3) for n in itertools.count())
-        pixels, truth = augment_classes(samples, 3, options, np.random.default_rng(seed))
+        samples = (
+            (np.full((50, 50, 3), 255 * np.eye(3)[n % 3], np.uint8), np.eye(3)[n % 3])
+            for n in itertools.count()
+        )
+        pixels, truth = augment_classes(samples, options, np.random.default_rng(seed))
         np.testing.assert_allclose(pixels.mean(axis=(0, 1)) / 255, truth, atol=0.015)
         mixed += truth.max() < 1
     assert 10 < mixed < 30
@@ -142,11 +145,11 @@ def test_a_mixed_truth_is_each_classes_share_of_the_pixels(mixing):
 def test_a_classifiers_crop_scales_turns_and_stretches_within_its_limits():
     image, measures = np.zeros((200, 300, 1), np.uint8), []
     image[98:102, 130:170] = 255
-    options = Augmentation(
-        width=400, height=400, crops=(200, 260), angle=20, aspect=1.2, label_smooth_eps=0.1
-    )
+    options = Augmentation(width=400, height=400, crops=(200, 260), angle=20, aspect=1.2)
     for seed in range(100):
-        pixels, truth = augment_classes(iter([(image, 1)]), 3, options, np.random.default_rng(seed))
+        pixels, truth = augment_classes(
+            iter([(image, smoothed(1, 3, 0.1))]), options, np.random.default_rng(seed)
+        )
         rows, columns = np.nonzero(pixels[..., 0] > 127)
         measures.append((len(rows) / 160, np.degrees(np.arctan(np.polyfit(columns, rows, 1)[0]))))
     np.testing.assert_allclose(truth, [0.05, 0.9, 0.05])

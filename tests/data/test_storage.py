@@ -18,14 +18,14 @@ from jaxnet.data.cache import ImageCache
 from jaxnet.data.dataset import LooseImages
 from jaxnet.data.feed import Feeding
 from jaxnet.formats.datafile import read_data
-from jaxnet.tasks.detector_training import DetectorTask
+from jaxnet.tasks.boxes import Boxes
 
 EVERYTHING = {"mosaic": 1, "flip": 1, "hue": 0.1, "exposure": 1.5, "blur": 1, "gaussian_noise": 9}
 SHARD = Path("packed/obj-packed-train-00000.tar")
 
 
 def batches(data="obj.data", **feeding):
-    task = DetectorTask(jaxnet.read_cfg("net.cfg", overrides=EVERYTHING), read_data(data), Feeding(**feeding))
+    task = Boxes(jaxnet.read_cfg("net.cfg", overrides=EVERYTHING), read_data(data), Feeding(**feeding))
     with closing(task.batches(0)) as endless:
         return [array.tobytes() for batch in itertools.islice(endless, 4) for array in batch]
 

@@ -59,7 +59,7 @@ def test(words: Words) -> int:
             print(f"{printable(path)}: Predicted in {1000 * (time.perf_counter() - began):f} milli-seconds.")
             _print_objects(found, words["-ext_output"])
             save_picture(jaxnet.draw_boxes(pixels, found), Path("predictions.jpg"))
-            add_frame(_shown(found).as_frame(next(numbers), path))
+            add_frame(found.shown().as_frame(next(numbers), path))
             if words["-save_labels"]:
                 _save_labels(path, found, words["-replace_labels"])
     if not words["-dont_show"]:
@@ -79,12 +79,8 @@ def image_paths(given: str | None) -> Iterator[str]:
             yield unquoted(path)
 
 
-def _shown(found: Detections) -> Detections:
-    return found[np.array([not name.startswith("dont_show") for name in found.names], bool)]
-
-
 def _print_objects(found: Detections, places: bool) -> None:
-    found = _shown(found)
+    found = found.shown()
     for row in np.argsort(found.xyxy[:, 0], kind="stable"):
         left, top, right, bottom = found.xyxy[row].tolist()
         place = f"left_x: {left:4.0f}   top_y: {top:4.0f}   "
@@ -125,7 +121,7 @@ def demo(words: Words) -> None:
             _print_objects(found, words["-ext_output"])
             print(f"\nFPS:{1 / max(now - times[1], 1e-4):.1f} \t AVG_FPS:{number / (now - times[0]):.1f}")
             times[1] = now
-            add_frame(_shown(found).as_frame(number, None))
+            add_frame(found.shown().as_frame(number, None))
             if words["-prefix"]:
                 drawn = out or words["-dontdraw_bbox"]
                 picture = Image.fromarray(pixels) if drawn else jaxnet.draw_boxes(pixels, found)

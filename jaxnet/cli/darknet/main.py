@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxnet.allocator import allow_many_arenas
-from jaxnet.cli.darknet import anchors, detecting, measuring, training
+from jaxnet.cli.darknet import anchors, detecting, jobs, measuring, training
 from jaxnet.cli.darknet.words import COMMON, Command, Words, parse
 from jaxnet.errors import JaxnetError
 
@@ -31,6 +31,7 @@ FAMILIES = {
         "calc_anchors": Command("DATA", anchors.calc_anchors, anchors.FLAGS),
     },
     "partial": {"": Command("CFG WEIGHTS OUTPUT LAYERS", _partial, {})},
+    **jobs.FAMILIES,
 }
 
 

@@ -19,15 +19,15 @@ _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
 
 def mean_ap(words: Words) -> None:
+    from jaxnet.tasks.boxes import DARKNET_MAP, Boxes
     from jaxnet.tasks.detection import class_names, look_at
-    from jaxnet.tasks.detector_training import DARKNET_MAP, DetectorTask
 
     least, sure, points = words["-iou_thresh"], words["-thresh"], words["-points"]
     if not (0 <= least <= 1 and 0 <= sure <= 1 and (points == 0 or 1 < points < 10**6)):
         raise JaxnetError(
             "-iou_thresh and -thresh are fractions from 0 to 1, and -points is 0, 11, 101 or such"
         )
-    model, valid = DetectorTask.with_valid(detector(words), read_data(words["DATA"]))
+    model, valid = Boxes.with_valid(detector(words), read_data(words["DATA"]))
     sightings = look_at(model, range(len(valid)), valid.images.decode, words.devices, as_labelled=True)
     found, truths = [each.select(*DARKNET_MAP) for each in sightings], list(valid.labels)
     scores, curves = score_classes(found, truths, model.spec.label_classes, least, sure)
@@ -52,8 +52,8 @@ def mean_ap(words: Words) -> None:
 
 def valid(words: Words) -> None:
     """Writes detections for an outside scorer, so the images need no labels."""
+    from jaxnet.tasks.boxes import COCO
     from jaxnet.tasks.detection import class_names, look_at
-    from jaxnet.tasks.detector_training import COCO
 
     data = read_data(words["DATA"])
     kind = data.values("eval")[0].lower() if "eval" in data else "voc"

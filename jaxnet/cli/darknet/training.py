@@ -28,7 +28,8 @@ def tell_saved(path: StrPath) -> None:
 
 
 class Log:
-    def __init__(self, stem: str) -> None:
+    def __init__(self, stem: str, with_map: bool) -> None:
+        self._with_map = with_map
         self._stem, self._mean, self._time = stem, math.nan, time.monotonic()
         self._latest: deque[float] = deque(maxlen=99)
         self._scores: list[float] = []
@@ -44,7 +45,7 @@ class Log:
             / 3600
         )
         print(f"Loaded: {update.waited:f} seconds")
-        if update.next_scored and update.next_scored != update.last_iteration:
+        if self._with_map and update.next_scored:
             print(f" (next mAP calculation at {update.next_scored} iterations) ")
         if self._scores:
             last, best = 100 * self._scores[-1], 100 * max(self._scores)
@@ -97,7 +98,7 @@ def train(words: Words, data: DataFile, score_epochs: int) -> None:
     model, feeding = words.model(partial=True), Feeding(seed=words["--seed"])
     if words.values.get("-show_imgs"):
         preview.save_batches(model.spec, data, feeding, Path(), "aug_", 1)
-    log, last = Log(model.spec.file.stem), model.spec.options.max_batches
+    log, last = Log(model.spec.file.stem, bool(words.values.get("-map"))), model.spec.options.max_batches
     settings = Settings(
         steps=None if words["--steps"] < 0 else words["--steps"],
         out=run_folder(model.spec.file, data),

@@ -65,13 +65,18 @@ class Words:
         )
         if partial or not self.values.get("DATA"):
             return model
-        return replace(model, names=read_data(self["DATA"]).class_names(model.spec.classes))
+        return replace(model, names=read_data(self["DATA"]).class_names(model.spec.named_classes))
 
 
 def parse(argv: Sequence[str], family: str, commands: Mapping[str, Command]) -> tuple[Command, Words]:
     """As in Darknet, each command of a family takes the flags of all."""
     known = dict(COMMON) | {flag: x for command in commands.values() for flag, x in command.flags.items()}
-    values, overrides, plain, remaining = dict(known), {}, [], iter(word.rstrip("\r") for word in argv)
+    values, overrides, plain, remaining = (
+        dict(known),
+        dict[str, str](),
+        [],
+        iter(word.rstrip("\r") for word in argv),
+    )
     for word in remaining:
         if not word.startswith("-"):
             plain.append(word)

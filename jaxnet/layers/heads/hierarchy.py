@@ -11,6 +11,7 @@ import numpy as np
 from jaxnet.formats.cfg import Section
 from jaxnet.formats.tree import read_tree
 from jaxnet.layers.graph import Node, joined
+from jaxnet.layers.heads.base import MASKED
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,18 @@ class Hierarchy:
         blank = jnp.zeros((len(class_ids), len(self.parents) + 1), bool)
         groups = blank.at[rows, jnp.asarray(self.groups)[lineage]].set(True)
         return blank.at[rows, lineage].set(True)[:, :-1], groups[:, self.groups]
+
+    def truth(self, class_id: int) -> np.ndarray:
+        """`fill_hierarchy`: the class and its ancestors, with the runs that hold none of them masked."""
+        lineage = self._lineage[class_id]
+        truth = np.where(np.isin(self.groups, self.groups[lineage]), 0, MASKED).astype(np.float32)
+        truth[lineage] = 1
+        return truth
+
+    def of_leaves(self, conditional: np.ndarray) -> np.ndarray:
+        """The absolute chance of each class that has no children, and 0 for the others."""
+        factors = np.where(np.diff(self._lineage, prepend=-1) != 0, conditional[self._lineage], 1)
+        return np.where(np.isin(np.arange(len(factors)), self.parents), 0, factors.prod(axis=1))
 
     def export_softmax(self, x: Node, rows: int) -> Node:
         """Of `[batch, rows, classes]`. All runs of one length share an operation."""

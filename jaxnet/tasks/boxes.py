@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from jaxnet.data.augment_boxes import augment_boxes
-from jaxnet.data.dataset import Dataset
+from jaxnet.data.dataset import Dataset, Wanted
 from jaxnet.data.loader import Batch
+from jaxnet.data.reading import Reading
+from jaxnet.data.sources import read_dataset
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.cfg import PJREDDIE
+from jaxnet.formats.datafile import DataFile
 from jaxnet.metrics.average_precision import ClassScore, score_classes
 from jaxnet.metrics.coco import coco_scores
 from jaxnet.metrics.confusion import confuse_boxes
@@ -21,8 +25,10 @@ from jaxnet.network.model import Model
 from jaxnet.network.schedule import RandomSizes
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.detection import NMS_LIMIT, Sighting, class_names, last_head, look_at
-from jaxnet.tasks.images import ImageTask
+from jaxnet.tasks.finding import tiled
+from jaxnet.tasks.images import Drawn, ImageJob
 from jaxnet.vision.boxes import Detections, cxcywh_to_xyxy
+from jaxnet.vision.drawing import draw_boxes
 
 # Score threshold and NMS limit of `darknet detector map`, and of `detector valid`, which is for COCO.
 DARKNET_MAP, COCO = (0.005, NMS_LIMIT), (0.001, 0.6)
@@ -30,11 +36,32 @@ DARKNET_MAP, COCO = (0.005, NMS_LIMIT), (0.001, 0.6)
 _MOST_IN_TRAINING = 10_000
 
 
-class DetectorTask(ImageTask):
-    score_names = ("map50",)
-    unused_options = CLASSIFIERS_ONLY
+class Boxes(ImageJob):
+    name, needs = "boxes", "with a head such as [yolo]"
+    score_names, unused_options = ("map50",), CLASSIFIERS_ONLY
+
+    @classmethod
+    def takes(cls, spec: NetSpec) -> bool:
+        return bool(spec.detectors)
+
+    @classmethod
+    def classes(cls, spec: NetSpec) -> int:
+        return spec.label_classes
+
+    @classmethod
+    def read(
+        cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, reading: Reading
+    ) -> Dataset:
+        with reading.faults.noting():
+            names = (spec.label_classes == spec.classes and data.class_names(spec.classes, "labels")) or names
+        return read_dataset(data, split, Wanted(spec.label_classes, names, True), reading)
+
+    @classmethod
+    def shown_names(cls, spec: NetSpec, data: DataFile, split: Dataset) -> tuple[str, ...] | None:
+        return data.class_names(spec.classes) or (split.names if spec.label_classes == spec.classes else None)
 
     def set_up(self) -> None:
+        super().set_up()
         spec = self.spec
         head, options = last_head(spec), spec.options.augmentation
         for other in spec.heads:
@@ -54,9 +81,7 @@ class DetectorTask(ImageTask):
                 self.train.images.name(int(counts.argmax())),
             )
 
-    def sample(
-        self, drawn: Iterator[tuple[np.ndarray, np.ndarray]], iteration: int, rng: np.random.Generator
-    ) -> Batch:
+    def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
         options = self._options
         if self._sizes:
             width, height = self._sizes.at(iteration, self.feed.order.seed)
@@ -75,11 +100,13 @@ class DetectorTask(ImageTask):
 
     @classmethod
     def report(
-        cls, model: Model, valid: Dataset, devices: int | None, plots: Path | None = None
+        cls, model: Model, valid: Dataset, devices: int | None, plots: Path | None = None, tile: bool = False
     ) -> dict[str, Any]:
-        pairs = [
-            (each.select(*DARKNET_MAP), each.select(*COCO)) for each in _sightings(model, valid, devices)
-        ]
+        pairs: Iterator[tuple[Detections, ...]]
+        if tile:
+            pairs = tiled(model, range(len(valid)), valid.images.decode, [DARKNET_MAP, COCO], devices, True)
+        else:
+            pairs = ((x.select(*DARKNET_MAP), x.select(*COCO)) for x in _sightings(model, valid, devices))
         (for_darknet, for_coco), truths, classes = (
             zip(*pairs, strict=True),
             list(valid.labels),
@@ -97,13 +124,12 @@ class DetectorTask(ImageTask):
             "classes": [{"name": name, **asdict(score)} for name, score in zip(names, scores, strict=True)],
         }
 
-    def describe(self, pixels: np.ndarray, truth: np.ndarray) -> Detections:
+    def picture(self, pixels: np.ndarray, truth: np.ndarray) -> Image.Image:
         rows, size = truth[truth[:, 3] > 0], (pixels.shape[1], pixels.shape[0])
         class_ids = rows[:, 0].astype(int)
         names = tuple(self.train.names[n] if self.train.names else str(n) for n in class_ids)
-        return Detections(
-            cxcywh_to_xyxy(rows[:, 1:]) * (size * 2), np.full(len(rows), np.nan), class_ids, names, size
-        )
+        corners, no_scores = cxcywh_to_xyxy(rows[:, 1:]) * (size * 2), np.full(len(rows), np.nan)
+        return draw_boxes(pixels, Detections(corners, no_scores, class_ids, names, size))
 
 
 def _sightings(model: Model, valid: Dataset, devices: int | None) -> Iterator[Sighting]:

@@ -1,0 +1,1 @@
+"""The game of Go: its rules, and positions as a net sees them."""

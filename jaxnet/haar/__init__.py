@@ -1,0 +1,1 @@
+"""Haar cascades, with the boxes of OpenCV's `detectMultiScale`."""

@@ -1,0 +1,48 @@
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+import jaxnet
+from jaxnet.cli.main import main
+
+NET = "[net] inputs=128 batch=4 time_steps=2 adam=1 learning_rate=.03 decay=0 max_batches=300 policy=poly power=1"
+FILES = ["net.cfg", "backup/net_final.weights"]
+
+
+@pytest.mark.parametrize("layer", ["[lstm]", "[gru]", "[rnn] hidden=24 activation=tanh"])
+def test_it_learns_what_needs_a_memory(layer, write_cfg, tmp_path, monkeypatch, capsys):
+    """Without one, what follows each `a` costs log 2, which makes 0.35 nats a character."""
+    monkeypatch.chdir(tmp_path)
+    write_cfg(f"{NET} {layer} output=24 [connected] output=128 activation=linear [softmax]")
+    Path("plain.txt").write_text("aba\n" * 99 + "a")
+    Path("windows.txt").write_bytes(b"\xef\xbb\xbf" + b"aba\r\n" * 99 + b"a")
+    assert main(["rnn", "train", "net.cfg", "-file", "windows.txt", "-gpus", "0,1"]) == 0
+    Path("net.data").write_text("valid = plain.txt")
+    assert (
+        main(["evaluate", f"--cfg={FILES[0]}", f"--weights={FILES[1]}", "--data=net.data", "--json=s.json"])
+        == 0
+    )
+    scores = json.loads(Path("s.json").read_text())
+    assert scores["nats"] < 0.1
+    capsys.readouterr()
+    assert main(["rnn", "generate", *FILES, "-seed", "aba\nab", "-len", "9", "-temp", "0"]) == 0
+    assert capsys.readouterr().out == "aba\n" * 4
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path("plain.txt").read_bytes())))
+    assert main(["rnn", "valid", *FILES]) == 0
+    assert f"396 BPC: {scores['bits']:.4f}" in capsys.readouterr().out
+    first, again, other = (
+        jaxnet.generate(jaxnet.load(*FILES), "a", 20, temperature=9, seed=n) for n in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message"), [("utf-16", "save it as UTF-8"), ("utf-8", "a.txt:2: byte 195")]
+)
+def test_a_text_that_the_net_cannot_read(write_cfg, tmp_path, encoding, message):
+    (tmp_path / "a.txt").write_text("a\né", encoding)
+    (tmp_path / "a.data").write_text("train = a.txt")
+    report = jaxnet.check(write_cfg(f"{NET} [gru] output=128 [softmax]"), tmp_path / "a.data", out=tmp_path)
+    assert message in str(report.errors[0])
