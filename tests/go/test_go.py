@@ -15,7 +15,8 @@ from jaxnet.tasks.go import vertex
 from jaxnet.tasks.gtp import Engine
 from tests.support import move_file, needed
 
-NET = "[net] width=19 height=19 channels=9 batch=16 adam=1 learning_rate=.03 [conv] size=3 pad=1 activation=linear [softmax]"
+NET = "[net] width=19 height=19 channels=9 batch=16 adam=1 learning_rate=.03"
+NET += " [conv] size=3 pad=1 activation=linear [softmax]"
 DRAWN_LATER = "(;SZ[19]C[a \\] ) ;B[aa\\]]AB[dd][pp:pq];White[cc]\r\n;B[](;W[ss];B[tt])(;W[rr]))"
 
 

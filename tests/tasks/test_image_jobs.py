@@ -18,7 +18,8 @@ from jaxnet.layers.heads.hierarchy import Hierarchy
 from jaxnet.metrics.psnr import psnr
 from tests.support import move_file
 
-NET = "[net] width=8 height=8 channels=3 batch=8 adam=1 learning_rate=.05 decay=0 max_batches=90 policy=poly power=1"
+NET = "[net] width=8 height=8 channels=3 batch=8 adam=1 learning_rate=.05 decay=0"
+NET += " max_batches=90 policy=poly power=1"
 TRAINED = ["--cfg=net.cfg", "--weights=runs/net/net_final.weights", "--data=net.data"]
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 

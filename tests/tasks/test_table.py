@@ -47,9 +47,8 @@ def read(target="kind", split="train"):
 
 @pytest.mark.parametrize("first", ["", "batch_normalize=1"])
 def test_classes_are_learnt_and_the_weights_alone_hold_the_scaling(write_cfg, first):
-    write_cfg(
-        f"{NET} [connected] output=8 {first} activation=leaky [connected] output=2 activation=linear [softmax]"
-    )
+    last = "[connected] output=2 activation=linear [softmax]"
+    write_cfg(f"{NET} [connected] output=8 {first} activation=leaky {last}")
     for seed, name in enumerate(("a.csv", "b.csv")):
         save(name, valid := measurements(seed, lambda row: "yes" if row[0] > row[1] else "no"))
     Path("net.data").write_text("train = a.csv\nvalid = b.csv\ntarget = -1")
