@@ -32,6 +32,7 @@ NETS = {
     "darknet19": (224, 4, 128),
     "yolov4": (416, 2, 16),
 }
+CASCADE = "frontalface_default"
 SMALL_DETECTORS = ("yolov4-tiny", "yolo-fastest-1.1")
 _DARKNET_RUNS = ("yolo-fastest-1.1", "darknet19")  # Debian's is pjreddie's: no mish, no groups in [route]
 _LARGE_BATCH = 80
@@ -41,7 +42,9 @@ _GPU_MINUTES = 9.5
 def contenders(case: Case) -> Iterator[Case]:
     """The first is the one that the others are set against."""
     names = ["PyTorch eager", "PyTorch compiled"]
-    if case.gpu:
+    if case.job == "cascade":
+        names = ["jaxnet", "OpenCV"]
+    elif case.gpu:
         fitting = ["jaxnet bfloat16 fit on ready batches", "jaxnet bfloat16 fit on files"] * (
             case.job == "train"
         )
@@ -64,6 +67,9 @@ class Benchmark:
         self._end = time.monotonic() + 60 * arguments.minutes
 
     def measure(self, net: str, folder: str) -> None:
+        if net == CASCADE:
+            self._race(Case(net, "cascade", "", 640, 1, self.arguments.gpu, folder), 0)
+            return
         (size, *batches), gpu = NETS[net], self.arguments.gpu
         case = Case(net, "", "prepare", size, batches[gpu], gpu, folder)
         with closing(Worker(case)) as worker:
@@ -129,7 +135,7 @@ class Benchmark:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gpu", action="store_true")
-    parser.add_argument("--nets", nargs="+", choices=NETS, default=list(NETS))
+    parser.add_argument("--nets", nargs="+", choices=[CASCADE, *NETS], default=[CASCADE, *NETS])
     parser.add_argument("--jobs", nargs="+", choices=("train", "infer", "start"))
     parser.add_argument("--without", nargs="+", default=[], metavar="WORD", help="skip contenders so named")
     parser.add_argument("--rounds", type=int, default=5)

@@ -42,7 +42,7 @@ class Timing:
             "" if low == high == 1 else f"{lead:.2f} ({low:.2f} to {high:.2f})",
             f"{self.first_call:.1f} s",
             f"{self.peak_mb:.0f} MB",
-            f"{np.median(self.shares):.0%}",
+            f"{np.median(self.shares):.0%}" if any(self.shares) else "",
         )
         return f"| {' | '.join(cells)} |"
 

@@ -66,6 +66,8 @@ def _serve(case: Case) -> None:
     warnings.simplefilter("ignore")
     answers, sys.stdout = sys.stdout, sys.stderr
     module, name = _MAKERS[case.contender.split()[0].rstrip(",")].split(".")
+    if case.job == "cascade" and case.contender != "matmul":
+        module, name = "cascade", "work"
     work = getattr(import_module(f"experiments.bench.{module}"), name)(case)
     for number, _ in enumerate(sys.stdin):
         answer = work if case.contender == "prepare" else _round(work, _ROUND_SECONDS if number else 0)

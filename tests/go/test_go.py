@@ -37,11 +37,10 @@ def gnugo():
 
 def test_random_play_follows_the_rules_of_gnugo(gnugo):
     board, rng, kos = Board(), np.random.default_rng(0), 0
-    corner = [19 * y + x for y in range(6) for x in range(6)]
-    for colour, name in [(BLACK, "b"), (WHITE, "w")] * 400:
+    for colour, name in [(BLACK, "b"), (WHITE, "w")] * 300:
         legal = [point for point in range(PASS) if board.after(colour, point)]
         assert set(map(vertex, legal)) == set(gnugo(f"all_legal {name}").split())
-        point = int(rng.choice([point for point in legal if point in corner] or [PASS]))
+        point = int(rng.choice(legal or [PASS]))
         board = board.after(colour, point)
         gnugo(f"play {name} {vertex(point)}")
         kos += board.ko is not None

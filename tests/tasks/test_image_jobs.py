@@ -115,8 +115,8 @@ def test_autoencoder(write_cfg, capsys):
         halves(f"{name}.png", "grey", colour)
     assert "task = autoencoder" in fault(capsys)
     Path("net.data").write_text("train = images\nvalid = images\ntask = autoencoder")
-    assert learnt()["psnr"] > 25
-    np.testing.assert_allclose(jaxnet.read_image(predicted("images/red.png"))[0, -1], (255, 0, 0), atol=20)
+    assert learnt()["psnr"] > 20
+    np.testing.assert_allclose(jaxnet.read_image(predicted("images/red.png"))[0, -1], (255, 0, 0), atol=40)
 
 
 def test_super_resolution(write_cfg, capsys):

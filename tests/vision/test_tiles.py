@@ -33,10 +33,10 @@ def test_a_box_that_each_tile_sees_in_part_comes_out_once_and_whole(seed):
 
 def test_tiles_find_what_is_too_small_for_the_whole_image(project):
     large = Image.open("obj/d.png").convert("RGB").resize((900, 800))
-    large.paste(Image.open("obj/a.png").resize((96, 64)), (410, 333))
+    large.paste(Image.open("obj/a.png").resize((96, 64)), (804, 736))
     large.save("large.png")
     rows = np.loadtxt("obj/a.txt")
-    rows[:, 1:] = (rows[:, 1:] * (96, 64, 96, 64) + (410, 333, 0, 0)) / (900, 800, 900, 800)
+    rows[:, 1:] = (rows[:, 1:] * (96, 64, 96, 64) + (804, 736, 0, 0)) / (900, 800, 900, 800)
     np.savetxt("large.txt", rows)
     Path("large.data").write_text("valid = large.png\nnames = obj.names")
     net = ["--cfg=net.cfg", "--weights=net.weights", "--data=large.data", "--json=out.json"]
