@@ -8,7 +8,7 @@ import jaxnet
 from jaxnet.cli.main import main
 
 NET = "[net] inputs=128 batch=4 time_steps=9 adam=1 learning_rate=.03 decay=0"
-NET += " max_batches=200 policy=poly power=1"
+NET += " max_batches=700 policy=poly power=1"
 FILES = ["net.cfg", "backup/net_final.weights"]
 
 
