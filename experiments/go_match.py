@@ -3,6 +3,7 @@
 python -m experiments.go_match go.cfg runs/jobs/go/go_final.weights
 """
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import sys
 def ask(player: "subprocess.Popen[str]", command: str) -> str:
     assert player.stdin and player.stdout
     print(command, file=player.stdin, flush=True)
-    answer = "".join(iter(lambda: player.stdout and (player.stdout.readline() or "\n"), "\n"))  # type: ignore[arg-type]
+    answer = "".join(itertools.takewhile(str.strip, player.stdout))
     if not answer.startswith("="):
         raise RuntimeError(f"{command}: {answer}")
     return answer[1:].strip()

@@ -23,7 +23,8 @@ def read_table(
     if outputs == 1:
         return Rows(values, sheet.numbers([column], faults)[:, 0].astype(np.float32))
     cells, names = _classes(sheet, column), data.class_names(outputs) or names
-    own = set(_classes(train, train.column(target or "")) if train else cells) - {""}
+    written = _classes(train, train.column(target or "")) if train else cells
+    own = set({cell.casefold(): cell for cell in reversed(written) if cell}.values())
     numbers = list(map(str, range(outputs)))
     known = (
         numbers

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,18 +16,22 @@ from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of, read_bytes
 
-_SEPARATORS, _SNIFFED = "\t;|,", 50
+_SEPARATORS, _SNIFFED = "\t;|, ", 50
 _LARGEST = 3.4e38
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 
 Row = tuple[int, list[str]]  # with its line number
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """`mark` is the decimal one: a comma if some cell can be read in no other way."""
+
     file: StrPath
     header: list[str] | None
     rows: list[Row]
-    separator: str
+    mark: str
 
     @property
     def width(self) -> int:
@@ -49,7 +54,7 @@ class Sheet:
         return JaxnetError(f"column {column + 1}{name} {cause}", self.file, line)
 
     def numbers(self, columns: list[int], faults: Faults) -> np.ndarray:
-        values = np.array([[_number(cells[n], self.separator) for n in columns] for _, cells in self.rows])
+        values = np.array([[_number(cells[n], self.mark) for n in columns] for _, cells in self.rows])
         for row, place in np.argwhere(~(np.abs(values) < _LARGEST))[:10_000]:
             line, cell = self.rows[row][0], self.rows[row][1][columns[place]]
             cause = f"holds {cell[:40]!r}, which is not one plain number" if cell else "is empty"
@@ -61,7 +66,7 @@ def read_sheet(path: StrPath, target: str | None) -> Sheet:
     """Blank rows, title lines and empty columns at the right are passed over."""
     content = read_bytes(path, "table", limits.BULK_BYTES)
     deque(lines_of(content, path, "table"), 0)  # names a line that is not text
-    text = content.decode("utf-8-sig")
+    text = unicodedata.normalize("NFKC", content.decode("utf-8-sig")).replace("\N{MINUS SIGN}", "-")
     try:
         separator = max(_SEPARATORS, key=lambda mark: _agreement(list(islice(_rows(text, mark), _SNIFFED))))
         rows = list(_rows(text, separator))
@@ -80,7 +85,9 @@ def read_sheet(path: StrPath, target: str | None) -> Sheet:
     header = rows.pop(0)[1] if rows and _is_header(rows, target, path) else None
     if not rows:
         raise JaxnetError("has no rows of numbers; check that it is the right file", path)
-    return Sheet(path, header, rows, separator)
+    commas = (cell for _, cells in rows for cell in cells if "," in cell)
+    uses_comma = any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in commas)
+    return Sheet(path, header, rows, "," if uses_comma else ".")
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
@@ -116,12 +123,12 @@ def _is_header(rows: list[Row], target: str | None, path: StrPath) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return not math.isnan(_number(cell, ";"))
+    return not math.isnan(_number(cell, None))
 
 
-def _number(cell: str, separator: str) -> float:
-    """A comma marks decimals, except where it might mark thousands."""
-    if separator == "," and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+def _number(cell: str, mark: str | None) -> float:
+    """NaN also for one such as 1,234 that may have a mark for thousands."""
+    if mark and (grouped := _THOUSANDS.fullmatch(cell)) and grouped[1] != mark:
         return math.nan
     try:
         return float(cell.replace(",", "."))

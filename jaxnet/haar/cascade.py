@@ -72,7 +72,7 @@ class Cascade:
             every.append(np.float32(factor))
             factor *= self.scale_factor
         sides = np.rint(np.outer(every, window).astype(np.float32))
-        allowed = ((sides >= self.min_size) & (sides <= (self.max_size or size))).all(axis=1)
+        allowed = np.asarray(((sides >= self.min_size) & (sides <= (self.max_size or size))).all(axis=1))
         if every and not allowed.any():  # OpenCV then takes the nearest
             allowed[np.square(sides - self.min_size).sum(axis=1).argmin()] = True
         levels, stripes = [], 0

@@ -7,6 +7,7 @@ compacted, again after each further stage, and gather their own corners.
 from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +54,7 @@ def scan(sheet: Sheet, tables: Tables, pixels: jax.Array, widths: jax.Array) -> 
     stage, alive = lax.while_loop(
         lambda now: (now[0] < len(tables.least)) & (now[1].sum() > sheet.windows // _DENSE_SHARE),
         lambda now: (now[0] + 1, now[1] & passing(now[0])),
-        (1, second),
+        (jnp.int32(1), second),
     )
     passed = _finish_survivors(tables, sums, scale, stage, alive)
     verdicts = jnp.where(passed, PASSED, jnp.where(entered & ~second, FAILED_FIRST, 0))
@@ -88,7 +89,7 @@ def _votes(trees: list[jax.Array], read: Read, scale: jax.Array) -> jax.Array:
         sides = list(votes[node])
         for later, result in results.items():
             sides = [jnp.where(children[node, n] == later, result, sides[n]) for n in (0, 1)]
-        results[node] = jnp.where(value.astype(jnp.float32) * scale < thresholds[node], *sides)
+        results[node] = jnp.where(value.astype(jnp.float32) * scale < thresholds[node], sides[0], sides[1])
     return results[0]
 
 
@@ -103,7 +104,7 @@ def _finish_survivors(
     def gathered(values: jax.Array, places: jax.Array) -> jax.Array:
         return values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    def one_stage(now: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def one_stage(now: Any) -> Any:
         stage, survivors, count = now
 
         def one_block(block: jax.Array, kept: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:

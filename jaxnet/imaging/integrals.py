@@ -10,6 +10,8 @@ from jax.typing import ArrayLike
 
 from jaxnet.imaging.levels import checked
 
+_Pair = tuple[jax.Array, jax.Array]
+
 
 def integral(image: ArrayLike) -> jax.Array:
     """Entry `[y, x]` is the sum of `image[:y, :x]`."""
@@ -24,7 +26,7 @@ def squared_integral(image: ArrayLike) -> jax.Array:
 def tilted_integral(image: ArrayLike) -> jax.Array:
     """Entry `[y, x]` sums the triangle that opens upwards at 45 degrees from pixel `[y - 1, x - 1]`."""
 
-    def descend(edges: tuple[jax.Array, ...], row: jax.Array) -> tuple[tuple[jax.Array, ...], jax.Array]:
+    def descend(edges: _Pair, row: jax.Array) -> tuple[_Pair, jax.Array]:
         right = jnp.concatenate([edges[0][1:], edges[0][-1:]]) + row
         left = jnp.concatenate([jnp.zeros_like(row[:1]), (edges[1] + row)[:-1]])
         return (right, left), right - left

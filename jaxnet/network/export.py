@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxnet.errors import Faults, JaxnetError, StrPath
+from jaxnet.errors import Faults, JaxnetError, StrPath, warn
 from jaxnet.extras import require
 from jaxnet.formats.files import replacing
 from jaxnet.layers.graph import OPSET, Node, joined
@@ -20,6 +20,7 @@ from jaxnet.network.weights import damage
 _log = logging.getLogger("jaxnet")
 _INPUT, _FORMAT, _IR_VERSION = "images", 1, 7
 _TOLERANCE, _MOST_BYTES = 1e-3, 2**31 - 2**24
+_NUDGE = 1e-5  # an output that so small a change of the input upsets cannot be compared
 _STRAYS = 1e-3  # the share of values that may differ, since rounding can flip a sign or a step
 
 
@@ -124,26 +125,31 @@ def _verify(model: Model, content: bytes, threshold: float) -> None:
     images = np.random.default_rng(0).random((2, *spec.options.input_shape), np.float32)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     theirs = session.run(None, {_INPUT: images.transpose(0, 3, 1, 2)})
-    with jax.default_matmul_precision("highest"):
-        ours = replace(model, precision="float32").run("candidates" if spec.detectors else "__call__", images)
-    if spec.detectors:
-        passing = (ours.objectness > threshold) | (not spec.detectors[-1].exports_gate)
-        ours = [ours.cxcywh, ours.scores * passing[..., None]]
-    else:
-        ours = [ours[0].transpose(0, 3, 1, 2).reshape(theirs[0].shape)]
-    ours, theirs = (np.concatenate([np.ravel(part) for part in parts]) for parts in (ours, theirs))
-    if not np.isfinite(ours).any():
-        raise JaxnetError("the net gives no numbers with these weights; train it first", model.source)
-    scale = 1 if spec.detectors else max(1, float(np.abs(ours).max()))
-    wrong = ~np.isclose(theirs, ours, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)
+    theirs = np.concatenate([part.ravel() for part in theirs])
+    ours, nudged = (_outputs(model, images * np.float32(factor), threshold) for factor in (1, 1 + _NUDGE))
+    scale = 1 if spec.detectors else max(1, float(np.abs(ours[np.isfinite(ours)]).max(initial=0)))
+    steady = np.isclose(nudged, ours, _TOLERANCE, _TOLERANCE * scale)
+    wrong = steady & ~np.isclose(theirs, ours, _TOLERANCE, _TOLERANCE * scale)
     if wrong.mean() > _STRAYS:
-        cause = (
-            f"ONNX Runtime and jaxnet differ in {wrong.sum()} of {wrong.size} outputs, so nothing was written"
-        )
-        raise JaxnetError(f"{cause}; if the weights are trained ones, report this cfg", spec.file)
+        cause = f"ONNX Runtime and jaxnet differ in {wrong.sum()} of {wrong.size} outputs"
+        raise JaxnetError(f"{cause}, so nothing was written; please report this cfg", spec.file)
+    if steady.mean() < 0.9:
+        cause = "many outputs are no numbers or swing with rounding, and could not be checked"
+        warn(f"{cause}; the weights may be too briefly trained", model.source)
+    agreeing = (steady & ~wrong).sum()
     _log.info(
-        "ONNX Runtime agrees with jaxnet within %g in %d of %d outputs",
-        _TOLERANCE,
-        (~wrong).sum(),
-        wrong.size,
+        "ONNX Runtime agrees with jaxnet within %g in %d of %d outputs", _TOLERANCE, agreeing, wrong.size
     )
+
+
+def _outputs(model: Model, images: np.ndarray, threshold: float) -> np.ndarray:
+    """jaxnet's own, flat and in the order of the export's."""
+    heads = model.spec.detectors
+    with jax.default_matmul_precision("highest"):
+        found = jax.device_get(
+            replace(model, precision="float32").run("candidates" if heads else "__call__", images)
+        )
+    if not heads:
+        return found[0].transpose(0, 3, 1, 2).ravel()
+    passing = (found.objectness > threshold) | (not heads[-1].exports_gate)
+    return np.concatenate([found.cxcywh.ravel(), np.where(passing[..., None], found.scores, 0).ravel()])

@@ -58,6 +58,8 @@ def _starts(length: int, side: int) -> list[int]:
 def merged(results: Sequence[tuple[Tile, Detections]], nms: float) -> Detections:
     """Pieces that agree across a seam become one box, which stands only if no tile saw the object whole."""
     tiles, found = zip(*results, strict=True)
+    if len(found) == 1:
+        return found[0]
     owners = np.repeat(np.arange(len(found)), list(map(len, found)))
     places, seams, levels = (np.array([tile[part] for tile in tiles])[owners] for part in (2, 3, 1))
     spans = np.tile(places[:, 2:] - places[:, :2], 2)

@@ -170,7 +170,7 @@ def test_masks(write_cfg, capsys, form):
 
 @pytest.mark.parametrize("name", ["cifar", "darknet19", "go", "rnn", "gru", "writing"])
 def test_a_published_cfg_takes_a_step_on_data_in_darknets_layout(shared, name):
-    cfg, sets = shared / f"cfgs/pjreddie/{name}.cfg", ["batch=2", "subdivisions=1"]
+    cfg, sets = shared / f"cfgs/pjreddie/{name}.cfg", ["batch=4"]
     if name in ("cifar", "darknet19", "writing"):
         sets += ["width=32", "height=32"]
         shutil.copy(shared / "small/set5/img_003_SRF_4_LR.png", "images/n0007_a.png")

@@ -1,5 +1,6 @@
 """Which of Darknet's commands there are."""
 
+import os
 from collections.abc import Sequence
 
 from jaxnet.allocator import allow_many_arenas
@@ -17,6 +18,8 @@ def _partial(words: Words) -> None:
     held = len(read_layers(words["WEIGHTS"], model.spec, partial=True)[1])
     if held < layers <= len(model.spec.layers):
         raise JaxnetError(f"holds only {held} layers, so {layers} cannot be kept", words["WEIGHTS"])
+    if os.path.exists(words["OUTPUT"]) and os.path.samefile(words["OUTPUT"], words["WEIGHTS"]):
+        raise JaxnetError("the cut file would replace the whole one; choose another name", words["OUTPUT"])
     model.save(words["OUTPUT"], layers)
     training.tell_saved(words["OUTPUT"])
 
