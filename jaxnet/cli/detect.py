@@ -116,7 +116,8 @@ def _in_videos(finder: "Finder", videos: Sequence[str], arguments: argparse.Name
 
     for video in videos:
         out = unused_path(arguments.out, f"camera-{video}" if video.isdecimal() else Path(video).stem, ".mp4")
-        with closing(watch(finder, video, out, outlined if arguments.outlines else labelled)) as frames:
+        frames, line = watch(finder, video, out, outlined if arguments.outlines else labelled), video
+        try:
             for count, (_, found) in enumerate(frames, 1):
                 now = time.monotonic()
                 if count == 1:  # it has waited for the compiler
@@ -126,7 +127,10 @@ def _in_videos(finder: "Finder", videos: Sequence[str], arguments: argparse.Name
                     print(printable(line), flush=True)
                     told = now
                 yield video, found
-        print(printable(f"{line} -> {out}"))
+        finally:  # Ctrl-C is how a camera ends
+            frames.close()
+            if out.exists():
+                print(printable(f"{line} -> {out}"))
 
 
 def _draw(job: tuple[Path, Detections, Path]) -> tuple[Path, Detections, Path]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from jaxnet.data.loose import files_under
@@ -25,6 +26,8 @@ def survey(folder: Path, names: Path | None) -> DataFile:
         raise JaxnetError(f"has both {described[0].name} and {described[1].name}; name one of them", folder)
     if described:
         data = read_data(described[0])
+        if "valid" in data and "train" not in data:
+            data = replace(data, entries=data.entries | {"train": data.entries["valid"]})
     else:
         listed = (file for file in files if file.suffix.lower() == ".names" or file.name.lower() in _NAMES)
         names = names or min(listed, key=lambda file: len(file.parts), default=None)

@@ -37,6 +37,7 @@ class Text(Job[Rows]):
         "characters",
     )
     score_names, own_keys = ("nats",), ("time_steps", "batch")
+    forget_every = 16  # a net that never meets a zero state answers a prompt with nonsense
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:

@@ -43,11 +43,13 @@ class Task(ABC):
         score_names: The keys of `score`, if it has any. The first decides which weights are best.
         samples: How many make an epoch.
         identity: Tells its data from any other.
+        forget_every: Updates after which recurrent layers start from a zero state again, if ever.
     """
 
     score_names: tuple[str, ...] = ()
     samples: int = 0
     identity: dict[str, str]
+    forget_every: int = 0
 
     @abstractmethod
     def batches(self, start: int, own_rows: OwnRows) -> Generator[Batch, None, None]:
@@ -199,6 +201,8 @@ class _Run:
         rows, iteration = len(batch.inputs) * jax.process_count(), self.iteration + 1
         seed = self.settings.seed
         rate = self.options.schedule.rate(iteration, seed)
+        if self.task.forget_every and iteration % self.task.forget_every == 0:
+            self.state = self.steps.usual.without_carry(self.state)
         self.state, outcome = self.steps(self.state, batch, Clock(rate, seed, iteration, self.seen, stopping))
         self.seen += self.options.rows
         scored = self._next_scored(iteration)

@@ -100,6 +100,10 @@ class Step:
         state = state if self.scales_loss else state._replace(loss_scale=np.float32(1))
         return self._placed(jax.tree.map(np.array, state), PartitionSpec())
 
+    def without_carry(self, state: TrainState) -> TrainState:
+        zeros = jax.tree.map(lambda carry: np.zeros(carry.shape, np.float32), state.carry)
+        return state._replace(carry=self._placed(zeros, PartitionSpec()))
+
     def arguments(self, batch: Batch, clock: Clock) -> tuple[Any, Clock]:
         """What `mapped` takes after the state. `batch` holds this host's rows."""
         positions = self.layout.positions()

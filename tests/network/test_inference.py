@@ -107,8 +107,8 @@ def test_a_second_process_finds_the_compiled_net(project, tmp_path):
     logs = [
         subprocess.run(command, env=settings, capture_output=True, text=True, check=True).stderr for _ in "12"
     ]
-    assert ["cache hit for 'jit_apply'" in log for log in logs] == [False, True]
-    assert any((tmp_path / "jaxnet" / "compiled").glob("jit_apply*"))
+    assert ["cache hit for 'jit_program'" in log for log in logs] == [False, True]
+    assert any((tmp_path / "jaxnet" / "compiled").glob("jit_program*"))
 
 
 def test_compiler_options_that_xla_lacks_are_left_out(monkeypatch):

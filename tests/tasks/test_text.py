@@ -7,18 +7,19 @@ import pytest
 import jaxnet
 from jaxnet.cli.main import main
 
-NET = "[net] inputs=128 batch=4 time_steps=9 adam=1 learning_rate=.03 decay=0"
-NET += " max_batches=700 policy=poly power=1"
+NET = "[net] inputs=128 batch=4 time_steps=9 adam=1 learning_rate=.02 decay=0"
+NET += " max_batches=400 policy=poly power=1"
+LINE = "the cat sat on the mat\n"
 FILES = ["net.cfg", "backup/net_final.weights"]
 
 
 @pytest.mark.parametrize("layer", ["[lstm]", "[gru]", "[rnn] hidden=24 activation=tanh"])
 def test_it_learns_what_needs_a_memory(layer, write_cfg, tmp_path, monkeypatch, capsys):
-    """Without one, what follows each `a` costs log 2, which makes 0.35 nats a character."""
+    """The best guess from the last byte alone costs 0.58 nats a character."""
     monkeypatch.chdir(tmp_path)
     write_cfg(f"{NET} {layer} output=24 [connected] output=128 activation=linear [softmax]")
-    Path("plain.txt").write_text("aba\n" * 99 + "a")
-    Path("windows.txt").write_bytes(b"\xef\xbb\xbf" + b"aba\r\n" * 99 + b"a")
+    Path("plain.txt").write_text(LINE * 18)
+    Path("windows.txt").write_bytes(b"\xef\xbb\xbf" + LINE.replace("\n", "\r\n").encode() * 18)
     assert main(["rnn", "train", "net.cfg", "-file", "windows.txt", "-gpus", "0,1"]) == 0
     Path("net.data").write_text("valid = plain.txt")
     assert (
@@ -26,15 +27,15 @@ def test_it_learns_what_needs_a_memory(layer, write_cfg, tmp_path, monkeypatch, 
         == 0
     )
     scores = json.loads(Path("s.json").read_text())
-    assert scores["nats"] < 0.1
+    assert scores["nats"] < 0.2
     capsys.readouterr()
-    assert main(["rnn", "generate", *FILES, "-seed", "aba\nab", "-len", "9", "-temp", "0"]) == 0
-    assert capsys.readouterr().out == "aba\n" * 4
+    assert main(["rnn", "generate", *FILES, "-seed", "the cat sat on t", "-len", "3", "-temp", "0"]) == 0
+    assert capsys.readouterr().out == "the cat sat on the \n"
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path("plain.txt").read_bytes())))
     assert main(["rnn", "valid", *FILES]) == 0
-    assert f"396 BPC: {scores['bits']:.4f}" in capsys.readouterr().out
+    assert f"413 BPC: {scores['bits']:.4f}" in capsys.readouterr().out
     first, again, other = (
-        jaxnet.generate(jaxnet.load(*FILES), "a", 20, temperature=9, seed=n) for n in (1, 1, 2)
+        jaxnet.generate(jaxnet.load(*FILES), "t", 20, temperature=9, seed=n) for n in (1, 1, 2)
     )
     assert first == again != other
 

@@ -95,7 +95,8 @@ def parse(argv: Sequence[str], family: str, commands: Mapping[str, Command]) -> 
     plain.remove(family)
     name = "" if "" in commands or not plain else plain.pop(0)
     if name not in commands:
-        raise JaxnetError(f"{family} has no command {name!r} in jaxnet; use one of {', '.join(commands)}")
+        cause = f"has no command {name!r} in jaxnet" if name else "needs a command"
+        raise JaxnetError(f"{family} {cause}; use one of {', '.join(commands)}")
     command = commands[name]
     places = command.usage.split()
     if not sum("[" not in place for place in places) <= len(plain) <= len(places):
