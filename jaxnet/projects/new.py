@@ -112,9 +112,9 @@ def _usual_base(weights: StrPath | None, boxes: bool) -> str:
 
 def _pretrained(spec: NetSpec, weights: StrPath, changes: fitting.Changes) -> tuple[Model, int]:
     """The model, and how many of its layers are both in the file and untouched by the changes."""
-    resized = min(number for number, values in changes.items() if values.keys() & {"filters", "output"}) - 1
+    resized = [number - 1 for number, values in changes.items() if values.keys() & {"filters", "output"}]
     held = len(read_layers(weights, spec, partial=True)[1])
-    return load(spec.file, weights, dialect=spec.dialect, partial=True), min(resized, held)
+    return load(spec.file, weights, dialect=spec.dialect, partial=True), min([held, *resized])
 
 
 def _split(splits: Mapping[str, Dataset], share: float, seed: int) -> dict[str, Chosen]:

@@ -147,5 +147,6 @@ def scored_split(data: DataFile) -> str:
 
 
 def best_of(model: Model, scores: np.ndarray, top: int) -> list[tuple[str, float]]:
+    scores = np.nan_to_num(scores)
     best = np.argsort(-scores, kind="stable")[:top].tolist()
     return [(model.names[n] if model.names else str(n), float(scores[n])) for n in best]
