@@ -92,7 +92,8 @@ EXPORTED: dict[str, Callable[[Node], Node]] = {
     "tanh": lambda x: x.op("Tanh"),
     "elu": lambda x: x.op("Elu"),
     "selu": lambda x: x.op("Elu", alpha=1.6732) * 1.0507,
-    "gelu": lambda x: x * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).op("Tanh") + 1) * 0.5,
+    # By a sigmoid, since OpenCV 5.1 crashes on the usual form with tanh.
+    "gelu": lambda x: x * (x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi)).op("Sigmoid"),
     "hard_mish": lambda x: x * (x * 0.5 + 1).clip(0, 1),
     "hardtan": lambda x: x.clip(-1, 1),
     "lhtan": lambda x: 0.001 * x + 0.999 * x.clip(0, 1),
