@@ -73,11 +73,12 @@ def writing_video(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], No
     index_first = {"movflags": "faststart"} if suffix in (".mp4", ".mov") else {}
     with replacing(path) as file, av.open(file.name, "w", _CONTAINERS[suffix], index_first) as container:
         stream: Any = container.add_stream(codec, Fraction(rate).limit_denominator(1001), options)
-        stream.pix_fmt = "yuv420p"
+        encoder = stream.codec_context
+        encoder.pix_fmt = "yuv420p"
 
         def write(pixels: np.ndarray) -> None:
-            if not stream.codec_context.is_open:
-                stream.height, stream.width = (side + side % 2 for side in pixels.shape[:2])
+            if not encoder.is_open:
+                encoder.height, encoder.width = (side + side % 2 for side in pixels.shape[:2])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
 
         yield write

@@ -27,7 +27,7 @@ def frames_of(path):
     with av.open(str(path)) as container:
         stream = container.streams.video[0]
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(stream)]
-        return frames, (stream.codec_context.name, stream.pix_fmt, stream.average_rate)
+        return frames, (stream.codec_context.name, stream.codec_context.pix_fmt, stream.average_rate)
 
 
 def test_a_video_gives_a_film_for_browsers_and_a_record_of_each_frame(project, capsys):
