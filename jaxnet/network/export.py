@@ -74,7 +74,7 @@ def _expressions(
     faults.raise_any()
     owners = {node: layer.name for layer, node in reversed(list(zip(spec.layers, maps, strict=False)))}
     if not spec.detectors:
-        height, width, channels = spec.layers[-1].out_shape
+        height, width, channels = spec.out_shape
         flat = height == width == 1
         output = (maps[-2].reshape(channels), (channels,)) if flat else (maps[-2], (channels, height, width))
         return source, {"output": output}, owners

@@ -23,6 +23,7 @@ from jaxnet.vision.resize import stretch
 class Autoencoder(ImageJob):
     name, needs = "autoencoder", "with as many outputs as inputs"
     score_names, unused_options = ("psnr",), ALL_BUT_COLOUR
+    has_classes = False
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
@@ -32,10 +33,6 @@ class Autoencoder(ImageJob):
     def suggested(cls, spec: NetSpec, suffix: str) -> bool:
         """A net that gives a map of its input's shape may as well give masks."""
         return spec.out_shape[:2] == (1, 1)
-
-    @classmethod
-    def classes(cls, spec: NetSpec) -> int:
-        return 0
 
     @classmethod
     def read(

@@ -27,6 +27,7 @@ class Job(Task, ABC, Generic[Split]):
         name: Its value of `task` in a `.data` file.
         needs: What `takes` asks of a net, in words.
         unit: What its samples are called.
+        has_classes: Whether the net's answers are classes, which a user may name.
         resize: How an image is fitted to the net, for an export's metadata.
         unused_options: The keys of `[net]` that it has no use for, with their neutral values.
         own_keys: The keys of `[net]` that it can train with, although other jobs refuse them.
@@ -35,6 +36,7 @@ class Job(Task, ABC, Generic[Split]):
     name: ClassVar[str]
     needs: ClassVar[str]
     unit: ClassVar[str] = "images"
+    has_classes: ClassVar[bool] = True
     resize: ClassVar[str] = "none"
     unused_options: ClassVar[Mapping[str, float]] = ALL_AUGMENTATIONS
     own_keys: ClassVar[tuple[str, ...]] = ()
@@ -55,7 +57,7 @@ class Job(Task, ABC, Generic[Split]):
             if key in net.options and net.departs(key, neutral):
                 net.problem("has no effect on training this kind of net, as in Darknet", key).warn()
         splits = splits or self.read_splits(spec, data)
-        self.spec, self.data, self.feeding, self.devices = spec, data, feeding, devices
+        self.spec, self.feeding, self.devices = spec, feeding, devices
         self.train: Split = splits["train"]
         self.valid: Split = splits[scored_split(data)]
         self.names = self.shown_names(spec, data, self.train)
@@ -101,7 +103,7 @@ class Job(Task, ABC, Generic[Split]):
     @classmethod
     def classes(cls, spec: NetSpec) -> int:
         """How many names the net's answers have."""
-        return spec.classes
+        return spec.classes if cls.has_classes else 0
 
     @abstractmethod
     def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]: ...

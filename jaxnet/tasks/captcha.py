@@ -29,6 +29,7 @@ _BLANK, _UNKNOWN = _SIGNS.index(" "), _SIGNS.index("_")
 class Captcha(ImageJob):
     name, needs = "captcha", f"that ends in a [softmax] with groups of {_UNKNOWN}, one for each character"
     score_names, unused_options = ("exact",), ALL_BUT_COLOUR
+    has_classes = False
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
@@ -37,10 +38,6 @@ class Captcha(ImageJob):
     @classmethod
     def suggested(cls, spec: NetSpec, suffix: str) -> bool:
         return spec.classes > _UNKNOWN
-
-    @classmethod
-    def classes(cls, spec: NetSpec) -> int:
-        return 0
 
     @classmethod
     def read(

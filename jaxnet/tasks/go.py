@@ -36,16 +36,13 @@ _SCORED_IN_TRAINING = 4096
 class Go(RowsJob):
     name, unit, score_names = "go", "positions", ("top1",)
     needs = f"from {SIDE} x {SIDE} x at most {PLANES} to {PASS} values, or one more for a pass"
+    has_classes = False
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
         shape = spec.options.input_shape
         outputs = ((SIDE, SIDE, 1), (1, 1, PASS), (1, 1, PASS + 1))
         return shape[:2] == (SIDE, SIDE) and shape.channels <= PLANES and spec.out_shape in outputs
-
-    @classmethod
-    def classes(cls, spec: NetSpec) -> int:
-        return 0
 
     @classmethod
     def read(

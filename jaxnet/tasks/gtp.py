@@ -19,7 +19,9 @@ _FACTS = {
     "time_left": "",
     "quit": "",
 }
-_ACTIONS = (
+# Each that is not a fact is a method of the engine.
+_COMMANDS = (
+    *_FACTS,
     "boardsize",
     "clear_board",
     "genmove",
@@ -27,8 +29,10 @@ _ACTIONS = (
     "list_commands",
     "play",
     "set_free_handicap",
+    "showboard",
+    "undo",
+    "version",
 )
-_ACTIONS += ("showboard", "undo", "version")  # type: ignore[assignment]
 
 
 class _RefusalError(Exception):
@@ -50,7 +54,7 @@ class Engine:
         name, *arguments = words
         self.done = name == "quit"
         try:
-            if name not in (*_FACTS, *_ACTIONS):
+            if name not in _COMMANDS:
                 raise _RefusalError("unknown command")
             return (
                 f"={number} {_FACTS[name] if name in _FACTS else getattr(self, name)(*arguments) or ''}\n\n"
@@ -64,10 +68,10 @@ class Engine:
         return version("jaxnet")
 
     def list_commands(self) -> str:
-        return "\n".join(sorted([*_FACTS, *_ACTIONS]))
+        return "\n".join(sorted(_COMMANDS))
 
     def known_command(self, name: str) -> str:
-        return str(name in (*_FACTS, *_ACTIONS)).lower()
+        return str(name in _COMMANDS).lower()
 
     def boardsize(self, size: str) -> None:
         if size != str(SIDE):

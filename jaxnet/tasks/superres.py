@@ -33,15 +33,12 @@ class SuperResolution(ImageJob):
     name, needs = "super", "whose output is its input, enlarged by a whole factor"
     score_names, resize = ("psnr",), "none"
     unused_options = {key: neutral for key, neutral in ALL_BUT_COLOUR.items() if key != "flip"}
+    has_classes = False
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
         (height, width, channels), scale = spec.options.input_shape, _scale(spec)
         return scale > 1 and spec.out_shape == (scale * height, scale * width, channels)
-
-    @classmethod
-    def classes(cls, spec: NetSpec) -> int:
-        return 0
 
     @classmethod
     def read(

@@ -17,12 +17,17 @@ from jaxnet.data.rows import Rows
 from jaxnet.data.tables import read_inputs, read_table
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.datafile import DataFile
-from jaxnet.layers.base import unflatten
+from jaxnet.layers.base import Layer, unflatten
 from jaxnet.network.inference import outputs_over
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import Variables
 from jaxnet.tasks.rows import RowsJob
+
+
+def _first_layer(spec: NetSpec) -> Layer:
+    """The one that takes up the scaling of the columns."""
+    return next((layer for layer in spec.layers if layer.kind != "dropout"), spec.layers[0])
 
 
 class Table(RowsJob):
@@ -38,7 +43,7 @@ class Table(RowsJob):
 
     @classmethod
     def faults(cls, spec: NetSpec) -> list[JaxnetError]:
-        first = next((layer for layer in spec.layers if layer.kind != "dropout"), spec.layers[0])
+        first = _first_layer(spec)
         if first.kind in ("connected", "batchnorm") or (
             first.kind == "convolutional" and not spec.options.ema_alpha
         ):
@@ -56,7 +61,7 @@ class Table(RowsJob):
         super().set_up()
         layers, regresses = self.spec.layers, self.spec.classes == 1
         self.score_names = ("rmse",) if regresses else ("top1",)
-        self._first = next(layer for layer in layers if layer.kind != "dropout")
+        self._first = _first_layer(self.spec)
         self._last = next(layer for layer in reversed(layers) if layer.kind != "cost")
         self._inputs = self._targets = (np.zeros(1), np.ones(1))
         if self._first.kind == "connected":

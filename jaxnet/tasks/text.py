@@ -38,6 +38,7 @@ class Text(Job[Rows]):
     )
     score_names, own_keys = ("nats",), ("time_steps", "batch")
     forget_every = 16  # a net that never meets a zero state answers a prompt with nonsense
+    has_classes = False
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
@@ -48,10 +49,6 @@ class Text(Job[Rows]):
     @classmethod
     def suggested(cls, spec: NetSpec, suffix: str) -> bool:
         return suffix == ".txt" or any(layer.carry_shape for layer in spec.layers)
-
-    @classmethod
-    def classes(cls, spec: NetSpec) -> int:
-        return 0
 
     @classmethod
     def read(
