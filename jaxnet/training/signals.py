@@ -29,5 +29,7 @@ def deferred_stop() -> Iterator[list[int]]:
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)
+    if caught and signal.getsignal(caught[0]) is signal.SIG_IGN:  # a stopped background job is not complete
+        raise KeyboardInterrupt
     if caught:
         signal.raise_signal(caught[0])

@@ -75,7 +75,10 @@ def test_a_run_in_parts_equals_an_unbroken_one(start):
     assert [row["loss"] for row in history()] == [row["loss"] for row in history("whole")]
 
 
-def test_ctrl_c_saves_and_stops(start):
+@pytest.mark.parametrize("handler", [signal.default_int_handler, signal.SIG_IGN], ids=["usual", "background"])
+def test_ctrl_c_saves_and_stops(start, handler, request):
+    usual = signal.signal(signal.SIGINT, handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     with pytest.raises(KeyboardInterrupt):
         fit(start, on_update=lambda update: update.iteration == 3 and signal.raise_signal(signal.SIGINT))
     stopped = jaxnet.load("net.cfg", "run/net_last.weights").iteration
