@@ -15,7 +15,7 @@ from jaxnet.extras import require
 from jaxnet.formats.files import replacing
 from jaxnet.layers.graph import OPSET, Node, joined
 from jaxnet.network.model import Model
-from jaxnet.network.weights import damage
+from jaxnet.network.weights import damage, weights_of
 
 _log = logging.getLogger("jaxnet")
 _INPUT, _FORMAT, _IR_VERSION = "images", 1, 7
@@ -61,10 +61,7 @@ def _expressions(
     faults.add(*damage(spec, model.variables, model.source))
     maps = [source]
     for layer in spec.layers:
-        holder = layer.holder
-        weights = {
-            t.name: np.asarray(model.variables[t.collection][holder.name][t.name]) for t in holder.tensors()
-        }
+        weights = weights_of(layer.holder, model.variables)
         try:
             maps.insert(-1, layer.export(weights, [maps[index] for index in layer.site.sources]))
         except NotImplementedError:

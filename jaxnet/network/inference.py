@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -14,10 +14,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxnet.data.loader import held_back, prefetch
 from jaxnet.errors import JaxnetError, together, warn
 from jaxnet.network.model import Model
-from jaxnet.network.module import Network
 from jaxnet.network.runtime import compiler_options
 from jaxnet.network.weights import damage
 from jaxnet.vision.resize import Corners
+
+if TYPE_CHECKING:
+    from jaxnet.network.module import Network
 
 Item = TypeVar("Item")
 Note = TypeVar("Note")
@@ -108,12 +110,12 @@ def _batch(model: Model) -> int:
 
 def _on_devices(model: Model, method: str, devices: int) -> Callable[[Input], Any]:
     mesh = Mesh(np.array(jax.local_devices()[:devices]), (AXIS,))
-    variables = jax.device_put(model._folded(), NamedSharding(mesh, PartitionSpec()))
+    variables = jax.device_put(model._runner().variables, NamedSharding(mesh, PartitionSpec()))
     return partial(_compiled(model.network, method, mesh), variables)
 
 
 @lru_cache(maxsize=16)
-def _compiled(network: Network, method: str, mesh: Mesh) -> Callable[..., Any]:
+def _compiled(network: "Network", method: str, mesh: Mesh) -> Callable[..., Any]:
     whole, split = PartitionSpec(), PartitionSpec(AXIS)
     apply = partial(network.apply, method=method)
     return jax.jit(

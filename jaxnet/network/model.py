@@ -3,11 +3,11 @@
 import html
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,17 @@ from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE
 from jaxnet.formats.datafile import read_data, read_names
 from jaxnet.formats.weights import Header
 from jaxnet.layers.base import Shape
-from jaxnet.network.module import Network, fold
 from jaxnet.network.precision import choose_precision
-from jaxnet.network.runtime import compiler_options, prepare_process
+from jaxnet.network.runner import Runner
+from jaxnet.network.runtime import prepare_process
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.network.summary import summarize
-from jaxnet.network.traces import keeps_traces, recalled
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
 from jaxnet.vision.display import folded_html
 from jaxnet.vision.resize import Corners
+
+if TYPE_CHECKING:
+    from jaxnet.network.module import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +50,13 @@ class Model:
     precision: str
     header: Header
     source: Path | None = None
-    _programs: dict[str, Callable[..., Any]] = field(default_factory=dict, init=False, repr=False)
-    _fold: list[Any] = field(default_factory=list, init=False, repr=False)
+    _ready: list[Any] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
-    def network(self) -> Network:
+    def network(self) -> "Network":
         """The Flax module: `model.network.apply(model.variables, images)`."""
+        from jaxnet.network.module import Network
+
         return Network(self.spec, jnp.dtype(self.precision))
 
     @property
@@ -77,22 +80,20 @@ class Model:
 
     def run(self, method: str, images: np.ndarray | Corners) -> Any:
         """Calls a method of the network in inference, compiled once for all models of this cfg."""
-        if method not in self._programs:  # finding one by its network means hashing every layer
-            self._programs[method] = _compiled(self.network, method)
-        return self._programs[method](self._folded(), images)
+        return self._runner()(method, images)
 
-    def _folded(self) -> Variables:
+    def _runner(self) -> Runner:
         """Made once, and again only if someone has put other arrays into `variables`."""
         leaves = [
             x for layers in self.variables.values() for layer in layers.values() for x in layer.values()
         ]
-        if not self._fold or not all(map(operator.is_, leaves, self._fold[0])):
-            self._fold[:] = leaves, jax.device_put(fold(self.network, self.variables))
-        return self._fold[1]
+        if not self._ready or not all(map(operator.is_, leaves, self._ready[0])):
+            self._ready[:] = leaves, Runner(self.spec, self.precision, self.variables)
+        return self._ready[1]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for another process, goes without what was compiled and folded."""
-        return {**self.__dict__, "_programs": {}, "_fold": []}
+        return {**self.__dict__, "_ready": []}
 
     def save(self, path: StrPath, layers: int | None = None) -> None:
         """Writes Darknet `.weights`.
@@ -113,17 +114,6 @@ class Model:
         *layers, total = self.summary().splitlines()
         title = f"{self.spec.file.name} at iteration {self.iteration}: {total.partition(';')[0]}"
         return folded_html(title, f"<pre>{html.escape(chr(10).join(layers))}</pre>")
-
-
-@lru_cache(maxsize=32)
-def _compiled(network: Network, method: str) -> Callable[..., Any]:
-    apply = partial(network.apply, method=method)
-
-    def program(*arguments: Any) -> Any:
-        meaning = (network.spec, network.dtype, network.tuned, method)
-        return (recalled(apply, meaning, *arguments) if keeps_traces() else apply)(*arguments)
-
-    return jax.jit(program, compiler_options=compiler_options())
 
 
 def checked_inputs(inputs: ArrayLike, shape: Shape) -> np.ndarray:

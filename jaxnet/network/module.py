@@ -1,15 +1,12 @@
 """Flax modules: one that walks a whole `NetSpec`, and one for a single layer in someone's own model."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -18,15 +15,14 @@ from jaxnet.formats.cfg import ALEXEYAB, Section, as_written
 from jaxnet.layers.base import CARRY, Layer, Mode, Moment, Shape, Site, Tensor, straight_through
 from jaxnet.layers.heads.base import Head
 from jaxnet.layers.heads.detector import Candidates, Shortlist
+from jaxnet.network.runtime import tunes_for_cpu
 from jaxnet.network.spec import NetSpec, layer_class, parse_layer
-from jaxnet.network.weights import Variables
+from jaxnet.network.weights import FOLDED
 from jaxnet.vision.resize import Corners
-
-FOLDED = "folded"  # a collection that stands in for the others in inference
 
 
 def _mode(train: bool, dtype: DTypeLike, tuned: bool | None) -> Mode:
-    return Mode(train, dtype, jax.default_backend() == "cpu" if tuned is None else tuned)
+    return Mode(train, dtype, tunes_for_cpu() if tuned is None else tuned)
 
 
 def _initial(module: nn.Module, tensor: Tensor) -> jax.Array:
@@ -143,18 +139,6 @@ class Network(nn.Module):
                 -1, lax.stop_gradient(output) if mode.learning and layer.site.controls.blocked else output
             )
         return outputs
-
-
-def fold(network: Network, variables: Variables) -> Variables:
-    """Variables for inference alone, with all the work done that does not depend on the image."""
-    mode, folded = _mode(False, network.dtype, network.tuned), defaultdict[str, dict[str, Any]](dict)
-    for layer in network.spec.layers:
-        name = layer.holder.name
-        weights = {t.name: np.asarray(variables[t.collection][name][t.name]) for t in layer.holder.tensors()}
-        if weights:
-            folded[name][layer.name] = layer.fold(weights, mode)
-    others = {name: tree for name, tree in variables.items() if name not in ("params", "batch_stats")}
-    return {FOLDED: dict(folded), **others}
 
 
 def _joined(found: Sequence[Candidates]) -> Candidates:

@@ -27,6 +27,11 @@ def prepare_process() -> None:
         keep_freed_memory()
 
 
+def tunes_for_cpu() -> bool:
+    """Whether the forms of `layers/ops` are the faster ones."""
+    return jax.default_backend() == "cpu"
+
+
 @cache
 def compiler_options() -> dict[str, str]:
     """Those that this XLA knows, since it makes no promise to keep them."""

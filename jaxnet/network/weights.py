@@ -13,6 +13,7 @@ from jaxnet.layers.ops.batch_norm import EPSILON
 from jaxnet.network.spec import NetSpec
 
 Variables = Mapping[str, Any]  # collection, layer name, tensor name
+FOLDED = "folded"  # a collection that stands in for the others in inference
 
 
 def initial_variables(spec: NetSpec, seed: int, loaded: Sequence[Mapping[str, np.ndarray]] = ()) -> Variables:
@@ -25,6 +26,10 @@ def initial_variables(spec: NetSpec, seed: int, loaded: Sequence[Mapping[str, np
             value = loaded[index][tensor.name] if given else _draw(tensor, rng)
             variables[tensor.collection].setdefault(layer.name, {})[tensor.name] = value
     return variables
+
+
+def weights_of(layer: Layer, variables: Variables) -> dict[str, np.ndarray]:
+    return {t.name: np.asarray(variables[t.collection][layer.name][t.name]) for t in layer.tensors()}
 
 
 def read_layers(path: StrPath, spec: NetSpec, partial: bool) -> tuple[Header, list[dict[str, np.ndarray]]]:
@@ -49,12 +54,11 @@ def damage(spec: NetSpec, variables: Variables, file: StrPath | None) -> list[Ja
     """A fault for each layer with a value that no training can have left there."""
     faults = []
     for layer in spec.layers:
-        for tensor in layer.tensors():
-            values = np.asarray(variables[tensor.collection][layer.name][tensor.name])
-            negative = tensor.name.endswith("variance") and (values <= -EPSILON).any()
+        for name, values in weights_of(layer, variables).items():
+            negative = name.endswith("variance") and (values <= -EPSILON).any()
             if (count := values.size - np.isfinite(values).sum()) or negative:
                 found = f"{count} non-finite values (NaN or infinity)" if count else "a negative value"
-                cause = f"layer {layer.site.index} [{layer.kind}] has {found} in its {tensor.name}"
+                cause = f"layer {layer.site.index} [{layer.kind}] has {found} in its {name}"
                 cure = "the file is damaged, for another cfg, or from a run that diverged; use an earlier one"
                 faults.append(JaxnetError(f"{cause}; {cure}", file))
                 break
@@ -67,8 +71,7 @@ def write_layers(path: StrPath, header: Header, layers: Sequence[Layer], variabl
 
 def file_blocks(layers: Sequence[Layer], variables: Variables, header: Header) -> Iterator[np.ndarray]:
     for layer in layers:
-        for tensor in layer.tensors():
-            value = np.asarray(variables[tensor.collection][layer.name][tensor.name])
+        for tensor, value in zip(layer.tensors(), weights_of(layer, variables).values(), strict=True):
             if value.shape != tensor.shape:
                 raise JaxnetError(
                     f"{layer.name}/{tensor.name} is {value.shape}, but the cfg needs {tensor.shape}"

@@ -20,10 +20,11 @@ from jaxnet.layers.ops.batch_norm import Peers
 from jaxnet.network.inference import AXIS
 from jaxnet.network.module import Network
 from jaxnet.network.runtime import compiler_options
-from jaxnet.network.traces import keeps_traces, recalled
+from jaxnet.network.store import keeps_programs
 from jaxnet.network.weights import Variables
 from jaxnet.training.layout import Layout
 from jaxnet.training.optimizer import Optimizer
+from jaxnet.training.traces import recalled
 
 _FIRST_SCALE, _LARGEST_SCALE = 2.0**10, 2.0**15
 _NEAR_OVERFLOW = 1e30  # a gradient below this cannot make a weight infinite
@@ -135,7 +136,7 @@ class Step:
         )
 
     def _lowered(self, *arguments: Any) -> Any:
-        if self.layout.devices > 1 or not keeps_traces():
+        if self.layout.devices > 1 or not keeps_programs():
             return self.mapped.lower(*arguments)
         meaning = (self.network.spec, self.network.dtype, self.network.tuned, self.layout)
         flat = recalled(lambda *given: jax.tree.leaves(self.mapped(*given)), meaning, *arguments)

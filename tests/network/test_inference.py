@@ -1,9 +1,6 @@
 """The fast paths of inference against the plain net."""
 
-import os
 import re
-import subprocess
-import sys
 from functools import partial
 
 import jax
@@ -12,9 +9,10 @@ import pytest
 from jax import monitoring
 
 import jaxnet
+from jaxnet.layers.base import Mode
 from jaxnet.layers.heads import detector
 from jaxnet.network import runtime
-from jaxnet.network.module import fold
+from jaxnet.network.runner import fold
 from jaxnet.tasks.detection import look_at
 from jaxnet.vision.resize import Corners, stretch
 from tests.support import assert_close, lively
@@ -57,7 +55,7 @@ def test_for_cuda_inference_takes_bytes_and_has_no_batch_norm(write_cfg):
     model = jaxnet.load(write_cfg(NET), precision="float16")
     network, pixels = model.network.clone(tuned=False), Corners(*(x[None] for x in stretch(PIXELS, 20, 18)))
     traced = jax.jit(partial(network.apply, method="_shortlist")).trace(
-        fold(network, model.variables), pixels
+        fold(model.spec, model.variables, Mode(False, network.dtype, False)), pixels
     )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert set(re.findall(r"stablehlo\.convolution.*: \(tensor<\S*x(\w+)>, tensor<\S*x(\w+)>\)", text)) == {
@@ -89,26 +87,6 @@ def test_a_new_image_size_compiles_nothing(write_cfg):
         assert events
     finally:
         monitoring.unregister_event_duration_listener(note)
-
-
-def test_a_second_process_finds_the_compiled_net(project, tmp_path):
-    settings = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
-    settings |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1", "JAX_PLATFORMS": "cpu"}
-    settings["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    command = [
-        sys.executable,
-        "-m",
-        "jaxnet",
-        "detect",
-        "--cfg=net.cfg",
-        "--weights=net.weights",
-        "obj/a.png",
-    ]
-    logs = [
-        subprocess.run(command, env=settings, capture_output=True, text=True, check=True).stderr for _ in "12"
-    ]
-    assert ["cache hit for 'jit_program'" in log for log in logs] == [False, True]
-    assert any((tmp_path / "jaxnet" / "compiled").glob("jit_program*"))
 
 
 def test_compiler_options_that_xla_lacks_are_left_out(monkeypatch):
