@@ -79,10 +79,7 @@ class Benchmark:
                 self._race(replace(case, job=job), flops * (3 if job == "train" else 1))
             elif net in SMALL_DETECTORS:
                 for command in ("train", "detect"):
-                    first, second = first_and_second(case, command)
-                    self.note(
-                        f"{net}, `{command}`: {first:.1f} s, then {second:.1f} s ({second / first:.2f})"
-                    )
+                    self.note(f"{net}, `{command}`: {first_and_second(case, command, self.arguments.rounds)}")
 
     def note(self, text: str) -> None:
         self.notes.append(text)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,7 +44,7 @@ def transformed_once(kernel: np.ndarray, height: int, width: int) -> list[np.nda
     kernels = np.tensordot(_KERNEL, kernel, 1)
     if math.ceil(height / _TILE) * width > _FEW_TILES:
         return list(kernels[:, None])
-    return [np.ascontiguousarray(each.reshape(-1, kernel.shape[3]).T) for each in kernels]
+    return [cv2.transpose(each.reshape(-1, kernel.shape[3])) for each in kernels]
 
 
 def _transformed(kernel: jax.Array) -> list[jax.Array]:
