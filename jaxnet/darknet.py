@@ -18,7 +18,7 @@ from jaxnet.network.model import Model, load
 from jaxnet.tasks.detection import look_at
 from jaxnet.vision.boxes import xyxy_to_cxcywh
 from jaxnet.vision.image import ImageLike, read_image
-from jaxnet.vision.resize import stretch
+from jaxnet.vision.resize import stretch, stretch_to_bytes
 
 __all__ = [
     "bbox2points",
@@ -99,7 +99,7 @@ def copy_image_from_bytes(image: _Image, data: bytes) -> None:
 def load_image(path: _Name, w: int = 0, h: int = 0) -> _Image:
     pixels = read_image(os.fsdecode(path))
     if w and h:
-        pixels = np.uint8(stretch(pixels, w, h).blended(3) * 255 + 0.5)  # type: ignore[assignment]
+        pixels = stretch_to_bytes(pixels, w, h)
     return _Image(pixels.shape[1], pixels.shape[0], 3, pixels)
 
 

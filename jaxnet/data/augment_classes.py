@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxnet.data.augment import Augmentation, blended, blurred, draw_colour, draw_quarters, draw_scale
 from jaxnet.vision.colour import distort
-from jaxnet.vision.resize import stretch
+from jaxnet.vision.resize import stretch_to_bytes
 
 _USUAL_BLUR = 15  # what blur=1 stands for
 
@@ -92,7 +92,5 @@ def warped(image: np.ndarray, view: np.ndarray, options: Augmentation) -> np.nda
 def stretched(image: np.ndarray, options: Augmentation, rng: np.random.Generator) -> np.ndarray:
     """Whole and unmirrored, as inference sees it, in other colours."""
     if image.shape[:2] != (options.height, options.width):
-        image = np.rint(255 * stretch(image, options.width, options.height).blended(image.shape[2])).astype(
-            np.uint8
-        )
+        image = stretch_to_bytes(image, options.width, options.height)
     return distort(image, *draw_colour(options, rng))

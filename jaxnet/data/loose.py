@@ -21,12 +21,17 @@ from jaxnet.vision.image import IMAGE_SUFFIXES
 _NAME_THE_FOLDER = "add `images = <folder>` to the .data file"
 
 
-def files_under(folder: Path) -> list[str]:
-    """In name order: the images at any depth, else the shards, else the VOC files."""
+def visible_files(folder: Path) -> list[str]:
     files = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         files += [os.path.join(parent, name) for name in names if not name.startswith(".")]
+    return files
+
+
+def files_under(folder: Path) -> list[str]:
+    """In name order: the images at any depth, else the shards, else the VOC files."""
+    files = visible_files(folder)
     for suffixes in (tuple(IMAGE_SUFFIXES), (".tar",), (".xml",)):
         if found := sorted(file for file in files if file.lower().endswith(suffixes)):
             return found

@@ -26,12 +26,17 @@ def find_label(image: str, suffix: str = ".txt") -> str | None:
 
 
 def label_places(image: str, suffix: str) -> Iterator[str]:
-    stem, suffixes = os.path.splitext(image)[0], (suffix, suffix.upper(), suffix.title())
-    yield from (stem + ending for ending in suffixes)
-    parts = stem.replace(os.sep, "/").split("/")
+    suffixes = suffix, suffix.upper(), suffix.title()
+    yield from (os.path.splitext(image)[0] + ending for ending in suffixes)
+    yield from in_matching_folders(image, _LABEL_FOLDERS, suffixes)
+
+
+def in_matching_folders(image: str, folders: Sequence[str], suffixes: Sequence[str]) -> Iterator[str]:
+    """Its path with one of these in place of a folder such as `images`, the innermost first."""
+    parts = os.path.splitext(image)[0].replace(os.sep, "/").split("/")
     for depth in reversed(range(len(parts) - 1)):
         if parts[depth].lower() in _IMAGE_FOLDERS:
-            for folder, ending in itertools.product(_LABEL_FOLDERS, suffixes):
+            for folder, ending in itertools.product(folders, suffixes):
                 yield "/".join([*parts[:depth], folder, *parts[depth + 1 :]]) + ending
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 from jaxnet.errors import JaxnetError
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes, read_lines
+from jaxnet.formats.labels import in_matching_folders
 
 NO_CLASS = 255
 _FOLDERS = ("mask", "masks")
@@ -20,14 +21,12 @@ def is_mask(path: str) -> bool:
 
 
 def find_mask(image: str) -> str:
-    stem = os.path.splitext(os.path.abspath(image))[0]
-    parts = stem.split(os.sep)
-    folders = [n for n in reversed(range(len(parts) - 1)) if parts[n].lower() in ("images", "jpegimages")]
-    stems = [os.sep.join([*parts[:n], name, *parts[n + 1 :]]) for n in folders for name in _FOLDERS]
-    places = [(f"{stem}-label", ".png"), *((other, suffix) for other in stems for suffix in (".txt", ".png"))]
-    if found := next(filter(os.path.isfile, (a + c for a, b in places for c in (b, b.upper()))), None):
+    beside = os.path.splitext(path := os.path.abspath(image))[0] + "-label"
+    elsewhere = in_matching_folders(path, _FOLDERS, (".txt", ".TXT", ".png", ".PNG"))
+    if found := next(filter(os.path.isfile, (f"{beside}.png", f"{beside}.PNG", *elsewhere)), None):
         return found
-    cure = f"put {parts[-1]}-label.png beside it, or a .png or .txt of its name in `mask` beside `images`"
+    name = os.path.basename(beside)
+    cure = f"put {name}.png beside it, or a .png or .txt of its name in `mask` beside `images`"
     raise JaxnetError(
         f"has no mask; {cure}. For an autoencoder, add `task = autoencoder` to the .data file", image
     )

@@ -1,11 +1,10 @@
 """Working out how a folder is labelled."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from jaxnet.data.loose import files_under
+from jaxnet.data.loose import files_under, visible_files
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.formats.files import reading
@@ -19,7 +18,7 @@ def survey(folder: Path, names: Path | None) -> DataFile:
     """What a `.data` file for it would say. A `valid` entry means that the folder has a split of its own."""
     if not folder.exists():
         raise JaxnetError("no such folder; check the path", folder)
-    files = _all_files(folder) if folder.is_dir() else [folder]
+    files = sorted(map(Path, visible_files(folder))) if folder.is_dir() else [folder]
     top = [file for file in files if folder in (file, file.parent)]
     described = [file for file in top if file.suffix.lower() in (".data", ".yaml", ".yml")]
     if len(described) > 1:
@@ -35,11 +34,6 @@ def survey(folder: Path, names: Path | None) -> DataFile:
         entries = {split: ([str(path.absolute()) for path in paths], 0) for split, paths in sources.items()}
         data = DataFile(folder, entries)
     return DataFile(data.file, data.entries | {"names": ([str(names.absolute())], 0)}) if names else data
-
-
-def _all_files(folder: Path) -> list[Path]:
-    files = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
-    return sorted(f for f in files if not any(part.startswith(".") for part in f.relative_to(folder).parts))
 
 
 def _splits(folder: Path, files: list[Path]) -> dict[str, list[Path]]:

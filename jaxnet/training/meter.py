@@ -8,25 +8,30 @@ from datetime import timedelta
 from jaxnet.training.history import Update
 
 
+def running_mean(mean: float, loss: float) -> float:
+    """Darknet's `avg loss`. It starts as NaN, and passes over a step that overflowed."""
+    if not math.isfinite(loss):
+        return mean
+    return loss if math.isnan(mean) else 0.9 * mean + 0.1 * loss
+
+
 class Meter:
     """Darknet's running mean of the loss, and the pace of the latest updates, short enough for 80 columns."""
 
     def __init__(self, unit: str = "images") -> None:
-        self._unit = unit
-        self._loss: float | None = None
+        self._unit, self._loss = unit, math.nan
         self._times: deque[float] = deque(maxlen=200)
         self._waits: deque[float] = deque(maxlen=199)
 
     def describe(self, update: Update) -> str:
-        if math.isfinite(update.loss):
-            self._loss = update.loss if self._loss is None else 0.9 * self._loss + 0.1 * update.loss
+        self._loss = running_mean(self._loss, update.loss)
         if self._times:
             self._waits.append(update.waited)
         self._times.append(time.monotonic())
         parts = [
             f"{update.iteration}/{update.last_iteration}" if update.last_iteration else str(update.iteration)
         ]
-        parts.append(f"loss {self._loss or update.loss:.4g}")
+        parts.append(f"loss {self._loss:.4g}")
         if len(self._times) > 3:
             seconds = max(self._times[-1] - self._times[0], 1e-9) / (len(self._times) - 1)
             parts.append(f"{update.images / seconds:.1f} {self._unit}/s")

@@ -51,6 +51,10 @@ def stretch(image: np.ndarray, width: int, height: int) -> Corners:
     return sample(image, rows, columns)
 
 
+def stretch_to_bytes(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    return np.rint(255 * stretch(image, width, height).blended(image.shape[2])).astype(np.uint8)
+
+
 def letterbox(image: np.ndarray, width: int, height: int) -> Corners:
     """Darknet's `letterbox_image`: keeps the aspect ratio, between grey bars."""
     inner = _inner_size(image.shape[1], image.shape[0], width, height)[::-1]

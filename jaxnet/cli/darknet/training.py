@@ -7,7 +7,6 @@ import time
 from collections import deque
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from jaxnet.cli import preview
 from jaxnet.cli.darknet.words import Words
@@ -15,9 +14,8 @@ from jaxnet.data.feed import Feeding
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats.datafile import DataFile, read_data, run_folder
 from jaxnet.formats.files import locate, read_bytes, replacing
-
-if TYPE_CHECKING:
-    from jaxnet.training.history import Update
+from jaxnet.training.history import Update
+from jaxnet.training.meter import running_mean
 
 # -chart names a chart to go on with. Ours spans every call of a run anyway.
 DETECTOR_FLAGS = {"-map": False, "-mAP_epochs": 4, "-show_imgs": False, "-chart": ""}
@@ -34,10 +32,9 @@ class Log:
         self._latest: deque[float] = deque(maxlen=99)
         self._scores: list[float] = []
 
-    def update(self, update: "Update") -> None:
+    def update(self, update: Update) -> None:
         seconds, self._time = time.monotonic() - self._time, time.monotonic()
-        if math.isfinite(update.loss):
-            self._mean = update.loss if math.isnan(self._mean) else 0.9 * self._mean + 0.1 * update.loss
+        self._mean = running_mean(self._mean, update.loss)
         self._latest.append(seconds)
         hours = (
             statistics.median(self._latest)
