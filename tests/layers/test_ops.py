@@ -66,6 +66,8 @@ def test_convolution(window, groups, filters):
         ((2, 9, 12, 1), 5, Window(7, (1, 2), 3)),
         ((2, 9, 12, 3), 5, Window(2, (2, 2), 0)),
         ((2, 9, 10, 3), 5, Window(3, (2, 2), 1)),
+        ((3, 9, 12, 2), 5, Window(4, (3, 2), 2, 2)),
+        ((1, 9, 12, 3), 5, Window(3, (2, 2), 1)),
         ((2, 9, 12, 4), 5, Window(1)),
     ],
     ids=str,
@@ -80,7 +82,7 @@ def test_convolution_of_maps_too_large_for_one_piece(stride):
     forms = (
         partial(convolve, window=Window(3, (stride, stride), 1), groups=1, tuned=t) for t in (True, False)
     )
-    assert_same_function(*forms, normal(6, 70, 75, 2), normal(3, 3, 2, 3), limit=1e-4)
+    assert_same_function(*forms, normal(6, 70, 75, 5), normal(3, 3, 5, 3), limit=1e-4)
 
 
 @pytest.mark.parametrize("groups", [1, 6])

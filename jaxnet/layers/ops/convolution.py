@@ -121,14 +121,31 @@ def _dense_backward(window: Window, saved: tuple[jax.Array, ...], dy: jax.Array)
     dx = lax.conv_general_dilated(
         dy, mirrored, (1, 1), backward_margins(x, dy, window), window.stride, dilation, LAYOUT
     )
+    gradient = _gradient_over_images if x.shape[3] <= _NARROW and len(x) > 1 else _gradient_in_pieces
+    return dx, gradient(x, dy, window).reshape(kernel.shape).astype(kernel.dtype)
 
+
+def _gradient_over_images(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
+    """The kernel gradient as a convolution with `dy`, where the images stand in for too few channels."""
+    margins = [
+        (window.padding, (out - 1) * stride + window.reach - size - window.padding)
+        for size, out, stride in zip(x.shape[1:3], dy.shape[1:3], window.stride, strict=True)
+    ]
+    # The barrier keeps XLA from folding the transposes back into its generic convolution.
+    operands = lax.optimization_barrier((x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)))
+    maps, kernel = (operand.astype(jnp.float32) for operand in operands)
+    y = lax.conv_general_dilated(maps, kernel, (window.dilation,) * 2, margins, None, window.stride, LAYOUT)
+    return y.transpose(1, 2, 0, 3)
+
+
+def _gradient_in_pieces(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
     gradient = _shifted_product if window.stride == (1, 1) else _patch_product
     pieces = _in_pieces(x, dy)
     zeros = jnp.zeros_like(jax.eval_shape(lambda xs, dys: gradient(xs[0], dys[0], window), *pieces))
     total, _ = lax.scan(lambda total, piece: (total + gradient(*piece, window), None), zeros, pieces)
     if window.stride == (1, 1):
-        total = total.reshape(window.size, x.shape[3], window.size, -1).transpose(2, 0, 1, 3)
-    return dx, total.reshape(kernel.shape).astype(kernel.dtype)
+        return total.reshape(window.size, x.shape[3], window.size, -1).transpose(2, 0, 1, 3)
+    return total
 
 
 def _patch_product(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
