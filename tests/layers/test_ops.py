@@ -78,11 +78,12 @@ def test_convolution_of_many_and_of_few_channels(shape, filters, window):
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-def test_convolution_of_maps_too_large_for_one_piece(stride):
+@pytest.mark.parametrize("channels", [2, 5])
+def test_convolution_of_maps_too_large_for_one_piece(stride, channels):
     forms = (
         partial(convolve, window=Window(3, (stride, stride), 1), groups=1, tuned=t) for t in (True, False)
     )
-    assert_same_function(*forms, normal(6, 70, 75, 5), normal(3, 3, 5, 3), limit=1e-4)
+    assert_same_function(*forms, normal(6, 70, 75, channels), normal(3, 3, channels, 3), limit=1e-4)
 
 
 @pytest.mark.parametrize("groups", [1, 6])

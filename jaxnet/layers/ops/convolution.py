@@ -127,10 +127,8 @@ def _dense_backward(window: Window, saved: tuple[jax.Array, ...], dy: jax.Array)
 
 def _gradient_over_images(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
     """The kernel gradient as a convolution with `dy`, where the images stand in for too few channels."""
-    margins = [
-        (window.padding, (out - 1) * stride + window.reach - size - window.padding)
-        for size, out, stride in zip(x.shape[1:3], dy.shape[1:3], window.stride, strict=True)
-    ]
+    full = window.reach - 1
+    margins = [(full - before, full - after) for before, after in backward_margins(x, dy, window)]
     # The barrier keeps XLA from folding the transposes back into its generic convolution.
     operands = lax.optimization_barrier((x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)))
     maps, kernel = (operand.astype(jnp.float32) for operand in operands)
