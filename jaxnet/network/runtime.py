@@ -11,8 +11,10 @@ from jaxnet.formats.files import cache_folder
 
 _CACHE_BYTES, _CACHED_FROM_SECONDS = 2**31, 0.2
 
-# YNNPACK keeps products and sums but not convolutions, which Eigen runs faster.
 _CPU_OPTIONS = {
+    # That of jax 0.10 drops the barriers of `stored` before it fuses.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+    # YNNPACK keeps products and sums but not convolutions, which Eigen runs faster.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE",
 }
 

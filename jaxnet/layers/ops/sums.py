@@ -2,12 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax import lax
 
+Arrays = TypeVar("Arrays")
+
 _UNROLLED = 8  # LLVM unrolls a sum of so few terms, and can then vectorise the loop around it
+
+
+def stored(arrays: Arrays) -> Arrays:
+    """Has them written to memory. XLA would otherwise work them out anew for each use, also within a loop."""
+    return lax.optimization_barrier(arrays)
 
 
 def added(terms: Iterable[jax.Array]) -> jax.Array:

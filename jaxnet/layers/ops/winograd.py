@@ -1,13 +1,14 @@
 """3x3 convolution at stride 1 by Winograd's F(4, 3), which gets 4 outputs from 6 products and not 12.
 
-The output and the input gradient use it down the rows only, which leaves six 1x3 convolutions and
-half the multiplications. Using it across as well costs more in copies than it saves. The kernel
-gradient would have to copy shifted maps anyway, so it uses both directions and needs a quarter.
+Training uses it in both directions: 36 matrix products a pass, and a quarter of the multiplications. Its
+three passes share the transformed maps. Inference has nothing to share, and so gains as much from using it
+down the rows only, which leaves six 1x3 convolutions.
 """
 
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple, Self
 
 import cv2
 import jax
@@ -16,21 +17,42 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxnet.layers.ops.sums import added, over_pixels, sums_along
+from jaxnet.layers.ops.sums import added, over_pixels, stored, sums_along
 from jaxnet.layers.ops.window import LAYOUT, Window, padded
 
-_TILE = 4
+_TILE, _PARTS = 4, 6
+_POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)  # these round less than the usual 0, 1, -1, 2 and -2
 _LEAST_CHANNELS, _LEAST_SIDE = 32, 7
 _FEW_TILES = 100
 
 
 def _at_points(terms: int) -> np.ndarray:
-    """Evaluates a polynomial of so many terms at 0, 1, -1, 2, -2 and infinity."""
-    return np.vstack([np.vander([0, 1, -1, 2, -2], terms, increasing=True), np.eye(terms)[-1]])
+    """Evaluates a polynomial of so many terms at the points and at infinity."""
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-_INPUT = np.linalg.inv(_at_points(_TILE + 2)).T.astype(np.float32)
-_KERNEL, _OUTPUT = _at_points(3).astype(np.float32), _at_points(_TILE).astype(np.float32)
+class _Transform(NamedTuple):
+    """Turns each tile into six parts.
+
+    Attributes:
+        shares: For each part, pairs of a step to a neighbouring tile and the weights of that tile's entries.
+    """
+
+    tile: int
+    shares: tuple[tuple[tuple[int, tuple[float, ...]], ...], ...]
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, tile: int) -> Self:
+        """`matrix` has a row for each part. If wider than a tile, it reaches out equally on both sides."""
+        margin = (3 * tile - matrix.shape[1]) // 2
+        rows = np.pad(matrix.round(12), [(0, 0), (margin, margin)]).reshape(_PARTS, 3, tile).tolist()
+        return cls(
+            tile, tuple(tuple((n - 1, tuple(own)) for n, own in enumerate(row) if any(own)) for row in rows)
+        )
+
+
+_INPUT = _Transform.of(np.linalg.inv(_at_points(_PARTS)).T, _TILE)
+_KERNEL, _OUTPUT = _Transform.of(_at_points(3), 3), _Transform.of(_at_points(_TILE), _TILE)
 
 
 def pays(window: Window, shape: Sequence[int], filters: int, dtype: DTypeLike) -> bool:
@@ -41,81 +63,95 @@ def pays(window: Window, shape: Sequence[int], filters: int, dtype: DTypeLike) -
 
 def transformed_once(kernel: np.ndarray, height: int, width: int) -> list[np.ndarray]:
     """The six 1x3 kernels for inference on maps of this size. For a small map each is `[filters, taps]`."""
-    kernels = np.tensordot(_KERNEL, kernel, 1)
+    kernels = np.tensordot(np.float32(_at_points(3)), kernel, 1)
     if math.ceil(height / _TILE) * width > _FEW_TILES:
         return list(kernels[:, None])
     return [cv2.transpose(each.reshape(-1, kernel.shape[3])) for each in kernels]
 
 
-def _transformed(kernel: jax.Array) -> list[jax.Array]:
-    return sums_along([kernel[None] * _down(row, 1) for row in _KERNEL], 1)
-
-
 def convolve_transformed(x: jax.Array, kernels: Sequence[jax.Array]) -> jax.Array:
-    height, width = x.shape[1:3]
+    height, sides = x.shape[1], (int(kernels[0].ndim == 2),) * 2
+    parts = zip(_split(stored(padded(x, (0, -height % _TILE), sides)), _INPUT, 1), kernels, strict=True)
     if kernels[0].ndim == 2:
-        return _convolve_small(x, kernels)
-    products = [
-        lax.conv_general_dilated(rows, kernel, (1, 1), [(0, 0), (1, 1)], dimension_numbers=LAYOUT)
-        for rows, kernel in zip(_input_parts(x, 1), kernels, strict=True)
+        y = _joined([_small_product(*pair) for pair in parts], _OUTPUT, 2).transpose(1, 2, 3, 0)
+    else:
+        across = partial(lax.conv_general_dilated, dimension_numbers=LAYOUT)
+        y = _joined([across(*pair, (1, 1), [(0, 0), (1, 1)]) for pair in parts], _OUTPUT, 1)
+    return y[:, :height]
+
+
+def _small_product(rows: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Filters first. A product copies its right operand, so the kernel, as the larger, stands on the left."""
+    taps = jnp.concatenate([rows[:, :, left : left + rows.shape[2] - 2] for left in range(3)], axis=3)
+    product = lax.dot_general(kernel, taps.reshape(-1, taps.shape[3]), (((1,), (1,)), ((), ())))
+    return product.reshape(-1, *taps.shape[:3])
+
+
+Parts = list[jax.Array]
+
+
+def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[Parts, Parts]]:
+    inputs = _split_both(x, _INPUT)
+    kernels = [part.reshape(kernel.shape[2:]) for part in _split_both(kernel.reshape(1, 3, 3, -1), _KERNEL)]
+    y = _joined_both([_product(*pair, 0) for pair in zip(inputs, kernels, strict=True)], _OUTPUT)
+    return stored(y[:, : x.shape[1], : x.shape[2]]), (inputs, kernels)
+
+
+def _backward(saved: tuple[Parts, Parts], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+    (inputs, kernels), changes = saved, _split_both(dy, _OUTPUT)
+    dx = _joined_both([_product(*pair, 1) for pair in zip(changes, kernels, strict=True)], _INPUT)
+    products = [over_pixels(*pair).reshape(1, 1, 1, -1) for pair in zip(inputs, changes, strict=True)]
+    dkernel = _joined_both(products, _KERNEL).reshape(3, 3, *kernels[0].shape)
+    return stored(dx[:, : dy.shape[1], : dy.shape[2]]), dkernel
+
+
+convolve = jax.custom_vjp(lambda x, kernel: _forward(x, kernel)[0])
+convolve.defvjp(_forward, _backward)
+
+
+def _product(part: jax.Array, kernel: jax.Array, axis: int) -> jax.Array:
+    """The channels of `part` meet that axis of the kernel."""
+    product = lax.dot_general(part.reshape(-1, part.shape[3]), kernel, (((1,), (axis,)), ((), ())))
+    return product.reshape(*part.shape[:3], -1)
+
+
+def _split_both(x: jax.Array, transform: _Transform) -> Parts:
+    whole = stored(padded(x, *((0, -side % transform.tile) for side in x.shape[1:3])))
+    return [part for rows in _split(whole, transform, 1) for part in _split(rows, transform, 2)]
+
+
+def _joined_both(parts: Parts, transform: _Transform) -> jax.Array:
+    rows = [_joined(parts[first : first + _PARTS], transform, 2) for first in range(0, len(parts), _PARTS)]
+    return _joined(stored(rows), transform, 1)
+
+
+@partial(jax.jit, static_argnums=(1, 2))  # six calls in a row then share one trace
+def _split(x: jax.Array, transform: _Transform, axis: int) -> Parts:
+    """Six maps with an entry for each tile along `axis`."""
+    tiles = x.reshape(*x.shape[:axis], -1, transform.tile, *x.shape[axis + 1 :])
+    terms = [
+        added(_shifted(tiles, axis, step) * _along(weights, axis + 1) for step, weights in shares)
+        for shares in transform.shares
     ]
-    y = added(part[:, :, None] * _down(row, 2) for part, row in zip(products, _OUTPUT, strict=True))
-    return y.reshape(len(x), -1, width, y.shape[4])[:, :height]
-
-
-def _convolve_small(x: jax.Array, kernels: Sequence[jax.Array]) -> jax.Array:
-    """A product copies its right operand first. Here the kernel is the larger, and so stands on the left."""
-    (batch, height, width, _), products = x.shape, []
-    for rows, kernel in zip(_input_parts(padded(x, (0, 0), (1, 1)), 1), kernels, strict=True):
-        taps = jnp.concatenate([rows[:, :, left : left + width] for left in range(3)], axis=3)
-        product = lax.dot_general(kernel, taps.reshape(-1, taps.shape[3]), (((1,), (1,)), ((), ())))
-        products.append(product.reshape(len(kernel), batch, -1, 1, width))
-    y = added(part * _down(row, 3) for part, row in zip(products, _OUTPUT, strict=True))
-    return y.reshape(len(y), batch, -1, width).transpose(1, 2, 3, 0)[:, :height]
-
-
-@jax.custom_vjp
-def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return convolve_transformed(x, _transformed(kernel))
-
-
-def _backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    dx = convolve_transformed(dy, _transformed(kernel[::-1, ::-1].swapaxes(2, 3)))
-    products = [
-        over_pixels(*pair)
-        for rows, changes in zip(_input_parts(x, 1), _output_parts(dy, 1), strict=True)
-        for pair in zip(_input_parts(rows, 2), _output_parts(changes, 2), strict=True)
-    ]
-    dkernel = np.kron(_KERNEL, _KERNEL).T @ jnp.stack(products).reshape(len(products), -1)
-    return dx, dkernel.reshape(kernel.shape)
-
-
-convolve.defvjp(lambda x, kernel: (convolve_transformed(x, _transformed(kernel)), (x, kernel)), _backward)
-
-
-@partial(jax.jit, static_argnums=1)  # six calls in a row then share one trace
-def _input_parts(x: jax.Array, axis: int) -> list[jax.Array]:
-    """Six maps with an entry for each tile along `axis`. A tile reads two entries of the next one."""
-    tiles = _tiles(x, axis, before=1, after=_TILE - 1)
-    own, following = lax.slice_in_dim(tiles, 0, -1, axis=axis), lax.slice_in_dim(tiles, 1, None, axis=axis)
-    shares = np.pad(_INPUT, [(0, 0), (0, _TILE - 2)]).reshape(-1, 2, _TILE)
-    terms = [own * _down(first, axis + 1) + following * _down(rest, axis + 1) for first, rest in shares]
     return sums_along(terms, axis + 1)
 
 
-@partial(jax.jit, static_argnums=1)
-def _output_parts(dy: jax.Array, axis: int) -> list[jax.Array]:
-    tiles = _tiles(dy, axis, before=0, after=0)
-    return sums_along([tiles * _down(row, axis + 1) for row in _OUTPUT], axis + 1)
+@partial(jax.jit, static_argnums=(1, 2))
+def _joined(parts: Parts, transform: _Transform, axis: int) -> jax.Array:
+    """The transpose of `_split`."""
+    tiles = added(
+        jnp.expand_dims(_shifted(part, axis, -step), axis + 1) * _along(weights, axis + 1)
+        for part, shares in zip(parts, transform.shares, strict=True)
+        for step, weights in shares
+    )
+    return tiles.reshape(*tiles.shape[:axis], -1, *tiles.shape[axis + 2 :])
 
 
-def _tiles(x: jax.Array, axis: int, before: int, after: int) -> jax.Array:
-    margin = (before, after + -x.shape[axis] % _TILE)
-    x = padded(x, *((margin, (0, 0)) if axis == 1 else ((0, 0), margin)))
-    return x.reshape(*x.shape[:axis], -1, _TILE, *x.shape[axis + 1 :])
+def _shifted(x: jax.Array, axis: int, step: int) -> jax.Array:
+    """Each entry becomes the one `step` further along, or zero."""
+    return lax.pad(x, np.float32(0), [(-step, step, 0) if n == axis else (0, 0, 0) for n in range(x.ndim)])
 
 
-def _down(vector: np.ndarray, axis: int) -> np.ndarray:
-    """Along one of the five axes of `_tiles`."""
-    return vector.reshape([-1 if n == axis else 1 for n in range(5)])
+def _along(weights: Sequence[float], axis: int) -> np.ndarray:
+    """One of the five axes of a tiled map."""
+    return np.array(weights, np.float32).reshape([-1 if n == axis else 1 for n in range(5)])
