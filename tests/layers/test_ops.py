@@ -61,6 +61,7 @@ def test_convolution(window, groups, filters):
     [
         ((2, 8, 12, 32), 32, Window(3, (1, 1), 1)),  # Winograd's form, in whole tiles and in broken ones
         ((3, 13, 7, 40), 33, Window(3, (1, 1), 1)),
+        ((1, 10, 9, 32), 36, Window(3, (1, 1), 1)),
         ((2, 9, 12, 3), 5, Window(3, (2, 2), 1)),  # few channels, taken as wide pixels where the width allows
         ((2, 9, 12, 3), 5, Window(3, (1, 1), 1)),
         ((2, 9, 12, 1), 5, Window(7, (1, 2), 3)),
@@ -69,6 +70,8 @@ def test_convolution(window, groups, filters):
         ((3, 9, 12, 2), 5, Window(4, (3, 2), 2, 2)),
         ((1, 9, 12, 3), 5, Window(3, (2, 2), 1)),
         ((2, 9, 12, 4), 5, Window(1)),
+        ((8, 9, 12, 6), 5, Window(3, (2, 2), 1)),  # many images, which stand in for channels
+        ((9, 9, 12, 6), 5, Window(4, (3, 2), 2, 2)),
     ],
     ids=str,
 )

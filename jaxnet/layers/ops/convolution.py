@@ -13,12 +13,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxnet.layers.ops import depthwise, winograd
-from jaxnet.layers.ops.sums import added, over_pixels
+from jaxnet.layers.ops.sums import added, over_pixels, stored
 from jaxnet.layers.ops.window import LAYOUT, Window, backward_margins, padded, patches
 
 _PIECE_PIXELS = 3000  # a kernel gradient works on about this many at a time, so its copies stay in cache
 _LARGEST_TUNED = 31  # the tuned forms are traced tap by tap
 _NARROW = 4  # so few channels do not fill the vectors of XLA's convolution
+_MANY_IMAGES = 8  # and so many images, taken as channels, do
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))  # layers of one shape are then traced only once
@@ -121,16 +122,17 @@ def _dense_backward(window: Window, saved: tuple[jax.Array, ...], dy: jax.Array)
     dx = lax.conv_general_dilated(
         dy, mirrored, (1, 1), backward_margins(x, dy, window), window.stride, dilation, LAYOUT
     )
-    gradient = _gradient_over_images if x.shape[3] <= _NARROW and len(x) > 1 else _gradient_in_pieces
+    over_images = len(x) > 1 if x.shape[3] <= _NARROW else len(x) >= _MANY_IMAGES and window.stride != (1, 1)
+    gradient = _gradient_over_images if over_images else _gradient_in_pieces
     return dx, gradient(x, dy, window).reshape(kernel.shape).astype(kernel.dtype)
 
 
 def _gradient_over_images(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
-    """The kernel gradient as a convolution with `dy`, where the images stand in for too few channels."""
+    """The kernel gradient as a convolution with `dy`, where the images stand in for channels."""
     full = window.reach - 1
     margins = [(full - before, full - after) for before, after in backward_margins(x, dy, window)]
-    # The barrier keeps XLA from folding the transposes back into its generic convolution.
-    operands = lax.optimization_barrier((x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)))
+    # XLA would otherwise fold the transposes back into its generic convolution.
+    operands = stored((x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)))
     maps, kernel = (operand.astype(jnp.float32) for operand in operands)
     y = lax.conv_general_dilated(maps, kernel, (window.dilation,) * 2, margins, None, window.stride, LAYOUT)
     return y.transpose(1, 2, 0, 3)
@@ -143,12 +145,12 @@ def _gradient_in_pieces(x: jax.Array, dy: jax.Array, window: Window) -> jax.Arra
     total, _ = lax.scan(lambda total, piece: (total + gradient(*piece, window), None), zeros, pieces)
     if window.stride == (1, 1):
         return total.reshape(window.size, x.shape[3], window.size, -1).transpose(2, 0, 1, 3)
-    return total
+    return total.T
 
 
 def _patch_product(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
-    """The kernel gradient as `[rows * columns * channels, filters]`."""
-    return over_pixels(patches(x, window), dy)
+    """The kernel gradient as `[filters, rows * columns * channels]`."""
+    return over_pixels(dy, patches(x, window))
 
 
 def _shifted_product(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:

@@ -49,22 +49,16 @@ def taps(x: jax.Array, window: Window) -> list[jax.Array]:
 
 
 def patches(x: jax.Array, window: Window) -> jax.Array:
-    """The `taps` joined along channels. Pixels that lie within one stride are copied as one run."""
-    if window.dilation > 1 or window.size == 1:
-        return jnp.concatenate(taps(x, window), axis=3)
-    (height, width), (down, across) = window.out_size(*x.shape[1:3]), window.stride
-    lengths = [min(across, window.size - left) * x.shape[3] for left in range(0, window.size, across)]
-    runs, margin = width + len(lengths) - 1, window.padding
-    x = padded(x, (margin, margin), (margin, runs * across - x.shape[2] - margin))
-    x = x.reshape(*x.shape[:2], runs, -1)
-    parts = [
-        lax.slice(
-            x, (0, top, run, 0), (len(x), top + (height - 1) * down + 1, run + width, length), (1, down, 1, 1)
-        )
-        for top in range(window.size)
-        for run, length in enumerate(lengths)
-    ]
-    return jnp.concatenate(parts, axis=3)
+    """The `taps` joined along channels. One gather passes over memory once, and joining slices twice."""
+    if window.size == 1:
+        return taps(x, window)[0]
+    (batch, height, width, channels), size = x.shape, window.out_size(*x.shape[1:3])
+    image, down, across, top, left = jnp.indices((batch, *size, window.size, window.size), sparse=True)
+    row = down * window.stride[0] + top * window.dilation - window.padding
+    column = across * window.stride[1] + left * window.dilation - window.padding
+    inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    pixels = x.reshape(-1, channels).at[(image * height + row) * width + column].get(mode="clip")
+    return jnp.where(inside[..., None], pixels, 0).reshape(batch, *size, -1)
 
 
 def backward_margins(x: jax.Array, dy: jax.Array, window: Window) -> list[tuple[int, int]]:
