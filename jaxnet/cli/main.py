@@ -8,74 +8,50 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
 from jaxnet.allocator import allow_many_arenas
-from jaxnet.cli import (
-    check,
-    detect,
-    evaluate,
-    export,
-    generate,
-    hosts,
-    index,
-    new,
-    pack,
-    predict,
-    preview,
-    summary,
-    train,
-)
-from jaxnet.cli.darknet import main as darknet
+from jaxnet.cli import hosts
 from jaxnet.errors import JaxnetError, JaxnetWarning, is_out_of_memory, printable
 
-_COMMANDS = {
-    "new": new,
-    "train": train,
-    "check": check,
-    "detect": detect,
-    "predict": predict,
-    "generate": generate,
-    "evaluate": evaluate,
-    "export": export,
-    "summary": summary,
-    "preview": preview,
-    "pack": pack,
-    "index": index,
-}
+_COMMANDS = "new train check detect predict generate evaluate export summary preview pack index"
 _INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = (
-    50_000  # importing JAX and tracing a net make millions, nearly all of them kept
-)
+# Importing JAX and tracing a net make very many, and nearly all of them are kept.
+_OBJECTS_TO_FIRST_COLLECTION, _OBJECTS_BETWEEN_COLLECTIONS = 250_000, 50_000
 
 
 def _run(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="jaxnet",
-        description="Train and run Darknet models with JAX.",
-        epilog=f"Darknet's own commands work too: {', '.join(darknet.FAMILIES)}.",
-    )
-    parser.add_argument("--version", action="version", version=f"jaxnet {version('jaxnet')}")
+    """A command that is named first is the only one to be imported."""
+    parser = argparse.ArgumentParser(prog="jaxnet", description="Train and run Darknet models with JAX.")
+    if not (names := [name for name in argv[:1] if name in _COMMANDS.split()]):
+        from jaxnet.cli.darknet import main as darknet
+
+        if family := darknet.family_of(argv):
+            return darknet.run(family, argv)
+        parser.epilog = f"Darknet's own commands work too: {', '.join(darknet.FAMILIES)}."
+        parser.add_argument("--version", action="version", version=f"jaxnet {version('jaxnet')}")
+    modules = {name: import_module(f"jaxnet.cli.{name}") for name in names or _COMMANDS.split()}
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in _COMMANDS.items():
+    for name, command in modules.items():
         command.add_arguments(
             commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         )
     arguments = parser.parse_args(argv)
     if arguments.command != "train":
         allow_many_arenas()
-    return _COMMANDS[arguments.command].run(arguments) or 0
+    return modules[arguments.command].run(arguments) or 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    _collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class or file name that the terminal lacks is no failure
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _plain_messages():
-            return darknet.run(family, argv) if (family := darknet.family_of(argv)) else _run(argv)
+            return _run(argv)
     except JaxnetError as error:
         print(f"error: {error}", file=sys.stderr)
         return hosts.leave(1)
@@ -89,6 +65,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return hosts.leave(1)
     except KeyboardInterrupt:
         return hosts.leave(_INTERRUPTED)
+
+
+def _collect_seldom() -> None:
+    gc.set_threshold(_OBJECTS_TO_FIRST_COLLECTION)
+    if _after_first_collection not in gc.callbacks:
+        gc.callbacks.append(_after_first_collection)
+
+
+def _after_first_collection(*_: object) -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 class _Printer(logging.Handler):

@@ -10,7 +10,6 @@ from pathlib import Path
 from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of, locate, read_bytes, read_lines, unquoted
-from jaxnet.formats.ultralytics import read_yaml
 
 _USED_KEYS: tuple[str, ...] = ("classes", "train", "valid", "names", "labels", "backup", "images", "tfds_dir")
 _USED_KEYS += ("eval", "results", "top", "saveweights", "savelast", "task", "target")
@@ -72,6 +71,8 @@ class DataFile:
 def read_data(path: StrPath) -> DataFile:
     entries: dict[str, tuple[list[str], int]] = {}
     if Path(path).suffix.lower() in (".yaml", ".yml"):
+        from jaxnet.formats.ultralytics import read_yaml  # YAML is slow to import
+
         splits, names = read_yaml(Path(path))
         entries = {key: (values, 0) for key, values in (splits | {"classes": [str(len(names))]}).items()}
         return DataFile(Path(path), entries, names)

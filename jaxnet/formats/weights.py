@@ -33,12 +33,14 @@ class Header:
         return struct.Struct("<3iQ" if wide else "<3iI")
 
 
-def read_weights(path: StrPath, most: int) -> tuple[Header, bytes, int]:
+def read_weights(path: StrPath, most: int) -> tuple[Header, np.ndarray, int]:
     """The header, about so many at most of the bytes after it, and how many there are."""
     with reading(path, "weights file") as file:
         header = _parse_header(opening := file.read(_OPENING), path)
-        content = opening[header.layout.size :]
-        content += file.read(max(0, most - len(content)))
+        first = np.frombuffer(opening, np.uint8)[header.layout.size :]
+        content = np.empty(max(most, len(first)), np.uint8)
+        content[: len(first)] = first
+        content = content[: len(first) + file.readinto(content[len(first) :])]  # type: ignore[attr-defined]
         if not file.seekable():  # a pipe tells no size, so its rest is counted
             rest = sum(map(len, iter(lambda: file.read(2**20), b"")))
             return header, content, len(content) + rest

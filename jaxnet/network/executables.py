@@ -36,18 +36,19 @@ class Executable(NamedTuple):
         return jax.tree.unflatten(self.results, self.execute(leaves))
 
 
-def executable(make: Callable[[], Callable[..., Any]], meaning: object, *arguments: Any) -> Executable:
-    """For arguments of these shapes. `make` gives the function, and is called only if none is stored.
+def executable(make: Callable[[], tuple[Any, ...]], meaning: object, shapes: Any) -> Executable:
+    """`make` gives the function and then its arguments, and is called only if none is stored.
 
     Args:
         meaning: All that the function closes over.
+        shapes: Arrays whose shapes decide those of the arguments.
     """
     machine = (__cpu_features__, os.cpu_count(), os.environ.get("XLA_FLAGS"))
-    name, device = store.name_for((meaning, machine), arguments), jax.local_devices()[0]
+    name, device = store.name_for((meaning, machine), shapes), jax.local_devices()[0]
     if found := _held.get(name):
         return found
     if not (content := store.read(name)):
-        store.write(name, content := _compiled(make(), arguments, device))
+        store.write(name, content := _compiled(device, *make()))
     outline, _, code = content.partition(b"\n")
     loaded = device.client.deserialize_executable(code, [device], None)
     found = _held[name] = Executable(loaded.execute, jax.tree.structure(_filled(json.loads(outline))))
@@ -56,7 +57,7 @@ def executable(make: Callable[[], Callable[..., Any]], meaning: object, *argumen
     return found
 
 
-def _compiled(function: Callable[..., Any], arguments: Sequence[Any], device: Any) -> bytes:
+def _compiled(device: Any, function: Callable[..., Any], *arguments: Any) -> bytes:
     from jax.extend.backend import get_compile_options
 
     lowered = jax.jit(function, keep_unused=True).lower(*arguments)

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
+from threading import Thread
 from typing import Any
 
 import jax
@@ -30,9 +31,13 @@ def fold(spec: NetSpec, variables: Variables, mode: Mode) -> Variables:
 
 class Runner:
     def __init__(self, spec: NetSpec, precision: str, variables: Variables) -> None:
-        self._net, mode = (spec, precision), Mode(False, jnp.dtype(precision), tunes_for_cpu())
-        self.variables = jax.device_put(fold(spec, variables, mode))
+        self._net, self._unfolded = (spec, precision), variables
         self._programs: dict[object, Callable[[Any], Any]] = {}
+
+    @cached_property
+    def variables(self) -> Variables:
+        spec, precision = self._net
+        return jax.device_put(fold(spec, self._unfolded, Mode(False, jnp.dtype(precision), tunes_for_cpu())))
 
     def __call__(self, method: str, images: Any) -> Any:
         parts = jax.tree.leaves(images)
@@ -49,7 +54,15 @@ class Runner:
 
     def _kept(self, method: str, images: Any) -> Callable[[Any], Any]:
         device, meaning = jax.local_devices()[0], (*self._net, method)
-        program = executable(partial(_applied, *meaning), meaning, self.variables, images)
+        folding = Thread(target=lambda: self.variables)  # takes about as long as loading the program
+        folding.start()
+
+        def make() -> tuple[Any, ...]:
+            folding.join()
+            return _applied(*meaning), self.variables, images
+
+        program = executable(make, meaning, (self._unfolded, images))
+        folding.join()
         weights = jax.device_put(jax.tree.leaves(self.variables), device)
         return lambda images: program(weights + jax.device_put(jax.tree.leaves(images), device))
 

@@ -123,5 +123,8 @@ def test_a_mistake_is_one_message(project, capsys, words, message):
 
 
 def test_help_does_not_import_jax():
-    code = "import sys, jaxnet.cli.main; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    words = [sys.executable, "-Ximporttime", "-m", "jaxnet", "--help"]
+    shown = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert all(word in shown.stdout for word in ("evaluate", "detector", "--version"))
+    assert " numpy\n" in shown.stderr
+    assert " jax\n" not in shown.stderr

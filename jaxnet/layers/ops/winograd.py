@@ -63,10 +63,13 @@ def pays(window: Window, shape: Sequence[int], filters: int, dtype: DTypeLike) -
 
 def transformed_once(kernel: np.ndarray, height: int, width: int) -> list[np.ndarray]:
     """The six 1x3 kernels for inference on maps of this size. For a small map each is `[filters, taps]`."""
-    kernels = np.tensordot(np.float32(_at_points(3)), kernel, 1)
-    if math.ceil(height / _TILE) * width > _FEW_TILES:
-        return list(kernels[:, None])
-    return [cv2.transpose(each.reshape(-1, kernel.shape[3])) for each in kernels]
+    small = math.ceil(height / _TILE) * width <= _FEW_TILES
+    rows = np.asarray(kernel, np.float32).reshape(3, -1, kernel.shape[3])
+    rows = np.stack([cv2.transpose(row) for row in rows]) if small else rows
+    kernels = np.empty((_PARTS, *rows.shape[1:]), np.float32)
+    # Many small products. For one large one, BLAS would wake threads that then spin on the cores.
+    np.matmul(_at_points(3).astype(np.float32), rows.swapaxes(0, 1), out=kernels.swapaxes(0, 1))
+    return list(kernels if small else kernels.reshape(_PARTS, 1, *kernel.shape[1:]))
 
 
 def convolve_transformed(x: jax.Array, kernels: Sequence[jax.Array]) -> jax.Array:
