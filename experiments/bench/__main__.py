@@ -36,6 +36,7 @@ CASCADE = "frontalface_default"
 SMALL_DETECTORS = ("yolov4-tiny", "yolo-fastest-1.1")
 _DARKNET_RUNS = ("yolo-fastest-1.1", "darknet19")  # Debian's is pjreddie's: no mish, no groups in [route]
 _LARGE_BATCH = 80
+_STARTS_A_ROUND = {"train": 1, "detect": 3}  # a short start is the noisier
 _GPU_MINUTES = 9.5
 
 
@@ -78,8 +79,9 @@ class Benchmark:
             if job != "start":
                 self._race(replace(case, job=job), flops * (3 if job == "train" else 1))
             elif net in SMALL_DETECTORS:
-                for command in ("train", "detect"):
-                    self.note(f"{net}, `{command}`: {first_and_second(case, command, self.arguments.rounds)}")
+                for command, repeats in _STARTS_A_ROUND.items():
+                    starts = first_and_second(case, command, repeats * self.arguments.rounds)
+                    self.note(f"{net}, `{command}`: {starts}")
 
     def note(self, text: str) -> None:
         self.notes.append(text)

@@ -97,7 +97,7 @@ def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
         axis=3,
     )
     y = lax.conv_general_dilated(
-        x.reshape(batch, height, -1, run * channels),
+        stored(x).reshape(batch, height, -1, run * channels),
         wide.reshape(window.size, runs, run * channels, -1),
         (down, 1),
         [(window.padding,) * 2, (before, runs - 1 - before)],
