@@ -124,9 +124,8 @@ class Step:
             block = program.memory_analysis().temp_size_in_bytes if jax.default_backend() == "cpu" else 0
             compiled[kinds] = program, BlockWatch(block)
         program, watch = compiled[kinds]
-        result = program(*arguments)
-        watch.after_start()
-        return result
+        with watch.starting():
+            return program(*arguments)
 
     @cached_property
     def mapped(self) -> Any:
