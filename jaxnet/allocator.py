@@ -10,12 +10,19 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from threading import Lock
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _NEVER, _ARENAS_A_CORE = -1, 8
 _WATCHED_BYTES = 2**28
 _TAKING_SECONDS = 0.03  # by then a run has its block, and has touched little of it
 _FRESH_BYTES = 2**22  # but more than this
+_SLOW_HOLES = range(2**13, 2**19)  # sizes at which glibc's sorted lists of holes grow long
+_LARGEST_PLUG, _PLUG_RATIO = 2**26, 0.98  # a close fit touches no page that was given back
+
+_plugs: list[int] = []
+_plugging = Lock()
 
 
 def share_one_arena() -> None:
@@ -23,7 +30,7 @@ def share_one_arena() -> None:
 
     A machine with a GPU has no use for it, and its many loader threads would share one lock.
     """
-    if not os.path.exists("/dev/nvidiactl"):
+    if not _has_gpu():
         _set(_M_ARENA_MAX, 1)
 
 
@@ -37,6 +44,36 @@ def keep_freed_memory() -> None:
     _set(_M_TRIM_THRESHOLD, _NEVER)
 
 
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Goes around a compilation, and then takes the holes that it left in the heap, until the next one.
+
+    There are thousands, all of different sizes. A run's every allocation of scratch would walk a list of
+    them, while the other threads wait for the lock. Their pages go back to the kernel first.
+    """
+    with _plugging:
+        while _plugs:
+            _libc().free(_plugs.pop())
+    yield
+    if _is_ours() and not _has_gpu():
+        with _plugging:
+            _plugs.extend(_plugged())
+
+
+def _plugged() -> list[int]:
+    """Larger holes are taken only for the while, so that small plugs do not cut them up."""
+    libc, end, size = _libc(), _trim(), _LARGEST_PLUG
+    kept, lent = list[int](), list[int]()
+    while size >= _SLOW_HOLES.start:
+        while 0 < (address := libc.malloc(size)) <= end - size:
+            (kept if size in _SLOW_HOLES else lent).append(address)
+        libc.free(address)
+        size = int(size * _PLUG_RATIO)
+    for address in lent:
+        libc.free(address)
+    return kept
+
+
 class BlockWatch:
     """Keeps dead copies from piling up of a block that a program takes on each run, on a CPU.
 
@@ -45,7 +82,7 @@ class BlockWatch:
     """
 
     def __init__(self, size: int) -> None:
-        self._size, self._end = size, self._trim() if size > _WATCHED_BYTES and _is_ours() else None
+        self._size, self._end = size, _trim() if size > _WATCHED_BYTES and _is_ours() else None
         self._most_resident, self._moved = 0, False
 
     @contextmanager
@@ -60,17 +97,18 @@ class BlockWatch:
             moved = grown or _resident_bytes() > self._most_resident + _FRESH_BYTES
             # The next run often moves back, unseen: the old block begins with pages that scratch has touched.
             if moved or self._moved:
-                self._end = self._trim()
+                self._end = _trim()
             self._moved = moved
 
-    def _trim(self) -> int:
-        """The first call also returns what the compiler left, in pieces that no run can use."""
-        ctypes.CDLL(None).malloc_trim(0)
-        return _heap_end()
+
+def _trim() -> int:
+    """Gives the pages of all holes back, and returns the end of the heap."""
+    _libc().malloc_trim(0)
+    return _heap_end()
 
 
 def _heap_end() -> int:
-    return ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_ssize_t)(("sbrk", ctypes.CDLL(None)))(0)
+    return _libc().sbrk(0)
 
 
 def _resident_bytes() -> int:
@@ -80,7 +118,19 @@ def _resident_bytes() -> int:
 
 def _set(option: int, value: int) -> None:
     if _is_ours():
-        ctypes.CDLL(None).mallopt(option, value)
+        _libc().mallopt(option, value)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None)
+    for function in (libc.malloc, libc.free, libc.sbrk, libc.malloc_trim):
+        function.argtypes, function.restype = [ctypes.c_size_t], ctypes.c_size_t
+    return libc
+
+
+def _has_gpu() -> bool:
+    return os.path.exists("/dev/nvidiactl")
 
 
 def _is_ours() -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
+from jaxnet.allocator import compiling
 from jaxnet.layers.heads.detector import Candidates, Shortlist
 from jaxnet.network import store
 from jaxnet.network.runtime import compiler_options
@@ -48,7 +49,8 @@ def executable(make: Callable[[], tuple[Any, ...]], meaning: object, shapes: Any
     if found := _held.get(name):
         return found
     if not (content := store.read(name)):
-        store.write(name, content := _compiled(device, *make()))
+        with compiling():
+            store.write(name, content := _compiled(device, *make()))
     outline, _, code = content.partition(b"\n")
     loaded = device.client.deserialize_executable(code, [device], None)
     found = _held[name] = Executable(loaded.execute, jax.tree.structure(_filled(json.loads(outline))))

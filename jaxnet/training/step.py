@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxnet.allocator import BlockWatch
+from jaxnet.allocator import BlockWatch, compiling
 from jaxnet.data.loader import Batch
 from jaxnet.layers.base import CARRY, Moment
 from jaxnet.layers.finish import ROLLING_KEPT
@@ -120,7 +120,8 @@ class Step:
         arguments = (state, *self.arguments(batch, clock))
         compiled, kinds = _compiled(self), tuple((array.shape, array.dtype) for array in batch)
         if kinds not in compiled:  # `pmap` takes compiler options only in this way
-            program = self._lowered(*arguments).compile(compiler_options())
+            with compiling():
+                program = self._lowered(*arguments).compile(compiler_options())
             block = program.memory_analysis().temp_size_in_bytes if jax.default_backend() == "cpu" else 0
             compiled[kinds] = program, BlockWatch(block)
         program, watch = compiled[kinds]
