@@ -35,7 +35,7 @@ def share_one_arena() -> None:
 
 
 def allow_many_arenas() -> None:
-    """Undoes that for a process that will not train: inference is a tenth faster without the shared lock."""
+    """Undoes that for a process that will not train: inference is faster without the shared lock."""
     _set(_M_ARENA_MAX, _ARENAS_A_CORE * (os.cpu_count() or 1))
 
 
