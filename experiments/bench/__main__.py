@@ -36,7 +36,7 @@ CASCADE = "frontalface_default"
 SMALL_DETECTORS = ("yolov4-tiny", "yolo-fastest-1.1")
 _DARKNET_RUNS = ("yolo-fastest-1.1", "darknet19")  # Debian's is pjreddie's: no mish, no groups in [route]
 _LARGE_BATCH = 80
-_STARTS_A_ROUND = {"train": 1, "detect": 3}  # a short start is the noisier
+_SHORT_REPEATS = 3  # on a CPU, inference and its start are the noisier, and get so many times the rounds
 _GPU_MINUTES = 9.5
 
 
@@ -79,7 +79,7 @@ class Benchmark:
             if job != "start":
                 self._race(replace(case, job=job), flops * (3 if job == "train" else 1))
             elif net in SMALL_DETECTORS:
-                for command, repeats in _STARTS_A_ROUND.items():
+                for command, repeats in {"train": 1, "detect": _SHORT_REPEATS}.items():
                     starts = first_and_second(case, command, repeats * self.arguments.rounds)
                     self.note(f"{net}, `{command}`: {starts}")
 
@@ -102,7 +102,8 @@ class Benchmark:
                     answers[worker] = [worker.ask(self._patience())]
                 except ChildProcessError as error:
                     self.note(f"{case.net}, {case.job}, {entrant.contender}: left out, since {error}")
-            for _ in range(self.arguments.rounds):
+            repeats = _SHORT_REPEATS if case.job == "infer" and not case.gpu else 1
+            for _ in range(repeats * self.arguments.rounds):
                 for worker, given in answers.items():
                     given.append(worker.ask(self._patience()))
         seconds = [np.array([answer["seconds"] for answer in given[1:]]) for given in answers.values()]
