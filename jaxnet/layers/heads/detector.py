@@ -53,7 +53,8 @@ class Shortlist(NamedTuple):
         tops, rows = lax.top_k(jnp.where(broken, 0, scores).max(axis=2), min(_SHORTLISTED, scores.shape[1]))
         rows = rows.sort(axis=1)
         best = Candidates(*(jax.vmap(operator.getitem)(part, rows) for part in whole))
-        return cls(best, tops[:, -1], whole, broken.any(axis=(1, 2)))
+        cut = tops.min(axis=1)  # a slice of the last would make XLA sort them all
+        return cls(best, cut, whole, broken.any(axis=(1, 2)))
 
 
 class Truths(NamedTuple):
