@@ -15,6 +15,8 @@ from jaxnet.formats.cfg import ALEXEYAB, Section, as_written
 from jaxnet.layers.base import CARRY, Layer, Mode, Moment, Shape, Site, Tensor, straight_through
 from jaxnet.layers.heads.base import Head
 from jaxnet.layers.heads.detector import Candidates, Shortlist
+from jaxnet.layers.merge import Route
+from jaxnet.layers.pool import MaxPool
 from jaxnet.network.runtime import tunes_for_cpu
 from jaxnet.network.spec import NetSpec, layer_class, parse_layer
 from jaxnet.network.weights import FOLDED
@@ -130,7 +132,11 @@ class Network(nn.Module):
         holders = {name: _Holder(name=name) for name in self.spec.named}
         for layer in self.spec.layers:
             inputs = [outputs[source] for source in layer.site.sources]
-            output = holders[layer.holder.name](layer, inputs, mode)
+            run = partial(holders[layer.holder.name], layer, mode=mode)
+            if mode.tuned and (parts := _pooled_apart(layer, self.spec)):
+                output = jnp.concatenate([run([outputs[source]]) for source in parts], axis=3)
+            else:
+                output = run(inputs)
             if mode.learning and isinstance(
                 layer, Head
             ):  # what later layers send back passes a head unchanged
@@ -139,6 +145,15 @@ class Network(nn.Module):
                 -1, lax.stop_gradient(output) if mode.learning and layer.site.controls.blocked else output
             )
         return outputs
+
+
+def _pooled_apart(layer: Layer, spec: NetSpec) -> tuple[int, ...]:
+    """The sources of a [route] before a [maxpool]. To pool each and then join them copies less."""
+    if not isinstance(layer, MaxPool) or layer.depth or not layer.site.index:
+        return ()
+    route = spec.layers[layer.site.index - 1]
+    plain = isinstance(route, Route) and route.groups == 1 and not route.site.controls.blocked
+    return route.site.sources if plain else ()
 
 
 def _joined(found: Sequence[Candidates]) -> Candidates:

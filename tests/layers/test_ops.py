@@ -10,6 +10,7 @@ import pytest
 
 import jaxnet
 from jaxnet.layers.activations import ACTIVATIONS
+from jaxnet.layers.ops import winograd
 from jaxnet.layers.ops.batch_norm import Peers, batch_norm
 from jaxnet.layers.ops.convolution import convolve
 from jaxnet.layers.ops.pooling import max_pool
@@ -20,7 +21,7 @@ from tests.support import assert_close
 def assert_same_function(tuned, plain, *arguments, limit=1e-5):
     def value_and_gradients(function, *arguments):
         value, pull = jax.vjp(function, *arguments)
-        return value, *pull(jnp.sin(jnp.arange(value.size)).reshape(value.shape).astype(value.dtype))
+        return value, *pull(jnp.cos(jnp.arange(value.size)).reshape(value.shape).astype(value.dtype))
 
     both = jax.jit(lambda *given: (value_and_gradients(tuned, *given), value_and_gradients(plain, *given)))
     for found, expected in zip(*both(*arguments), strict=True):
@@ -62,11 +63,11 @@ def test_convolution(window, groups, filters):
         ((2, 8, 12, 32), 32, Window(3, (1, 1), 1)),  # Winograd's form, in whole tiles and in broken ones
         ((3, 13, 7, 40), 33, Window(3, (1, 1), 1)),
         ((1, 10, 9, 32), 36, Window(3, (1, 1), 1)),
-        ((2, 9, 12, 3), 5, Window(3, (2, 2), 1)),  # few channels, taken as wide pixels where the width allows
+        ((2, 9, 12, 3), 5, Window(3, (2, 2), 1)),  # few channels, whose sum is written out if it is short
         ((2, 9, 12, 3), 5, Window(3, (1, 1), 1)),
         ((2, 9, 12, 1), 5, Window(7, (1, 2), 3)),
         ((2, 9, 12, 3), 5, Window(2, (2, 2), 0)),
-        ((2, 9, 10, 3), 5, Window(3, (2, 2), 1)),
+        ((2, 9, 10, 4), 5, Window(3, (2, 2), 4)),
         ((3, 9, 12, 2), 5, Window(4, (3, 2), 2, 2)),
         ((1, 9, 12, 3), 5, Window(3, (2, 2), 1)),
         ((2, 9, 12, 4), 5, Window(1)),
@@ -80,6 +81,13 @@ def test_convolution_of_many_and_of_few_channels(shape, filters, window):
     assert_same_function(*forms, normal(*shape), normal(window.size, window.size, shape[3], filters))
 
 
+@pytest.mark.parametrize("size", [(13, 13), (8, 9), (7, 10), (10, 7), (22, 21)], ids=str)
+def test_convolution_with_a_kernel_transformed_for_inference(size):
+    x, kernel = normal(3, *size, 5), normal(3, 3, 5, 6)
+    found = jax.jit(winograd.convolve_transformed)(x, winograd.transformed_once(kernel, *size))
+    assert_close(found, convolve(x, kernel, Window(3, padding=1), 1, False), 1e-5)
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("channels", [2, 5])
 def test_convolution_of_maps_too_large_for_one_piece(stride, channels):
@@ -89,11 +97,11 @@ def test_convolution_of_maps_too_large_for_one_piece(stride, channels):
     assert_same_function(*forms, normal(6, 70, 75, channels), normal(3, 3, channels, 3), limit=1e-4)
 
 
-@pytest.mark.parametrize("groups", [1, 6])
+@pytest.mark.parametrize(("channels", "groups"), [(6, 1), (6, 6), (3, 1)])
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
-def test_convolution_in_half_precision(groups, dtype):
+def test_convolution_in_half_precision(channels, groups, dtype):
     forms = (partial(convolve, window=Window(3, (1, 1), 1), groups=groups, tuned=t) for t in (True, False))
-    arguments = normal(2, 9, 12, 6).astype(dtype), normal(3, 3, 6 // groups, 6).astype(dtype)
+    arguments = normal(2, 9, 12, channels).astype(dtype), normal(3, 3, channels // groups, 6).astype(dtype)
     assert_same_function(*forms, *arguments, limit=2e-2)
 
 
@@ -112,6 +120,28 @@ def test_convolution_in_half_precision(groups, dtype):
 def test_max_pool_pays_the_first_of_equal_maxima(size, stride, padding):
     forms = (partial(max_pool, size=size, stride=stride, padding=padding, tuned=t) for t in (True, False))
     assert_same_function(*forms, normal(2, 9, 12, 3).round())
+
+
+@pytest.mark.parametrize(
+    ("route", "pool"),
+    [("", ""), ("", "antialiasing=1"), ("groups=2", ""), ("onlyforward=1", ""), ("", "maxpool_depth=1")],
+)
+def test_max_pool_of_a_route(write_cfg, route, pool):
+    text = f"""
+    [net] width=7 height=6 channels=3
+    [convolutional] filters=2 activation=linear
+    [convolutional] filters=4 activation=linear
+    [route] layers=-1,-2 {route}
+    [maxpool] size=2 stride=2 {pool}
+    [connected] output=2 activation=linear
+    [cost]
+    """
+    model = jaxnet.load(write_cfg(text))
+    forms = (
+        partial(model.network.clone(tuned=tuned).apply, model.variables, truth=np.eye(2), method="loss")
+        for tuned in (True, False)
+    )
+    assert_same_function(*forms, normal(2, 6, 7, 3))
 
 
 @pytest.mark.parametrize("activation", ["linear", "leaky", "mish"])

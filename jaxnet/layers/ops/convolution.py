@@ -5,7 +5,6 @@ and slower still inside a scan. The tuned forms say the same with matrix product
 plain forward convolutions.
 """
 
-import math
 from functools import partial
 
 import jax
@@ -14,12 +13,13 @@ from jax import lax
 
 from jaxnet.layers.ops import depthwise, winograd
 from jaxnet.layers.ops.sums import added, over_pixels, stored
-from jaxnet.layers.ops.window import LAYOUT, Window, backward_margins, padded, patches
+from jaxnet.layers.ops.window import LAYOUT, Window, backward_margins, padded, patches, taps
 
 _PIECE_PIXELS = 3000  # a kernel gradient works on about this many at a time, so its copies stay in cache
 _LARGEST_TUNED = 31  # the tuned forms are traced tap by tap
 _NARROW = 4  # so few channels do not fill the vectors of XLA's convolution
 _MANY_IMAGES = 8  # and so many images, taken as channels, do
+_MOST_TERMS = 36  # of a sum that is written out. With more, XLA's convolution is the faster
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))  # layers of one shape are then traced only once
@@ -67,43 +67,27 @@ def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def _narrow_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """In inference, a few terms fuse with what follows. Their gradients would be slow sums."""
-    wide, weights = x.astype(jnp.float32), kernel.astype(jnp.float32)
-    return added(wide[..., n : n + 1] * weights[None, :, :, n] for n in range(x.shape[3])).astype(x.dtype)
+    return _written_out([x], kernel)
 
 
 _narrow_product.defjvp(lambda primals, tangents: jax.jvp(_product, primals, tangents))
 
 
+def _written_out(maps: list[jax.Array], kernel: jax.Array) -> jax.Array:
+    """A sum with a term for each channel of each tap. XLA makes it one loop, with the filters in a vector."""
+    weights = kernel.astype(jnp.float32).reshape(len(maps), 1, 1, 1, *kernel.shape[2:])
+    return added(
+        tap[..., n : n + 1].astype(jnp.float32) * own[..., n, :]
+        for tap, own in zip(maps, weights, strict=True)
+        for n in range(kernel.shape[2])
+    ).astype(maps[0].dtype)
+
+
 def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
-    """With few channels, it takes a run of pixels for one wide pixel, and gives two outputs for each."""
-    (batch, height, width, channels), (down, across) = x.shape, window.stride
-    run = 2 * across
-    if (
-        channels > _NARROW
-        or window.dilation > 1
-        or width % run
-        or window.out_size(height, width)[1] * across != width
-    ):
+    if x.shape[3] > _NARROW or window.size**2 * x.shape[3] > _MOST_TERMS:
         return _plain(x, kernel, window)
-    before = math.ceil(window.padding / run)
-    start = before * run - window.padding
-    runs = math.ceil((start + across + window.size) / run)
-    lefts = (start, start + across)
-    wide = jnp.stack(
-        [
-            jnp.pad(kernel, [(0, 0), (left, runs * run - left - window.size), (0, 0), (0, 0)])
-            for left in lefts
-        ],
-        axis=3,
-    )
-    y = lax.conv_general_dilated(
-        stored(x).reshape(batch, height, -1, run * channels),
-        wide.reshape(window.size, runs, run * channels, -1),
-        (down, 1),
-        [(window.padding,) * 2, (before, runs - 1 - before)],
-        dimension_numbers=LAYOUT,
-    )
-    return y.reshape(*y.shape[:2], -1, kernel.shape[3])
+    whole = stored(padded(stored(x), *[(window.padding,) * 2] * 2))
+    return _written_out(taps(whole, window._replace(padding=0)), kernel)
 
 
 def _in_pieces(x: jax.Array, dy: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -168,4 +152,4 @@ def _shifted_product(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
     return over_pixels(columns, rows)
 
 
-_dense.defvjp(lambda x, kernel, window: (_forward(x, kernel, window), (x, kernel)), _dense_backward)
+_dense.defvjp(lambda x, kernel, window: (stored(_forward(x, kernel, window)), (x, kernel)), _dense_backward)

@@ -73,19 +73,26 @@ def transformed_once(kernel: np.ndarray, height: int, width: int) -> list[np.nda
 
 
 def convolve_transformed(x: jax.Array, kernels: Sequence[jax.Array]) -> jax.Array:
-    height, sides = x.shape[1], (int(kernels[0].ndim == 2),) * 2
-    parts = zip(_split(stored(padded(x, (0, -height % _TILE), sides)), _INPUT, 1), kernels, strict=True)
     if kernels[0].ndim == 2:
-        y = _joined([_small_product(*pair) for pair in parts], _OUTPUT, 2).transpose(1, 2, 3, 0)
-    else:
-        across = partial(lax.conv_general_dilated, dimension_numbers=LAYOUT)
-        y = _joined([across(*pair, (1, 1), [(0, 0), (1, 1)]) for pair in parts], _OUTPUT, 1)
-    return y[:, :height]
+        return _convolve_small(x, kernels)
+    across = partial(lax.conv_general_dilated, dimension_numbers=LAYOUT)
+    parts = zip(_split_rows(x), kernels, strict=True)
+    return _joined([across(*pair, (1, 1), [(0, 0), (1, 1)]) for pair in parts], _OUTPUT, 1)[:, : x.shape[1]]
 
 
-def _small_product(rows: jax.Array, kernel: jax.Array) -> jax.Array:
+def _convolve_small(x: jax.Array, kernels: Sequence[jax.Array]) -> jax.Array:
+    """Columns that would end in a broken tile run on as one line, with a zero after each."""
+    (batch, height, width, _), columns = x.shape, x.swapaxes(1, 2)
+    taps = jnp.concatenate([_shifted(columns, 1, step) for step in (-1, 0, 1)], axis=3)
+    gap = int(height % _TILE > 0)
+    length = width * (height + gap) if gap else height
+    lines = padded(taps, (0, 0), (0, gap)).reshape(-1, length, 1, taps.shape[3])
+    y = _joined([_small_product(*pair) for pair in zip(_split_rows(lines), kernels, strict=True)], _OUTPUT, 2)
+    return y[:, :, :length].reshape(-1, batch, width, height + gap)[..., :height].transpose(1, 3, 2, 0)
+
+
+def _small_product(taps: jax.Array, kernel: jax.Array) -> jax.Array:
     """Filters first. A product copies its right operand, so the kernel, as the larger, stands on the left."""
-    taps = jnp.concatenate([rows[:, :, left : left + rows.shape[2] - 2] for left in range(3)], axis=3)
     product = lax.dot_general(kernel, taps.reshape(-1, taps.shape[3]), (((1,), (1,)), ((), ())))
     return product.reshape(-1, *taps.shape[:3])
 
@@ -116,6 +123,10 @@ def _product(part: jax.Array, kernel: jax.Array, axis: int) -> jax.Array:
     """The channels of `part` meet that axis of the kernel."""
     product = lax.dot_general(part.reshape(-1, part.shape[3]), kernel, (((1,), (axis,)), ((), ())))
     return product.reshape(*part.shape[:3], -1)
+
+
+def _split_rows(x: jax.Array) -> Parts:
+    return _split(stored(padded(x, (0, -x.shape[1] % _TILE), (0, 0))), _INPUT, 1)
 
 
 def _split_both(x: jax.Array, transform: _Transform) -> Parts:
