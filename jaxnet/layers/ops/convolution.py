@@ -86,6 +86,7 @@ def _written_out(maps: list[jax.Array], kernel: jax.Array) -> jax.Array:
 def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     if x.shape[3] > _NARROW or window.size**2 * x.shape[3] > _MOST_TERMS:
         return _plain(x, kernel, window)
+    # Stored twice: the input's arithmetic is slow inside the padding's loop, and that inside the sum's.
     whole = stored(padded(stored(x), *[(window.padding,) * 2] * 2))
     return _written_out(taps(whole, window._replace(padding=0)), kernel)
 
