@@ -1,5 +1,6 @@
 """Each tuned operation against the plain form, in value and gradient."""
 
+import random
 from functools import partial
 
 import flax.linen as nn
@@ -74,12 +75,24 @@ def test_convolution(window, groups, filters):
         ((2, 9, 12, 4), 5, Window(1)),
         ((8, 9, 12, 6), 5, Window(3, (2, 2), 1)),  # many images, which stand in for channels
         ((9, 9, 12, 6), 5, Window(4, (3, 2), 2, 2)),
+        ((16, 9, 12, 6), 5, Window(3, (2, 2), 1)),  # in runs of eight
+        ((24, 9, 12, 3), 5, Window(3, (1, 1), 1)),
     ],
     ids=str,
 )
 def test_convolution_of_many_and_of_few_channels(shape, filters, window):
     forms = (partial(convolve, window=window, groups=1, tuned=tuned) for tuned in (True, False))
     assert_same_function(*forms, normal(*shape), normal(window.size, window.size, shape[3], filters))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_convolution_through_any_window(seed):
+    """A stride may exceed the kernel or share a factor with the dilation, and the padding may exceed both."""
+    pick = random.Random(seed).randint
+    window = Window(pick(2, 4), (pick(1, 4), pick(1, 4)), pick(0, 5), pick(1, 3))
+    x = normal(2, window.reach + pick(0, 6), window.reach + pick(0, 6), 5)
+    forms = (partial(convolve, window=window, groups=1, tuned=tuned) for tuned in (True, False))
+    assert_same_function(*forms, x, normal(window.size, window.size, 5, 3))
 
 
 @pytest.mark.parametrize("size", [(13, 13), (8, 9), (7, 10), (10, 7), (22, 21)], ids=str)

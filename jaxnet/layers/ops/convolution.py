@@ -5,6 +5,7 @@ and slower still inside a scan. The tuned forms say the same with matrix product
 plain forward convolutions.
 """
 
+import math
 from functools import partial
 
 import jax
@@ -13,7 +14,7 @@ from jax import lax
 
 from jaxnet.layers.ops import depthwise, winograd
 from jaxnet.layers.ops.sums import added, over_pixels, stored
-from jaxnet.layers.ops.window import LAYOUT, Window, backward_margins, padded, patches, taps
+from jaxnet.layers.ops.window import LAYOUT, Phase, Window, backward_margins, padded, patches, phases, taps
 
 _PIECE_PIXELS = 3000  # a kernel gradient works on about this many at a time, so its copies stay in cache
 _LARGEST_TUNED = 31  # the tuned forms are traced tap by tap
@@ -103,17 +104,35 @@ _dense = jax.custom_vjp(_forward, nondiff_argnums=(2,))
 
 def _dense_backward(window: Window, saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[jax.Array, ...]:
     x, kernel = saved
-    mirrored, dilation = kernel[::-1, ::-1].swapaxes(2, 3), (window.dilation,) * 2
-    dx = lax.conv_general_dilated(
-        dy, mirrored, (1, 1), backward_margins(x, dy, window), window.stride, dilation, LAYOUT
-    )
+    dx = _input_gradient(x, kernel, dy, window)
     over_images = len(x) > 1 if x.shape[3] <= _NARROW else len(x) >= _MANY_IMAGES and window.stride != (1, 1)
     gradient = _gradient_over_images if over_images else _gradient_in_pieces
     return dx, gradient(x, dy, window).reshape(kernel.shape).astype(kernel.dtype)
 
 
+def _input_gradient(x: jax.Array, kernel: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
+    """Pixels a stride apart meet the same taps, so each such phase is a plain convolution of `dy`.
+
+    XLA's own form for a stride fills a buffer with all the batch's patches, partly on one core.
+    """
+    rows, columns = (phases(window, axis, x.shape[axis + 1], dy.shape[axis + 1]) for axis in (0, 1))
+
+    def part(row: Phase, column: Phase) -> jax.Array:
+        own = kernel[row.taps, column.taps][::-1, ::-1].swapaxes(2, 3)
+        if not own.size:
+            return jnp.zeros((len(x), row.pixels, column.pixels, x.shape[3]), x.dtype)
+        margins, dilation = (row.margins, column.margins), (row.dilation, column.dilation)
+        return lax.conv_general_dilated(dy, own, (1, 1), margins, None, dilation, LAYOUT)
+
+    dx = jnp.stack([jnp.stack([part(row, column) for column in columns], 3) for row in rows], 2)
+    return dx.reshape(len(x), -1, math.prod(dx.shape[3:5]), x.shape[3])[:, : x.shape[1], : x.shape[2]]
+
+
 def _gradient_over_images(x: jax.Array, dy: jax.Array, window: Window) -> jax.Array:
     """The kernel gradient as a convolution with `dy`, where the images stand in for channels."""
+    if len(x) > _MANY_IMAGES and len(x) % _MANY_IMAGES == 0:  # transposing more at once leaves the cache
+        runs = [each.reshape(-1, _MANY_IMAGES, *each.shape[1:]) for each in (x, dy)]
+        return lax.map(lambda run: _gradient_over_images(run[0], run[1], window), runs).sum(axis=0)
     full = window.reach - 1
     margins = [(full - before, full - after) for before, after in backward_margins(x, dy, window)]
     # XLA would otherwise fold the transposes back into its generic convolution.

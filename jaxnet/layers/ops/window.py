@@ -1,5 +1,6 @@
 """How a kernel moves over `[batch, height, width, channels]`, and the pixels that it meets."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -68,3 +69,33 @@ def backward_margins(x: jax.Array, dy: jax.Array, window: Window) -> list[tuple[
         (before, size + window.padding - (out - 1) * stride - 1)
         for size, out, stride in zip(x.shape[1:3], dy.shape[1:3], window.stride, strict=True)
     ]
+
+
+class Phase(NamedTuple):
+    """Along one axis, input pixels that lie a stride apart.
+
+    Attributes:
+        taps: The kernel positions that meet them, which may be none.
+        margins: With `dilation`, how those taps run mirrored over the output to give so many `pixels`.
+    """
+
+    taps: slice
+    pixels: int
+    margins: tuple[int, int]
+    dilation: int
+
+
+def phases(window: Window, axis: int, size: int, out: int) -> list[Phase]:
+    """For an input and an output of these sizes, down (0) or across (1). All have the same length."""
+    stride = window.stride[axis]
+    shared, pixels = math.gcd(stride, window.dilation), math.ceil(size / stride)
+
+    def phase(start: int) -> Phase:
+        distances = [start + window.padding - tap * window.dilation for tap in range(window.size)]
+        met = [tap for tap, distance in enumerate(distances) if distance % stride == 0]
+        if not met:
+            return Phase(slice(0), pixels, (0, 0), 1)
+        margins = -distances[met[-1]] // stride, pixels - out + distances[met[0]] // stride
+        return Phase(slice(met[0], None, stride // shared), pixels, margins, window.dilation // shared)
+
+    return [phase(start) for start in range(stride)]
