@@ -5,6 +5,7 @@ kernel when it is freed, and the page faults of taking it again can double the t
 """
 
 import ctypes
+import mmap
 import os
 import platform
 import time
@@ -14,6 +15,7 @@ from functools import cache
 from threading import Lock
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MADV_HUGEPAGE = 14
 _NEVER, _ARENAS_A_CORE = -1, 8
 _WATCHED_BYTES = 2**28
 _TAKING_SECONDS = 0.03  # by then a run has its block, and has touched little of it
@@ -75,7 +77,7 @@ def _plugged() -> list[int]:
 
 
 class BlockWatch:
-    """Keeps dead copies from piling up of a block that a program takes on each run, on a CPU.
+    """Looks after the block that a program takes on each run, on a CPU: one copy, on huge pages.
 
     The scraps of an aligned allocation can fence in the freed block. A run then takes another, from a
     heap that grows or from pages given back earlier, and those of the dead one must go back to the kernel.
@@ -83,7 +85,7 @@ class BlockWatch:
 
     def __init__(self, size: int) -> None:
         self._size, self._end = size, _trim() if size > _WATCHED_BYTES and _is_ours() else None
-        self._most_resident, self._moved = 0, False
+        self._start, self._most_resident, self._moved = self._end or 0, 0, False
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -93,12 +95,20 @@ class BlockWatch:
         yield
         if self._end:
             time.sleep(_TAKING_SECONDS)
+            _ask_for_huge_pages(self._start)
             grown = _heap_end() > self._end + self._size // 2
             moved = grown or _resident_bytes() > self._most_resident + _FRESH_BYTES
             # The next run often moves back, unseen: the old block begins with pages that scratch has touched.
             if moved or self._moved:
                 self._end = _trim()
             self._moved = moved
+
+
+def _ask_for_huge_pages(start: int) -> None:
+    """For the heap from there on. Further down, the kernel would fill the holes that were given back."""
+    start -= start % mmap.PAGESIZE
+    if (length := _heap_end() - start) > 0:
+        _libc().madvise(ctypes.c_size_t(start), ctypes.c_size_t(length), _MADV_HUGEPAGE)
 
 
 def _trim() -> int:
@@ -113,7 +123,7 @@ def _heap_end() -> int:
 
 def _resident_bytes() -> int:
     with open("/proc/self/statm", "rb") as sizes:
-        return int(sizes.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+        return int(sizes.read().split()[1]) * mmap.PAGESIZE
 
 
 def _set(option: int, value: int) -> None:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +26,18 @@ for touched in (0, size // 20):  # a run on warm pages, and then the start of on
     with watch.starting():
         ctypes.memset(blocks[1], 1, touched)
     print((allocator._resident_bytes() - before) / size)
+"""
+
+GROWING = r"""
+import re, jaxnet.allocator as allocator
+libc, size = allocator._libc(), 300 << 20
+allocator.keep_freed_memory()
+earlier, watch = libc.malloc(size), allocator.BlockWatch(size)
+with watch.starting():
+    block = libc.malloc(size)
+areas = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", open("/proc/self/smaps").read(), re.M | re.S)
+for middle in (earlier + size // 2, block + size // 2):
+    print(*(int("hg" in flags) for start, end, flags in areas if int(start, 16) <= middle < int(end, 16)))
 """
 
 COMPILING = """
@@ -63,3 +76,8 @@ def test_small_holes_are_given_back_and_kept_from_runs_until_the_next_compilatio
 
 def test_a_dead_block_goes_back_when_a_run_starts_on_fresh_pages():
     assert printed(MOVING) == pytest.approx([1, 0.05], abs=0.03)
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs huge pages")
+def test_a_block_gets_huge_pages_and_the_heap_below_it_does_not():
+    assert printed(GROWING) == [0, 1]
