@@ -135,7 +135,7 @@ class Benchmark:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gpu", action="store_true")
-    parser.add_argument("--nets", nargs="+", choices=[CASCADE, *NETS], default=[CASCADE, *NETS])
+    parser.add_argument("--nets", nargs="+", choices=[*NETS, CASCADE], default=[*NETS, CASCADE])
     parser.add_argument("--jobs", nargs="+", choices=("train", "infer", "start"))
     parser.add_argument("--without", nargs="+", default=[], metavar="WORD", help="skip contenders so named")
     parser.add_argument("--rounds", type=int, default=5)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from experiments.bench.case import Case
@@ -49,20 +50,26 @@ class Timing:
 
 def draw_chart(timings: Sequence[Timing], title: str, path: Path) -> None:
     """A panel for each net and job. A bar is the median round, and its whisker spans all rounds."""
-    nets, jobs = (list(dict.fromkeys(getattr(t.case, key) for t in timings)) for key in ("net", "job"))
-    figure = Figure((5.5 * len(jobs), 0.5 + 1.8 * len(nets)), layout="constrained")
+    rows: dict[str, dict[str, list[Timing]]] = {}
+    for timing in timings:
+        rows.setdefault(timing.case.net, {}).setdefault(timing.case.job, []).append(timing)
+    columns = max(map(len, rows.values()))
+    figure = Figure((5.5 * columns, 0.5 + 1.8 * len(rows)), layout="constrained")
     figure.suptitle(f"Images a second, {title}")
-    panels = figure.subplots(len(nets), len(jobs), squeeze=False)
-    for (row, column), panel in np.ndenumerate(panels):
-        shown = [t for t in timings if (t.case.net, t.case.job) == (nets[row], jobs[column])]
-        panel.set_visible(bool(shown))
-        for timing in shown:
-            low, rate, high = np.quantile(np.reciprocal(timing.seconds), [0, 0.5, 1])
-            colour = "tab:blue" if timing.case.contender.startswith("jaxnet") else "silver"
-            bar = panel.barh(timing.case.contender, rate, color=colour, xerr=[[rate - low], [high - rate]])
-            panel.bar_label(bar, [f"{rate:.3g}"], padding=3)
-        panel.set_title(f"{nets[row]}: {jobs[column]}", loc="left")
-        panel.invert_yaxis()
-        panel.margins(x=0.15)
-        panel.spines[["top", "right"]].set_visible(False)
+    grid = figure.add_gridspec(len(rows), columns)
+    for row, jobs in enumerate(rows.values()):
+        for column, shown in enumerate(jobs.values()):
+            _draw_panel(shown, figure.add_subplot(grid[row, column]))
     figure.savefig(path, dpi=80)
+
+
+def _draw_panel(timings: Sequence[Timing], panel: Axes) -> None:
+    for timing in timings:
+        low, rate, high = np.quantile(np.reciprocal(timing.seconds), [0, 0.5, 1])
+        colour = "tab:blue" if timing.case.contender.startswith("jaxnet") else "silver"
+        bar = panel.barh(timing.case.contender, rate, color=colour, xerr=[[rate - low], [high - rate]])
+        panel.bar_label(bar, [f"{rate:.3g}"], padding=3)
+    panel.set_title(f"{timings[0].case.net}: {timings[0].case.job}", loc="left")
+    panel.invert_yaxis()
+    panel.margins(x=0.15)
+    panel.spines[["top", "right"]].set_visible(False)
