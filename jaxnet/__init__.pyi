@@ -1,6 +1,5 @@
 from .api.checking import check as check
 from .api.evaluation import evaluate as evaluate
-from .api.export import export_onnx as export_onnx
 from .api.models import load as load
 from .api.prediction import predict as predict
 from .api.training import fit as fit
@@ -18,6 +17,8 @@ from .detection.video import detect_frames as detect_frames
 from .detection.video import detect_video as detect_video
 from .errors import JaxnetError as JaxnetError
 from .errors import JaxnetWarning as JaxnetWarning
+from .export.measuring import ExportFigures as ExportFigures
+from .export.writing import export_onnx as export_onnx
 from .image.decoding import read_image as read_image
 from .interop.onnx_model import ExportedModel as ExportedModel
 from .network.model import Model as Model

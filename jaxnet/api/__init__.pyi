@@ -19,8 +19,6 @@ from .detection import UnreadableImage as UnreadableImage
 from .detection import VideoInProgress as VideoInProgress
 from .detection import writing_detections as writing_detections
 from .evaluation import REPORT_PAGE as REPORT_PAGE
-from .export import ONNX_EXPORT as ONNX_EXPORT
-from .export_data import ExportFigures as ExportFigures
 from .hosts import has_joined_hosts as has_joined_hosts
 from .hosts import join_cluster as join_cluster
 from .hosts import join_hosts as join_hosts

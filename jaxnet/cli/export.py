@@ -30,24 +30,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     jaxnet.tune_process()
-    with api.reserving(arguments.onnx, api.ONNX_EXPORT):
-        files = flags.model_files(arguments)
-        figures = jaxnet.export_onnx(
-            flags.load_named_model(files, arguments),
-            arguments.onnx,
-            arguments.thresh,
-            nms=arguments.nms,
-            with_nms=arguments.with_nms,
-            half=arguments.half,
-            int8=arguments.int8,
-            data=arguments.data or files.data or api.data_beside(files.cfg),
-        )
+    files = flags.model_files(arguments)
+    figures = jaxnet.export_onnx(
+        flags.load_named_model(files, arguments),
+        arguments.onnx,
+        arguments.thresh,
+        nms=arguments.nms,
+        with_nms=arguments.with_nms,
+        half=arguments.half,
+        int8=arguments.int8,
+        data=arguments.data or files.data or api.data_beside(files.cfg),
+    )
     if figures:
         _print_figures(figures, arguments)
     print(f"Wrote {printable(arguments.onnx)}")
 
 
-def _print_figures(figures: "list[api.ExportFigures]", arguments: argparse.Namespace) -> None:
+def _print_figures(figures: "list[jaxnet.ExportFigures]", arguments: argparse.Namespace) -> None:
     original = figures[0]
     titles = ("", *(_SCORE_TITLES[name] for name in original.scores), "size", "time")
     rows = [

@@ -158,7 +158,7 @@ def test_a_given_threshold_goes_into_the_graph(exported):
 
 @pytest.mark.parametrize("times", [(1.0, 2.0), (2.0, 1.0)])
 def test_int8_is_printed_beside_the_original_with_a_warning_if_slower(project, capsys, monkeypatch, times):
-    monkeypatch.setattr("jaxnet.api.export_data.milliseconds_of", lambda *_: times)
+    monkeypatch.setattr("jaxnet.export.measuring.milliseconds_of", lambda *_: times)
     assert export("--int8", "--with-nms", "--data", "obj.data") == 0
     printed = capsys.readouterr()
     score = jaxnet.evaluate(jaxnet.load("new.onnx"), "obj.data")["coco_ap"]

@@ -4,15 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxnet.api.export_data import ExportData, ExportFigures, warn_of_losses
 from jaxnet.detection.detect import BatchDetector
 from jaxnet.detection.predictions import class_names, last_head
 from jaxnet.detection.thresholds import DEFAULT_NMS, DEFAULT_THRESHOLD, given_or, require_fractions
 from jaxnet.errors import JaxnetError, StrPath, warn
+from jaxnet.export.measuring import ExportData, ExportFigures, warn_of_losses
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import atomic_write, require_writable
-from jaxnet.formats.onnx_metadata import ONNX_EXPORT as ONNX_EXPORT
-from jaxnet.formats.onnx_metadata import ExportMetadata
+from jaxnet.formats.onnx_metadata import ONNX_EXPORT, ExportMetadata
 from jaxnet.formats.outputs import require_replaceable
 from jaxnet.interop.onnx_export import build_onnx, serialize
 from jaxnet.interop.onnx_session import import_runtime
