@@ -1,9 +1,8 @@
-from .api.checking import check as check
 from .api.evaluation import evaluate as evaluate
 from .api.models import load as load
 from .api.prediction import predict as predict
-from .api.training import fit as fit
 from .checking.report import Report as Report
+from .checking.report import check as check
 from .data.packing import pack as pack
 from .detection.detect import detect as detect
 from .detection.detect import detect_all as detect_all
@@ -19,6 +18,7 @@ from .errors import JaxnetError as JaxnetError
 from .errors import JaxnetWarning as JaxnetWarning
 from .export.measuring import ExportFigures as ExportFigures
 from .export.writing import export_onnx as export_onnx
+from .fitting import fit as fit
 from .image.decoding import read_image as read_image
 from .interop.onnx_model import ExportedModel as ExportedModel
 from .network.model import Model as Model

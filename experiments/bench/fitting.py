@@ -10,9 +10,9 @@ import numpy as np
 
 import jaxnet
 from experiments.bench.case import Case
-from jaxnet.api.training import train_on_files
 from jaxnet.data.demo.detection import write_demo
 from jaxnet.data.image_loader import LoaderOptions
+from jaxnet.fitting import train_on_files
 from jaxnet.training.loop import RunSettings
 
 _UNSTEADY_SHARE = 0.1

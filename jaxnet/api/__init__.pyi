@@ -6,7 +6,6 @@ from .choices import DIALECTS as DIALECTS
 from .choices import LABEL_FORMATS as LABEL_FORMATS
 from .choices import PRECISIONS as PRECISIONS
 from .choices import SHUFFLE_MODES as SHUFFLE_MODES
-from .compiling import exiting_by_force as exiting_by_force
 from .compiling import is_compiling as is_compiling
 from .compiling import showing_notices as showing_notices
 from .demo import write_demo_set as write_demo_set

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from jaxnet.api.inputs import data_beside
 from jaxnet.api.loading import at_iteration_zero, chosen_files
-from jaxnet.api.training import load_for_training
 from jaxnet.errors import JaxnetError, warn
+from jaxnet.fitting import load_for_training
 from jaxnet.formats.cfg import find_cfg
 from jaxnet.formats.datafile import read_data, run_folder
 from jaxnet.network.model import Model, load

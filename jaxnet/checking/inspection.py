@@ -4,18 +4,18 @@ The data flows one way: `load_data` reads it, `inspect_data` checks it, and `bui
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxnet.checking import contents
-from jaxnet.checking.reading import LoadedData, load_data
-from jaxnet.data.dataset import Dataset
+from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.scan import Scan
 from jaxnet.data.scan_cache import ScanCache
+from jaxnet.data.sources.entries import read_splits, requirements_without_a_net
 from jaxnet.errors import Faults, JaxnetError, JaxnetWarning
 from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
@@ -27,6 +27,24 @@ from jaxnet.training import hosts
 from jaxnet.training.run_folder import folder_faults
 
 _RGB_CHANNELS = 3
+
+
+@dataclass(frozen=True)
+class LoadedData:
+    """The lists and labels of a `.data` file. No image has been decoded yet.
+
+    Attributes:
+        splits: `train` and `valid`, which may be one object. A split that cannot be read is left out.
+        unit: What the samples are called.
+        classes: How many classes the labels may have, or 0 if that is unknown.
+        faults: What went wrong in reading.
+    """
+
+    file: DataFile
+    splits: Mapping[str, Any]
+    unit: str
+    classes: int
+    faults: tuple[JaxnetError, ...]
 
 
 @dataclass(frozen=True)
@@ -45,14 +63,6 @@ class CheckedData:
     fingerprint: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Inspection:
-    """The outcome of all checks of a project. `data` is None if its `.data` file could not be read."""
-
-    faults: tuple[JaxnetError, ...]
-    data: CheckedData | None
-
-
 def check_cfg(spec: NetSpec) -> list[JaxnetError]:
     """Returns what keeps the net from training, and warns of what is doubtful."""
     faults = training_faults(spec)
@@ -69,24 +79,44 @@ def check_start(model: Model, out: Path | None, clear: bool) -> list[JaxnetError
     return faults
 
 
-def check_data(
-    spec: NetSpec | None, data: DataFile, on_loaded: Callable[[LoadedData], object] = lambda loaded: None
-) -> CheckedData:
-    """Reads the data and inspects it. Without a `spec`, it is held against its own count of classes.
-
-    Args:
-        on_loaded: Is called once the labels are read, before any image is decoded.
-    """
+def check_data(spec: NetSpec | None, data: DataFile) -> CheckedData:
+    """Reads the data and inspects it. Without a `spec`, it is held against its own count of classes."""
     with closing(ScanCache()) as cache:
-        loaded = load_data(spec, data, cache)
-        on_loaded(loaded)
-        return inspect_data(spec, loaded, cache)
+        return inspect_data(spec, load_data(spec, data, cache), cache)
 
 
 def check_labels(spec: NetSpec | None, data: DataFile) -> tuple[JaxnetError, ...]:
     """Returns the faults of the lists and labels alone, which takes far less time than `check_data`."""
     with closing(ScanCache()) as cache:
         return load_data(spec, data, cache).faults
+
+
+def load_data(spec: NetSpec | None, data: DataFile, cache: ScanCache) -> LoadedData:
+    """Reads the data as the net's task does. Without a net or a task, it reads them as labelled images."""
+    faults = Faults()
+    scan = Scan(faults, cache)
+    task_class = None
+    if spec:
+        with faults.collecting():
+            task_class = choose_task(spec, data)
+            faults.add(*task_class.faults(spec))
+    if spec and task_class:
+        splits = task_class.read_splits(spec, data, scan)
+        return LoadedData(data, splits, task_class.unit, task_class.classes(spec), faults.errors)
+    if "task" in data or "target" in data:  # these may not be labelled images, and only a net could tell
+        return LoadedData(data, {}, "images", 0, faults.errors)
+    requirements = _own_requirements(data, faults)
+    splits = read_splits(data, requirements, scan)
+    return LoadedData(data, splits, "images", requirements.classes or 0, faults.errors)
+
+
+def _own_requirements(data: DataFile, faults: Faults) -> LabelRequirements:
+    """The classes that the `.data` file states. If its names file is faulty, the count still serves."""
+    classes = None
+    with faults.collecting():
+        classes = data.classes
+        return requirements_without_a_net(data)
+    return LabelRequirements(classes, names=None, boxes=None)
 
 
 def inspect_data(spec: NetSpec | None, loaded: LoadedData, cache: ScanCache) -> CheckedData:

@@ -1,12 +1,27 @@
-"""The result of `jaxnet.check`."""
+"""`jaxnet.check`: all the checks of a training, without the training, and their report."""
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from jaxnet.checking.contents import Counts
-from jaxnet.checking.inspection import Inspection
-from jaxnet.errors import JaxnetError, group_by_kind, printable
+from jaxnet.checking.inspection import (
+    CheckedData,
+    build_task,
+    check_cfg,
+    check_data,
+    check_start,
+    try_evaluating,
+)
+from jaxnet.data.image_loader import LoaderOptions
+from jaxnet.errors import Faults, JaxnetError, JaxnetWarning, StrPath, group_by_kind, printable
+from jaxnet.formats.cfg import ALEXEYAB
+from jaxnet.formats.datafile import read_data, run_folder
+from jaxnet.formats.files import require_writable
+from jaxnet.network.model import load
+from jaxnet.network.spec import read_cfg
 
 _MAX_NAME_LENGTH = 60
 _COLUMN_WIDTH = 10
@@ -32,22 +47,6 @@ class Report:
     names: tuple[str, ...] | None
     notes: tuple[str, ...]
     unit: str = "images"
-
-    @classmethod
-    def of(cls, inspection: Inspection, warnings: tuple[str, ...]) -> "Report":
-        """Sums up the checks, with the warnings that they gave."""
-        errors = inspection.faults
-        checked = inspection.data
-        if checked is None:
-            return cls(errors, warnings, counts={}, names=None, notes=())
-        unit = checked.loaded.unit
-        train = checked.loaded.splits.get("train")
-        valid = checked.loaded.splits.get("valid")
-        notes = []
-        if train and train is valid:
-            notes.append(f"The same {unit} are in both train and valid, which flatters the score.")
-        names = train.names if train else None
-        return cls(errors, warnings, checked.counts, names, tuple(notes), unit)
 
     @property
     def ok(self) -> bool:
@@ -91,3 +90,65 @@ class Report:
         if table:
             lines.append(table)
         return "\n".join([*lines, self.verdict()])
+
+
+def check(
+    cfg: StrPath,
+    data: StrPath,
+    weights: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    dialect: str = ALEXEYAB,
+    overrides: Mapping[str, object] | None = None,
+    clear: bool = False,
+) -> Report:
+    """Looks for all that would spoil a training: in the cfg, the weights, every image and every label.
+
+    It raises nothing, and writes only to the user's cache folder. `load` and `fit` explain the arguments.
+
+    Args:
+        out: The folder that must be writable. By default it is the one that `jaxnet train` would use.
+    """
+    faults = Faults()
+    # Each stays None if it cannot be read, and the later checks do what they can without it.
+    spec = None
+    data_file = None
+    model = None
+    checked = None
+    with warnings.catch_warnings(record=True, action="always", category=JaxnetWarning) as caught:
+        with faults.collecting():
+            spec = read_cfg(cfg, dialect, overrides=overrides)
+            faults.add(*check_cfg(spec))
+        with faults.collecting():
+            data_file = read_data(data)
+        folder = run_folder(Path(cfg), data_file) if out is None else Path(out)
+        if spec:
+            with faults.collecting():
+                model = load(cfg, weights, dialect=dialect, partial=True, overrides=overrides)
+                faults.add(*check_start(model, folder, clear))
+        if not model:
+            with faults.collecting():
+                require_writable(folder)
+        if data_file:
+            checked = check_data(spec, data_file)
+            faults.add(*checked.faults)
+        if model and checked and not faults:
+            with faults.collecting():
+                task = build_task(model.spec, checked, LoaderOptions(), devices=None)
+                try_evaluating(task, model)
+    messages = [str(warning.message) for warning in caught or () if warning.category is JaxnetWarning]
+    distinct_messages = tuple(dict.fromkeys(messages))
+    return _report(faults.errors, distinct_messages, checked)
+
+
+def _report(errors: tuple[JaxnetError, ...], doubts: tuple[str, ...], checked: CheckedData | None) -> Report:
+    if checked is None:
+        return Report(errors, doubts, counts={}, names=None, notes=())
+    unit = checked.loaded.unit
+    train = checked.loaded.splits.get("train")
+    valid = checked.loaded.splits.get("valid")
+    notes = []
+    if train and train is valid:
+        notes.append(f"The same {unit} are in both train and valid, which flatters the score.")
+    names = train.names if train else None
+    return Report(errors, doubts, checked.counts, names, tuple(notes), unit)

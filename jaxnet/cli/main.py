@@ -65,8 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with streams.forgiving_output():
         if argv is not None:  # the process is the caller's
             return _run_and_report(argv)
-        with api.exiting_by_force():
-            exit_code = _run_and_report(sys.argv[1:])
+        exit_code = _run_and_report(sys.argv[1:])
         leaves_threads = exit_code == _INTERRUPTED and threading.active_count() > 1
         if leaves_threads or api.is_compiling():  # Python would wait for them
             hosts.exit_at_once(exit_code)

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from jaxnet.api.training import train_on_files
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.errors import JaxnetError, StrPath, warn
+from jaxnet.fitting import train_on_files
 from jaxnet.formats.datafile import DataFile, run_folder
 from jaxnet.formats.files import atomic_write, locate, read_bytes
 from jaxnet.formats.outputs import OutputKind, require_replaceable

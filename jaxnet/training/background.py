@@ -21,7 +21,6 @@ _POLL_SECONDS = 0.1  # on Windows, no signal ends a wait
 _NOTICEABLE_SECONDS = 2.0
 
 _show_notice: ContextVar[Callable[[str], object]] = ContextVar("shows a notice", default=_log.info)
-_exits_by_force: ContextVar[bool] = ContextVar("exits by force", default=False)
 
 
 def compiler_queue() -> ThreadPoolExecutor:
@@ -56,20 +55,6 @@ def holding(lock: threading.Lock) -> Iterator[None]:
 
 def is_compiling() -> bool:
     return any(thread.name.startswith(_THREAD_NAME) for thread in threading.enumerate())
-
-
-@contextmanager
-def exiting_by_force() -> Iterator[None]:
-    """Promises that the process will not wait at its end if it `is_compiling`."""
-    token = _exits_by_force.set(True)
-    try:
-        yield
-    finally:
-        _exits_by_force.reset(token)
-
-
-def exits_by_force() -> bool:
-    return _exits_by_force.get()
 
 
 @contextmanager

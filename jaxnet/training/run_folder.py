@@ -70,11 +70,6 @@ def folder_faults(path: Path | None, start: Model, clear: bool) -> list[JaxnetEr
     return faults
 
 
-def saved_iteration(path: Path) -> int | None:
-    """The iteration of the run in this folder, or None if there is none. Raises if it cannot be read."""
-    return read_checkpoint(path / _CHECKPOINT).progress.iteration if _holds_checkpoint(path) else None
-
-
 @contextmanager
 def lock_folder(path: Path) -> Iterator[None]:
     """Keeps a second training out of the folder, and clears the half-written files of a killed one.

@@ -70,7 +70,7 @@ def test_the_examples_of_a_page(page, project, monkeypatch, capsys):
     def train_briefly(model, task, settings):
         return train(model, task, replace(settings, steps=2, devices=1))
 
-    monkeypatch.setattr("jaxnet.api.training.train", train_briefly)
+    monkeypatch.setattr("jaxnet.fitting.train", train_briefly)
     monkeypatch.setattr(demo, "_SPLITS", {"train": 20, "valid": 4})
     for task in demo_tasks.COUNTS:
         monkeypatch.setitem(demo_tasks.COUNTS, task, 20)

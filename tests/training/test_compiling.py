@@ -12,7 +12,6 @@ from unittest.mock import Mock
 import pytest
 
 import jaxnet
-from jaxnet.checking import contents, head_start
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.formats.datafile import read_data
 from jaxnet.tasks.detection import DetectionTask
@@ -59,24 +58,7 @@ def last_weights(folder):
     return Path(folder, "net_last.weights").read_bytes()
 
 
-def test_a_command_compiles_while_it_checks_the_images(start, traced, monkeypatch):
-    scan_splits = contents.scan_splits
-    traced_before_the_scan = []
-
-    def slow_scan(*arguments):
-        join_compilers()
-        traced_before_the_scan.extend(traced)
-        return scan_splits(*arguments)
-
-    with monkeypatch.context() as patch, background.exiting_by_force():
-        patch.setattr(contents, "scan_splits", slow_scan)
-        fit(start, 2, "early")
-    assert traced == traced_before_the_scan == [(OWN_SIZE, False)]
-    fit(start, 2, "late")
-    assert last_weights("early") == last_weights("late")
-
-
-def test_a_script_compiles_nothing_for_faulty_data(start, traced):
+def test_nothing_is_compiled_for_faulty_data(start, traced):
     Path("obj/b.png").write_bytes(b"not an image")
     with pytest.raises(jaxnet.JaxnetError, match=r"b\.png"):
         fit(start, 2)
@@ -99,11 +81,9 @@ def test_the_scoring_is_tried_while_the_step_compiles(start, monkeypatch):
 
 def test_a_finished_run_compiles_nothing(start, monkeypatch):
     fit(start)
-    for owner, name in ((head_start, "start_on_thread"), (ParallelStep, "start_compiling")):
-        monkeypatch.setattr(owner, name, Mock(side_effect=AssertionError))
+    monkeypatch.setattr(ParallelStep, "start_compiling", Mock(side_effect=AssertionError))
     monkeypatch.setattr(DetectionTask, "score", Mock(side_effect=AssertionError))
-    with background.exiting_by_force():
-        assert fit(start).iteration == 20
+    assert fit(start).iteration == 20
 
 
 @pytest.mark.parametrize("has_own_memory", [False, True])

@@ -34,7 +34,7 @@ def test_the_live_view_shows_the_bar_and_a_chart_of_all_calls(start, project, mo
 
 def test_the_live_view_says_that_the_step_is_compiling(start, monkeypatch):
     shown = queue.Queue()
-    monkeypatch.setattr("jaxnet.api.training.in_notebook", lambda: True)
+    monkeypatch.setattr("jaxnet.fitting.in_notebook", lambda: True)
     monkeypatch.setattr(
         "IPython.display.DisplayHandle.update", lambda _, page, raw: shown.put(page["text/html"])
     )
