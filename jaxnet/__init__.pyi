@@ -1,4 +1,3 @@
-from .api.evaluation import evaluate as evaluate
 from .api.models import load as load
 from .api.prediction import predict as predict
 from .checking.report import Report as Report
@@ -16,6 +15,7 @@ from .detection.video import detect_frames as detect_frames
 from .detection.video import detect_video as detect_video
 from .errors import JaxnetError as JaxnetError
 from .errors import JaxnetWarning as JaxnetWarning
+from .evaluation import evaluate as evaluate
 from .export.measuring import ExportFigures as ExportFigures
 from .export.writing import export_onnx as export_onnx
 from .fitting import fit as fit

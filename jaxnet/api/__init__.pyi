@@ -1,7 +1,5 @@
 from .choices import AUGMENT_ON as AUGMENT_ON
 from .choices import DEFAULT_DIALECT as DEFAULT_DIALECT
-from .choices import DEFAULT_NMS as DEFAULT_NMS
-from .choices import DEFAULT_THRESHOLD as DEFAULT_THRESHOLD
 from .choices import DIALECTS as DIALECTS
 from .choices import LABEL_FORMATS as LABEL_FORMATS
 from .choices import PRECISIONS as PRECISIONS
@@ -17,7 +15,6 @@ from .detection import Search as Search
 from .detection import UnreadableImage as UnreadableImage
 from .detection import VideoInProgress as VideoInProgress
 from .detection import writing_detections as writing_detections
-from .evaluation import REPORT_PAGE as REPORT_PAGE
 from .hosts import has_joined_hosts as has_joined_hosts
 from .hosts import join_cluster as join_cluster
 from .hosts import join_hosts as join_hosts

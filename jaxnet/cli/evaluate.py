@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     else:
         _print_other_scores(scores)
     if arguments.report:
-        print(f"The report is in {printable(arguments.report / api.REPORT_PAGE)}; open it in a browser")
+        print(f"The report is in {printable(arguments.report / 'index.html')}; open it in a browser")
     if arguments.json:
         api.write_json(arguments.json, scores)
 

@@ -73,16 +73,8 @@ def add_names(parser: argparse.ArgumentParser) -> None:
 
 
 def add_thresholds(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--thresh",
-        type=float,
-        default=api.DEFAULT_THRESHOLD,
-        metavar="T",
-        help="least score (the model's, or 0.25)",
-    )
-    parser.add_argument(
-        "--nms", type=float, default=api.DEFAULT_NMS, metavar="T", help="most overlap (the model's, or 0.45)"
-    )
+    parser.add_argument("--thresh", type=float, metavar="T", help="least score (the model's, or 0.25)")
+    parser.add_argument("--nms", type=float, metavar="T", help="most overlap (the model's, or 0.45)")
 
 
 def add_font(parser: argparse.ArgumentParser) -> None:
@@ -161,7 +153,7 @@ def load_named_model(files: "api.ModelFiles", arguments: argparse.Namespace) -> 
     Where `--thresh` was left out, it says what a project has in its place.
     """
     model = load_model(files, arguments, arguments.names)
-    if files.data and getattr(arguments, "thresh", None) is api.DEFAULT_THRESHOLD:
+    if files.data and getattr(arguments, "thresh", 0) is None:
         api.log_threshold(model, files.data)
     return model if arguments.names else api.with_class_names(model, arguments.data)
 

@@ -17,12 +17,9 @@ from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import Detector, Item
 from jaxnet.detection.nms import suppress_across_classes
 from jaxnet.detection.thresholds import (
-    DEFAULT_NMS,
-    DEFAULT_THRESHOLD,
     NMS_LIMIT,
     SCORE_THRESHOLD,
     Thresholds,
-    given_or,
     require_fractions,
 )
 from jaxnet.errors import JaxnetError
@@ -42,9 +39,9 @@ _FAINT_SCORE = 0.1
 def detect(
     model: "AnyModel",
     image: ImageLike,
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float | None = None,
     *,
-    nms: float = DEFAULT_NMS,
+    nms: float | None = None,
     tile: bool = False,
     classes: Classes | None = None,
     agnostic_nms: bool = False,
@@ -76,9 +73,9 @@ def detect(
 def detect_all(
     model: "AnyModel",
     images: Iterable[ImageLike],
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float | None = None,
     *,
-    nms: float = DEFAULT_NMS,
+    nms: float | None = None,
     tile: bool = False,
     devices: int | None = None,
     classes: Classes | None = None,
@@ -131,8 +128,8 @@ class BatchDetector:
     """
 
     model: "AnyModel"
-    threshold: float = DEFAULT_THRESHOLD
-    nms: float = DEFAULT_NMS
+    threshold: float | None = None
+    nms: float | None = None
     devices: int | None = None
     tile: bool = False
     classes: Classes | None = None
@@ -150,8 +147,9 @@ class BatchDetector:
         detector = as_detector(self.model)
         own = Thresholds(SCORE_THRESHOLD, NMS_LIMIT)
         if isinstance(detector, Detector):
-            own = Thresholds(detector.threshold, detector.nms)
-        return Thresholds(given_or(self.threshold, own.score), given_or(self.nms, own.nms))
+            own = Thresholds(detector.tile_threshold if self.tile else detector.threshold, detector.nms)
+        score = own.score if self.threshold is None else self.threshold
+        return Thresholds(score, own.nms if self.nms is None else self.nms)
 
     @property
     def class_names(self) -> tuple[str, ...]:

@@ -44,6 +44,7 @@ class Detector(ABC):
     label_classes: int
     names: tuple[str, ...] | None
     threshold: float = SCORE_THRESHOLD
+    tile_threshold: float = SCORE_THRESHOLD
     nms: float = NMS_LIMIT
 
     @abstractmethod

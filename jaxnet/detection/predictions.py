@@ -77,6 +77,8 @@ class ModelDetector(Detector):
         self.names = model.names
         if model.threshold is not None:
             self.threshold = model.threshold
+        if model.tile_threshold is not None:
+            self.tile_threshold = model.tile_threshold
 
     def predictions(
         self,

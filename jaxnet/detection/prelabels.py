@@ -15,7 +15,6 @@ from jaxnet.detection.class_choice import Classes
 from jaxnet.detection.detect import BatchDetector
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.search import Findings, Search
-from jaxnet.detection.thresholds import DEFAULT_NMS, DEFAULT_THRESHOLD
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats import limits
 from jaxnet.formats.annotations import Annotation
@@ -48,9 +47,9 @@ def save_labels(
     images: StrPath | Iterable[StrPath],
     out: StrPath,
     format: str = "darknet",
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float | None = None,
     *,
-    nms: float = DEFAULT_NMS,
+    nms: float | None = None,
     tile: bool = False,
     classes: Classes | None = None,
     agnostic_nms: bool = False,

@@ -8,19 +8,6 @@ SCORE_THRESHOLD = 0.25
 NMS_LIMIT = 0.45
 
 
-class Default(float):
-    """An argument that was left out. It gives way to a model's own value, unlike the plain number."""
-
-
-DEFAULT_THRESHOLD = Default(SCORE_THRESHOLD)
-DEFAULT_NMS = Default(NMS_LIMIT)
-
-
-def given_or(value: float, own: float) -> float:
-    """The value, unless it is a `Default`."""
-    return own if isinstance(value, Default) else value
-
-
 class Thresholds(NamedTuple):
     """The arguments of `Predictions.select`."""
 

@@ -17,7 +17,6 @@ from jaxnet.detection.detect import BatchDetector
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.frame_sources import Source, open_clip
 from jaxnet.detection.search import Findings, Search
-from jaxnet.detection.thresholds import DEFAULT_NMS, DEFAULT_THRESHOLD
 from jaxnet.errors import StrPath
 from jaxnet.formats.outputs import require_replaceable
 from jaxnet.image.decoding import read_image
@@ -58,9 +57,9 @@ DrawnFrame = tuple[np.ndarray, SearchedFrame]  # with the picture that is to be 
 def detect_frames(
     model: "AnyModel",
     source: Source,
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float | None = None,
     *,
-    nms: float = DEFAULT_NMS,
+    nms: float | None = None,
     tile: bool = False,
     classes: Classes | None = None,
     agnostic_nms: bool = False,
@@ -93,9 +92,9 @@ def detect_frames(
 def detect_video(
     model: "AnyModel",
     source: Source,
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float | None = None,
     *,
-    nms: float = DEFAULT_NMS,
+    nms: float | None = None,
     tile: bool = False,
     classes: Classes | None = None,
     agnostic_nms: bool = False,

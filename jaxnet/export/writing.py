@@ -4,9 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxnet.detection.detect import BatchDetector
 from jaxnet.detection.predictions import class_names, last_head
-from jaxnet.detection.thresholds import DEFAULT_NMS, DEFAULT_THRESHOLD, given_or, require_fractions
+from jaxnet.detection.thresholds import NMS_LIMIT, SCORE_THRESHOLD, require_fractions
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.export.measuring import ExportData, ExportFigures, warn_of_losses
 from jaxnet.formats.datafile import read_data
@@ -23,9 +22,9 @@ from jaxnet.tasks.registry import choose_task
 def export_onnx(
     model: Model,
     path: StrPath,
-    threshold: float = DEFAULT_THRESHOLD,
+    threshold: float | None = None,
     *,
-    nms: float = DEFAULT_NMS,
+    nms: float | None = None,
     with_nms: bool = False,
     half: bool = False,
     int8: bool = False,
@@ -52,13 +51,15 @@ def export_onnx(
     _check_options(model, with_nms, half, int8, data)
     require_replaceable(path, ONNX_EXPORT)
     require_writable(Path(path).parent)
-    require_fractions(threshold, nms)
-    own_threshold = BatchDetector(model, threshold).limits.score if model.spec.detectors else threshold
+    nms = NMS_LIMIT if nms is None else nms
+    own_threshold = next(each for each in (threshold, model.threshold, SCORE_THRESHOLD) if each is not None)
+    require_fractions(own_threshold, nms)
+    least_score = min(COCO.score, own_threshold) if threshold is None else threshold
     plain = _metadata(model, own_threshold, nms)
     metadata = replace(
         plain,
         precision="int8" if int8 else "float16" if half else "float32",
-        least_score=given_or(threshold, min(COCO.score, own_threshold)) if with_nms else None,
+        least_score=least_score if with_nms else None,
     )
     images = None if data is None else ExportData(model, read_data(data), metadata)
     calibration_images = images.calibration_images() if images and int8 else []

@@ -49,6 +49,7 @@ class Model:
         header: What its `.weights` file starts with.
         source: The `.weights` file that it was read from, if any.
         threshold: The one that its project keeps, if any. `detect` uses it unless it is given another.
+        tile_threshold: The same for `tile=True`, which lets more boxes of the background through.
     """
 
     spec: NetSpec = field(repr=False)
@@ -58,6 +59,7 @@ class Model:
     header: Header
     source: Path | None = None
     threshold: float | None = None
+    tile_threshold: float | None = None
     _inference: _InferenceCache = field(default_factory=_InferenceCache, init=False, repr=False)
 
     @cached_property

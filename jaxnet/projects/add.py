@@ -11,6 +11,7 @@ from jaxnet.data.dataset import LabelRequirements
 from jaxnet.data.sources.entries import read_splits
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats.cfg import ALEXEYAB
+from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile, read_data, read_names
 from jaxnet.formats.files import (
     atomic_write,
@@ -25,7 +26,6 @@ from jaxnet.formats.limits import BULK_BYTES
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.projects.additions import Additions, find_additions
 from jaxnet.projects.cfg_changes import CfgChanges
-from jaxnet.projects.class_names import list_names
 from jaxnet.projects.data_files import class_folder_names, copy_images, write_left_out
 from jaxnet.projects.folder import START_WEIGHTS, ProjectFolder
 from jaxnet.projects.new import Project

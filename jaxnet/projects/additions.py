@@ -13,7 +13,7 @@ import numpy as np
 from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, warn
-from jaxnet.projects.class_names import list_names, match_names
+from jaxnet.formats.class_names import list_names, match_names
 from jaxnet.projects.data_files import Subset
 from jaxnet.projects.survey.choices import Choices
 from jaxnet.projects.survey.reading import survey

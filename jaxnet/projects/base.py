@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cfg import SHIPPED_CFGS, find_cfg, read_sections
+from jaxnet.formats.class_names import list_names, match_names
 from jaxnet.formats.datafile import read_data, read_names
 from jaxnet.layers.base import KINDS
 from jaxnet.layers.heads.base import Head
 from jaxnet.network.options.recipe import DARKNET, MODERN, RECIPES
 from jaxnet.network.spec import NetSpec, read_cfg
-from jaxnet.projects.class_names import list_names, match_names
 from jaxnet.projects.model_files import ModelFiles, resolve_model
 from jaxnet.projects.start_weights import Pretrained
 from jaxnet.zoo.coco import COCO_NAMES

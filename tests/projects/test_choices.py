@@ -4,8 +4,8 @@ import pytest
 
 import jaxnet
 from jaxnet.cli.main import main
+from jaxnet.formats.class_names import match_names
 from jaxnet.projects import defaults
-from jaxnet.projects.class_names import match_names
 from tests.projects.support import NAMES, photo_folder
 
 

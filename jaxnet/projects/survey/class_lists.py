@@ -9,8 +9,8 @@ from pathlib import Path
 from jaxnet.data.dataset import LabelRequirements
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.class_names import match_names
 from jaxnet.formats.datafile import read_names
-from jaxnet.projects.class_names import match_names
 from jaxnet.projects.survey.choices import Choices
 from jaxnet.projects.survey.descriptions import Description
 from jaxnet.projects.survey.path_words import TEST, place_of, split_in_name

@@ -9,7 +9,7 @@ from functools import cache
 
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.annotations import Annotation
-from jaxnet.projects.class_names import list_names
+from jaxnet.formats.class_names import list_names
 from jaxnet.projects.survey.account import Account, Reason
 from jaxnet.projects.survey.choices import Choices
 from jaxnet.projects.survey.path_words import (

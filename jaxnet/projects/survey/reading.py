@@ -10,7 +10,7 @@ from jaxnet.checking.contents import digests
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, warn
-from jaxnet.projects.class_names import list_names
+from jaxnet.formats.class_names import list_names
 from jaxnet.projects.data_files import Subset
 from jaxnet.projects.survey.account import Account, Reason
 from jaxnet.projects.survey.boxes import read_boxes

@@ -7,7 +7,6 @@ from jaxnet.detection.detector import Detector
 from jaxnet.errors import StrPath
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import require_writable
-from jaxnet.report.page import REPORT_PAGE as REPORT_PAGE
 from jaxnet.report.page import require_page_writable
 from jaxnet.tasks.detection_scores import evaluate_detector
 from jaxnet.tasks.scoring import EvaluationOptions
@@ -27,8 +26,6 @@ def evaluate(
     tile: bool = False,
 ) -> dict[str, Any]:
     """Scores the `valid` entry of a `.data` file.
-
-    A project keeps the `best_threshold` of its own model on its own data, and `load` then brings it along.
 
     Args:
         devices: How many devices to use; by default all.
@@ -54,10 +51,6 @@ def evaluate(
     if isinstance(model, Detector):
         return evaluate_detector(model, data_file, devices, options)
     # Not above, since an exported model needs no JAX.
-    from jaxnet.projects.threshold import keep_threshold
     from jaxnet.tasks.registry import choose_task
 
-    scores = choose_task(model.spec, data_file).evaluate(model, data_file, devices, options)
-    if scores.get("f1") and not tile:  # an F1 of 0 leaves no threshold to choose, and tiles call for another
-        keep_threshold(model, data_file, scores["best_threshold"])
-    return scores
+    return choose_task(model.spec, data_file).evaluate(model, data_file, devices, options)
