@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-# For an NVIDIA GPU: make demo EXTRAS=dev,cuda12
+# For an NVIDIA GPU: make demo EXTRAS=dev,cuda13
 EXTRAS ?= dev
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed-$(EXTRAS)

@@ -58,6 +58,10 @@ class JaxnetError(Exception):
         return self
 
 
+class NotFiniteError(JaxnetError):
+    """A net's output is infinite or not a number, even in float32. Early in a training that can pass."""
+
+
 class Faults:
     """Gathers mistakes, so that all can be reported at once. A mistake found twice is kept once."""
 
@@ -142,7 +146,26 @@ def warn(
 
 def is_out_of_memory(error: Exception) -> bool:
     """Whether the host or a device ran out of memory. XLA says so only in its message."""
-    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+    signs = ("RESOURCE_EXHAUSTED", "CUDA_ERROR_OUT_OF_MEMORY")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+def explain_lack_of_memory(error: Exception) -> str | None:
+    """The cause and the cure, if the error means that the host or a card has too little memory."""
+    sharing = "end other programs on the card, or give a training less of it with XLA_CLIENT_MEM_FRACTION=0.5"
+    if "DNN library initialization failed" in str(error):
+        other_cause = "If it is idle, see that JAX and any PyTorch are built for the same version of CUDA"
+        return (
+            f"cuDNN could not start, most likely since the card's memory is taken; {sharing}. {other_cause}"
+        )
+    if not is_out_of_memory(error):
+        return None
+    if isinstance(error, MemoryError) or "Out of memory allocating" in str(error):  # XLA's words on a CPU
+        return "the machine is out of memory; lower batch, width and height, or --cache-mb"
+    alone = (
+        "If it is idle, set XLA_CLIENT_MEM_FRACTION=0.95 in place of JAX's 0.75, or lower width and height"
+    )
+    return f"the card is out of memory; {sharing}. {alone}"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -15,6 +15,7 @@ from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.image.colour import distort
 from jaxnet.image.resize import letterbox, stretch, undo_letterbox
 from jaxnet.layers.base import Mode, StepContext
+from jaxnet.network.module import Network
 from tests.support import CASES, REFERENCE, ROOT, assert_close, assert_same_training, case_arrays, load_case
 
 # pjreddie's batch norm differentiates another variance than it computes. jaxnet takes the true gradient.
@@ -93,7 +94,7 @@ def test_boxes_and_every_kind_of_nms(name):
     model = load_case(name)
     arrays = case_arrays(name)
     setting = CASES[name]["boxes"]
-    found = jax.tree.map(np.asarray, model.run("candidates", channels_last(arrays["input"])))
+    found = jax.tree.map(np.asarray, model.run(Network.candidates, channels_last(arrays["input"])))
     image_size = (setting["image_width"], setting["image_height"])
     limit = CASES[name]["tolerance"]["outputs"]
     keys = [key for key in arrays if key.startswith("boxes_") and "nms" not in key]

@@ -15,6 +15,7 @@ from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.loader import Batch
 from jaxnet.formats.datafile import read_data
 from jaxnet.image.resize import centre_crop
+from jaxnet.network.module import Network
 from jaxnet.training.state import StepInputs, StepResult
 from jaxnet.training.steps_by_shape import StepsByShape
 
@@ -29,7 +30,7 @@ def work(case: Case) -> Callable[[], object]:
         if model.spec.detectors:
             return partial(jaxnet.detect, model, pixels, THRESHOLD, nms=NMS_LIMIT)
         return lambda: np.asarray(
-            model.run("__call__", centre_crop(pixels, case.size, case.size).interpolate(3)[None])[0]
+            model.run(Network.__call__, centre_crop(pixels, case.size, case.size).interpolate(3)[None])[0]
         )
     if case.gpu:
         return _bursts(model)

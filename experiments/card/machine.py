@@ -49,13 +49,15 @@ def _is_shown(library: str) -> bool:
 def _ask_jax() -> Machine:
     import jax
 
-    from jaxnet.runtime.precision import choose_precision
+    from jaxnet.runtime.precision import choose_precisions
 
     device = jax.local_devices()[0]
     runtime = " ".join(device.client.platform_version.split())
     memory_gb = (device.memory_stats() or {}).get("bytes_limit", 0) / 1e9
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return Machine(device.platform, device.device_kind, runtime, choose_precision("auto"), memory_gb, cores)
+    return Machine(
+        device.platform, device.device_kind, runtime, choose_precisions("auto").training, memory_gb, cores
+    )
 
 
 if __name__ == "__main__":

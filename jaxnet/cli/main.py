@@ -3,6 +3,7 @@
 import argparse
 import gc
 import logging
+import os
 import sys
 import threading
 import warnings
@@ -33,7 +34,7 @@ from jaxnet.cli import (
 from jaxnet.cli.darknet import main as darknet
 from jaxnet.cli.download_bar import showing_download
 from jaxnet.cli.failures import FAILED, print_error
-from jaxnet.errors import JaxnetError, JaxnetWarning, is_out_of_memory, printable
+from jaxnet.errors import JaxnetError, JaxnetWarning, explain_lack_of_memory, printable
 from jaxnet.release import VERSION
 
 # Each module has `add_arguments` and `run`, and its docstring is the command's help.
@@ -65,11 +66,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     with streams.forgiving_output():
         if argv is not None:  # the process is the caller's
             return _run_and_report(argv)
+        if not _trains(sys.argv[1:]):
+            # JAX would take 75% of a card at once, which a command beside a training cannot have.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         exit_code = _run_and_report(sys.argv[1:])
         leaves_threads = exit_code == _INTERRUPTED and threading.active_count() > 1
         if leaves_threads or api.is_compiling():  # Python would wait for them
             hosts.exit_at_once(exit_code)
         return exit_code
+
+
+def _trains(argv: Sequence[str]) -> bool:
+    """In Darknet's commands, flags may stand before `train`."""
+    return "train" in (argv if darknet.family_of(argv) else argv[:1])
 
 
 def _run_and_report(argv: Sequence[str]) -> int:
@@ -81,9 +90,9 @@ def _run_and_report(argv: Sequence[str]) -> int:
     except JaxnetError as error:
         return _fail(str(error))
     except (MemoryError, RuntimeError, ValueError) as error:
-        if not is_out_of_memory(error):
-            raise
-        return _fail("the machine is out of memory; lower batch, width and height, or --cache-mb")
+        if message := explain_lack_of_memory(error):
+            return _fail(message)
+        raise
     except KeyboardInterrupt:
         return hosts.leave(_INTERRUPTED)
 

@@ -26,7 +26,7 @@ from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.network.summary import summarize
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
 from jaxnet.runtime.compile_cache import enable_compile_cache
-from jaxnet.runtime.precision import choose_precision, inference_precision, tell_if_slower
+from jaxnet.runtime.precision import Precisions, choose_precisions
 
 
 @dataclass
@@ -50,6 +50,7 @@ class Model:
         source: The `.weights` file that it was read from, if any.
         threshold: The one that its project keeps, if any. `detect` uses it unless it is given another.
         tile_threshold: The same for `tile=True`, which lets more boxes of the background through.
+        chosen_precisions: What `load` chose for training and for inference.
     """
 
     spec: NetSpec = field(repr=False)
@@ -60,6 +61,7 @@ class Model:
     source: Path | None = None
     threshold: float | None = None
     tile_threshold: float | None = None
+    chosen_precisions: Precisions | None = field(default=None, repr=False)
     _inference: _InferenceCache = field(default_factory=_InferenceCache, init=False, repr=False)
 
     @cached_property
@@ -70,7 +72,9 @@ class Model:
     @property
     def inference_precision(self) -> str:
         """The format in which it detects, predicts and is scored. Only under `auto` is it not `precision`."""
-        return inference_precision(self.precision)
+        chosen = self.chosen_precisions
+        # A format that `dataclasses.replace` has put in place of the chosen one holds for both uses.
+        return chosen.inference if chosen and chosen.training == self.precision else self.precision
 
     @property
     def seen(self) -> int:
@@ -92,12 +96,9 @@ class Model:
         outputs = self.run(Network.layer_outputs, checked_inputs(images, self.spec.options.input_shape))
         return [np.asarray(output) for output in outputs]
 
-    def run(self, method: Method | str, images: np.ndarray | BilinearNeighbours) -> Any:
-        """Runs a method of `network`, or the one of that name, in inference.
-
-        It is compiled once for all models of this cfg.
-        """
-        return self.compiled()(getattr(Network, method) if isinstance(method, str) else method, images)
+    def run(self, method: Method, images: np.ndarray | BilinearNeighbours) -> Any:
+        """Runs a method of `Network` in inference. It is compiled once for all models of this cfg."""
+        return self.compiled()(method, images)
 
     def compiled(self) -> CompiledNetwork:
         """The network ready for inference.
@@ -196,7 +197,9 @@ def load(
         header, loaded = read_layers(weights, spec, partial)
     class_names = None if names is None else given_names(names, spec.named_classes, spec.file)
     enable_compile_cache()
-    tell_if_slower(precision, jax.default_backend())
+    precisions = choose_precisions(precision)
     variables = jax.device_put(initial_variables(spec, seed, loaded))
     source = None if weights is None else Path(weights)
-    return Model(spec, variables, class_names, choose_precision(precision), header, source)
+    return Model(
+        spec, variables, class_names, precisions.training, header, source, chosen_precisions=precisions
+    )

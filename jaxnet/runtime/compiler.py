@@ -17,7 +17,7 @@ _CPU_OPTIONS = {
 @cache
 def compiler_options() -> dict[str, str]:
     """The options for the current backend, less any that this version of XLA does not know."""
-    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else {}
+    options = _CPU_OPTIONS if jax.local_devices()[0].platform == "cpu" else {}
     return {name: value for name, value in options.items() if _is_known(name, value)}
 
 

@@ -14,6 +14,7 @@ from jaxnet.detection.nms import non_max_suppression
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.interop import onnx_check
 from jaxnet.layers import activations
+from jaxnet.network.module import Network
 from tests.support import CASES, assert_close, case_arrays, lively, load_case, needed, run_onnx
 
 IN_OPENCV = """
@@ -91,7 +92,7 @@ def test_every_activation(write_cfg, tmp_path):
     )
     jaxnet.export_onnx(model, tmp_path / "net.onnx")
     images = np.random.default_rng(0).normal(0, 5, (2, 9, 9, 3)).astype(np.float32)
-    expected = np.moveaxis(model.run("__call__", images)[0], 3, 1)
+    expected = np.moveaxis(model.run(Network.__call__, images)[0], 3, 1)
     assert_close(run_onnx(tmp_path / "net.onnx", images)[0], expected, 1e-6)
 
 

@@ -10,6 +10,7 @@ import pytest
 import jaxnet
 from jaxnet.layers.base import Mode
 from jaxnet.layers.heads.base import MASKED
+from jaxnet.network.module import Network
 from tests.support import assert_close
 
 # For the tree below: animal has 3/4, dog 4/5 of the animals, and fir half of the plants.
@@ -79,8 +80,12 @@ def test_a_tree_names_the_most_specific_likely_class(tree_folder, write_cfg, dia
     """Animal has .75 and dog .6. pjreddie multiplies them once more, and reports the objectness."""
     cfg = write_cfg("[net] width=1 height=1 channels=11 [region] classes=6 anchors=1,1 tree=tree map=map")
     model = jaxnet.load(cfg, dialect=dialect)
-    assert_close(model.run("candidates", REGION_INPUT).scores.ravel(), score * np.eye(6)[class_id], 1e-6)
-    assert_close(model.run("mapped_candidates", REGION_INPUT).scores.ravel(), [0.5 * 0.6, 0.5 * 0.125], 1e-6)
+    assert_close(
+        model.run(Network.candidates, REGION_INPUT).scores.ravel(), score * np.eye(6)[class_id], 1e-6
+    )
+    assert_close(
+        model.run(Network.mapped_candidates, REGION_INPUT).scores.ravel(), [0.5 * 0.6, 0.5 * 0.125], 1e-6
+    )
 
 
 def contrastive_by_loops(z, identities, classes, temperature, negatives):

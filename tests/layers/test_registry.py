@@ -8,6 +8,7 @@ from jax.test_util import check_grads
 
 import jaxnet
 from jaxnet.layers.base import KINDS, register
+from jaxnet.network.module import Network
 from tests.layers.samples import NET, SAMPLES
 from tests.support import assert_close, lively, run_onnx
 
@@ -78,10 +79,10 @@ def test_onnx_runtime_agrees_or_the_kind_is_refused_by_name(kind, model, tmp_pat
     # ONNX Runtime gets another batch size than the export's own check, whose compiled program jaxnet reuses.
     found = [output[:2] for output in run_onnx(path, IMAGES[:3])]
     if model.spec.detectors:
-        candidates = model.run("candidates", IMAGES[:2])
+        candidates = model.run(Network.candidates, IMAGES[:2])
         expected = [candidates.cxcywh, candidates.scores]
     else:
-        (output,) = model.run("__call__", IMAGES[:2])
+        (output,) = model.run(Network.__call__, IMAGES[:2])
         expected = [np.moveaxis(np.asarray(output), 3, 1).reshape(found[0].shape)]
     for theirs, ours in zip(found, expected, strict=True):
         assert_close(theirs, ours, 1e-5)

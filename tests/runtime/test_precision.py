@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import jaxnet
+from experiments.gpu_forms import pretending_a_card
 from jaxnet.data.loader import Batch
-from jaxnet.runtime.precision import choose_precision, inference_precision
+from jaxnet.runtime.precision import choose_precisions
 from jaxnet.training.batch_layout import BatchLayout
 from tests.support import random_batches
 from tests.training.support import FIRST_UPDATE, initial_state, parallel_step
@@ -31,7 +32,6 @@ DETECTOR = """
 [yolo] classes=2 num=1 anchors=4,4
 """
 IMAGES = np.zeros((2, 4, 4, 3), np.float32)
-H100 = SimpleNamespace(platform="gpu", compute_capability="9.0")
 
 
 def precisions_asked(function, arguments, platform):
@@ -44,29 +44,40 @@ def precisions_asked(function, arguments, platform):
 
 
 @pytest.mark.parametrize(
-    ("platform", "capability", "training", "inference"),
+    ("kind", "capability", "training", "inference"),
     [
         ("cpu", None, "float32", "float32"),
-        ("gpu", "6.1", "float32", "float32"),
-        ("gpu", "7.5", "float16", "float16"),
-        ("gpu", "8.0", "bfloat16", "float16"),
-        ("gpu", "12.0", "bfloat16", "float16"),
-        ("gpu", "gfx90a", "float32", "float32"),
-        ("tpu", None, "bfloat16", "float32"),
+        ("NVIDIA GeForce GTX 1080 Ti", "6.1", "float32", "float32"),
+        ("Tesla V100-SXM2-16GB", "7.0", "float16", "float16"),
+        ("Tesla T4", "7.5", "float16", "float16"),
+        ("NVIDIA T4G", "7.5", "float16", "float16"),
+        ("NVIDIA GeForce RTX 2060", "7.5", "float16", "float16"),
+        ("Quadro RTX 4000", "7.5", "float16", "float16"),
+        ("NVIDIA GeForce GTX 1660 SUPER", "7.5", "float32", "float32"),
+        ("NVIDIA T400 4GB", "7.5", "float32", "float32"),
+        ("Quadro T2000 with Max-Q Design", "7.5", "float32", "float32"),
+        ("NVIDIA GeForce MX450", "7.5", "float32", "float32"),
+        ("NVIDIA A100-SXM4-40GB", "8.0", "bfloat16", "float16"),
+        ("NVIDIA GeForce RTX 5090", "12.0", "bfloat16", "float16"),
+        ("AMD Instinct MI250X", "gfx90a", "float32", "float32"),
+        ("TPU v4", None, "bfloat16", "float32"),
     ],
 )
-def test_auto_follows_the_card(platform, capability, training, inference):
-    chosen = choose_precision("auto", SimpleNamespace(platform=platform, compute_capability=capability))
-    assert (chosen, inference_precision(chosen)) == (training, inference)
+def test_auto_follows_the_card(kind, capability, training, inference):
+    platform = "gpu" if capability else kind[:3].lower()
+    device = SimpleNamespace(platform=platform, device_kind=kind, compute_capability=capability)
+    assert choose_precisions("auto", device) == (training, inference)
 
 
 def test_under_auto_a_model_trains_in_bfloat16_and_then_runs_in_float16(write_cfg):
-    start = replace(jaxnet.load(write_cfg(DETECTOR)), precision=choose_precision("auto", H100))
+    with pretending_a_card():
+        start = jaxnet.load(write_cfg(DETECTOR))
+        assert jaxnet.load(write_cfg(DETECTOR), precision="bfloat16").inference_precision == "bfloat16"
     assert start.network.dtype == "bfloat16"
     trained = copy.deepcopy(jaxnet.fit(start, random_batches(start.spec, 1), devices=1))
     kernels = [array for array in jax.tree.leaves(trained.compiled().variables) if array.ndim == 4]
     assert [kernel.dtype for kernel in kernels] == ["float16"]
-    assert replace(trained, precision="bfloat16").inference_precision == "bfloat16"
+    assert replace(trained, precision="float32").inference_precision == "float32"
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ _MEMORY_SHARES = {"auto": 1 / 3, "device": 3 / 4}
 
 def wants_device(augment_on: str, devices: Sequence[Any]) -> bool:
     """A CPU is faster in OpenCV, and a TPU is not built to gather single pixels."""
-    return augment_on == "device" or (augment_on == "auto" and devices[0].platform == "gpu")
+    return augment_on == "device" or (augment_on == "auto" and jax.default_backend() == "gpu")
 
 
 def fall_back(augment_on: str, reason: str) -> None:
