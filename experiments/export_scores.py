@@ -123,7 +123,7 @@ def main() -> None:
     arguments = parser.parse_args()
     model = jaxnet.load(arguments.model)
     data = read_data(arguments.data)
-    images = [Path(image) for image in read_list(data.path("valid"), arguments.data.parent)]
+    images = [Path(image) for image in read_list(data.path("valid"), data)]
     with redirect_stdout(io.StringIO()):
         truth = COCO(arguments.instances) if arguments.instances else read_labels(images, model.spec.classes)
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from jaxnet.api.inputs import data_beside
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cfg import PJREDDIE
-from jaxnet.formats.datafile import DataFile, read_data
+from jaxnet.formats.datafile import DataFile, Entry, read_data
 from jaxnet.network.model import Model
 from jaxnet.tasks.base import EvaluationOptions
 from jaxnet.tasks.go.gtp import Engine
@@ -40,8 +40,7 @@ def task_data(task: str, split: str, cfg: StrPath, data: StrPath | None, samples
 
 
 def _with_entry(data: DataFile, key: str, value: str) -> DataFile:
-    no_line = 0
-    return replace(data, entries=data.entries | {key: ([value], no_line)})
+    return replace(data, entries=data.entries | {key: Entry([value])})
 
 
 def top_count(data: DataFile) -> int:

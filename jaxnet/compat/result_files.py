@@ -34,7 +34,7 @@ def write_results(model: Model, data: StrPath, name: str, devices: int | None) -
     data_file = read_data(data)
     result_format = _result_format(data_file)
     data_folder = data_file.file.parent
-    images = read_list(data_file.path("valid"), data_folder)
+    images = read_list(data_file.path("valid"), data_file)
     folder = Path("results")
     if "results" in data_file:
         folder = locate(data_file.values("results")[0], data_folder)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxnet.choices import AUGMENT_ON
 from jaxnet.data.augment.plan import Draw
 from jaxnet.data.cache import ImageCache
 from jaxnet.data.dataset import Dataset
-from jaxnet.data.loader import AUGMENT_ON, Batch, training_batches
+from jaxnet.data.loader import Batch, training_batches
 from jaxnet.data.order import SampleOrder
 from jaxnet.data.pages import PagedSet, StoredImage
 from jaxnet.errors import JaxnetError, warn

@@ -16,7 +16,6 @@ from jaxnet.errors import JaxnetError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-AUGMENT_ON = ("auto", "host", "device")  # where the pixels of a batch may be made
 BATCHES_AHEAD = 2
 _MOST_DEFAULT_THREADS = 16
 

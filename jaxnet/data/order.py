@@ -5,9 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from jaxnet.choices import SHUFFLE_MODES
 from jaxnet.errors import JaxnetError
-
-MODES = ("global", "files", "infile", "none", "replace")
 
 # Each use of the seed has a random stream of its own. Changing a number would change every run.
 _ORDER = 0
@@ -36,8 +35,8 @@ class SampleOrder:
         subset: float = 1,
         classes: np.ndarray | None = None,
     ) -> None:
-        if mode not in MODES:
-            raise JaxnetError(f"shuffle {mode!r} is unknown; use one of {', '.join(MODES)}")
+        if mode not in SHUFFLE_MODES:
+            raise JaxnetError(f"shuffle {mode!r} is unknown; use one of {', '.join(SHUFFLE_MODES)}")
         if not 0 < subset <= 1:
             raise JaxnetError(f"subset is a share of the images, above 0 and up to 1, not {subset}")
         self.seed = seed

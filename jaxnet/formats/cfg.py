@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
+from jaxnet.choices import DIALECTS
 from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import locate, read_lines
 
-ALEXEYAB = "alexeyab"
-PJREDDIE = "pjreddie"
-DIALECTS = (ALEXEYAB, PJREDDIE)
+ALEXEYAB, PJREDDIE = DIALECTS
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds cfgs/ inside the package; a checkout holds it beside the package.

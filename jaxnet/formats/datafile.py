@@ -3,14 +3,17 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
 from jaxnet.formats import limits
-from jaxnet.formats.files import clean_path, lines_of, locate, read_bytes, read_lines
+from jaxnet.formats.files import clean_path, lines_of, read_bytes, read_lines
 from jaxnet.formats.moved_paths import MovedFiles, find_move
+
+MANIFEST = "jaxnet.json"  # of a project, beside its `.data` file
 
 _USED_KEYS = (
     *("classes", "train", "valid", "names", "labels", "backup", "images", "tfds_dir"),
@@ -32,16 +35,12 @@ class DataFile:
     """The content of a `.data` file, or of a `data.yaml` in the same terms.
 
     Attributes:
-        entries: An `Entry` for each key. The constructor also takes plain `(values, line)` pairs.
         own_names: The class names that a `data.yaml` holds itself.
     """
 
     file: Path
-    entries: dict[str, tuple[list[str], int]]
+    entries: dict[str, Entry]
     own_names: tuple[str, ...] | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "entries", {key: Entry(*entry) for key, entry in self.entries.items()})
 
     def __contains__(self, key: str) -> bool:
         return key in self.entries
@@ -49,7 +48,7 @@ class DataFile:
     def entry(self, key: str) -> Entry:
         if key not in self:
             raise JaxnetError(f"has no {key} entry; add one, as in `{key} = <path>`", self.file)
-        return Entry(*self.entries[key])
+        return self.entries[key]
 
     def values(self, key: str) -> list[str]:
         return self.entry(key).values
@@ -58,18 +57,45 @@ class DataFile:
         """The key's only value, or the first of several."""
         return self.values(key)[0]
 
+    @property
+    def is_made_by_new(self) -> bool:
+        """Whether it belongs to a project that `jaxnet new` made, which names its lists after itself."""
+        own_list = f"{self.file.stem}-train.txt"
+        return "train" in self and self.value("train") == own_list and (self.file.parent / own_list).exists()
+
+    @cached_property
+    def roots(self) -> tuple[Path, ...]:
+        """The folders from which a relative path is tried, here and in the lists.
+
+        Darknet starts from the current folder. That may hold a copy of a project, or the folders that it was
+        made from, so a project reads its own files.
+        """
+        folder = self.file.parent
+        if is_earlier_run(folder):  # its images have stayed in the project
+            return folder, parent_of(folder)
+        if self.is_made_by_new:
+            return (folder,)
+        is_of_project = self.file.with_suffix(".cfg").is_file() or (folder / MANIFEST).is_file()
+        return (folder, Path()) if is_of_project else (Path(), folder)
+
+    def locate(self, written: str) -> Path:
+        """Finds a path from the `roots`. One that exists nowhere stays as written, under Darknet's rule."""
+        path = Path(clean_path(written))
+        found = filter(os.path.exists, (root / path for root in self.roots))
+        return next(found, path if Path() in self.roots else self.file.parent / path)
+
     def path(self, key: str, written: str | None = None) -> Path:
         """The existing file or folder that `key` names. `written` stands in for the key's first value."""
         written = written or self.value(key)
-        path = locate(written, self.file.parent)
+        path = self.locate(written)
         if not os.path.exists(path):
-            cause = f"{key} = {written} is not in the current folder or beside {self.file.name}"
+            cause = f"{key} = {written} is not {_describe_places(self.roots, self.file.name)}"
             raise JaxnetError(f"{cause}; correct the path", self.file, self.entry(key).line)
         return path
 
     @property
     def backup(self) -> Path | None:
-        return locate(self.value("backup"), self.file.parent) if "backup" in self else None
+        return self.locate(self.value("backup")) if "backup" in self else None
 
     @property
     def classes(self) -> int | None:
@@ -99,6 +125,20 @@ class DataFile:
             if candidate in self:
                 return read_names(self.path(candidate), classes or self.classes)
         return self.own_names
+
+
+def is_earlier_run(folder: Path) -> bool:
+    """Whether the folder is named like those to which a project or a training moves its earlier run."""
+    return re.fullmatch(r"earlier-\d+", os.path.basename(os.path.abspath(folder))) is not None
+
+
+def parent_of(folder: Path) -> Path:
+    """Unlike `folder.parent`, it also leaves the current folder."""
+    return Path(os.path.normpath(folder / os.pardir))
+
+
+def _describe_places(roots: Sequence[Path], neighbour: str) -> str:
+    return f"in the current folder or beside {neighbour}" if Path() in roots else f"beside {neighbour}"
 
 
 def given_names(names: StrPath | Sequence[str], classes: int, net: StrPath) -> tuple[str, ...] | None:
@@ -133,23 +173,22 @@ def read_data(path: StrPath) -> DataFile:
             warn(f"{key} is set twice; as in Darknet the first value is used; delete one", path, number)
         elif value:
             entries[key] = Entry([value], number)
-    return DataFile(Path(path), {**entries, **_moved_entries(entries, Path(path).absolute().parent)})
+    return _with_moved_paths(DataFile(Path(path), entries))
 
 
-def _moved_entries(entries: dict[str, Entry], folder: Path) -> dict[str, Entry]:
-    """Corrects the paths that lead nowhere, but whose files lie in `folder`. The outputs move with them."""
-    stale = {
-        key: clean_path(entry.values[0])
-        for key, entry in entries.items()
-        if not os.path.exists(locate(entry.values[0], folder))
-    }
+def _with_moved_paths(data: DataFile) -> DataFile:
+    """Corrects the paths that lead nowhere, but whose files lie beside it. The outputs move with them."""
+    folder = data.file.absolute().parent
+    written = {key: data.value(key) for key in data.entries}
+    stale = {key: clean_path(path) for key, path in written.items() if not os.path.exists(data.locate(path))}
     moves = {key: move for key in _INPUT_KEYS if key in stale and (move := find_move(stale[key], [folder]))}
     for move in dict.fromkeys(moves.values()):
         move.announce()
         for key in ("backup", "results"):
             if stale.get(key, "").startswith(move.prefix):
                 moves[key] = move
-    return {key: Entry([move.apply(stale[key])], entries[key].line) for key, move in moves.items()}
+    moved = {key: Entry([move.apply(stale[key])], data.entry(key).line) for key, move in moves.items()}
+    return replace(data, entries=data.entries | moved)
 
 
 def _read_data_yaml(path: Path) -> DataFile:
@@ -177,21 +216,26 @@ def read_names(path: StrPath, classes: int | None) -> tuple[str, ...]:
     return names[:classes]
 
 
-def read_list(path: Path, *folders: Path, faults: Faults | None = None) -> list[str]:
-    """Returns the files that a list names, looked for from the current folder, the list's, and `folders`.
+def read_list(
+    path: Path, data: DataFile | None = None, *folders: Path, faults: Faults | None = None
+) -> list[str]:
+    """Returns the files that a list names. They are looked for from its own folder, and from `folders`.
 
     A list of VOC's `ImageSets` holds bare names, which stand for the files in `Annotations`.
 
     Args:
+        data: The file that names the list. The first of its `roots` comes before those folders.
         faults: Takes the lines that name no file. They are raised without it, or if no line names a file.
     """
+    first_root, *other_roots = data.roots if data else [Path()]
+    searched = list(dict.fromkeys([first_root, path.parent, *folders, *other_roots]))
     # Paths stay plain strings here, since a list may have millions of lines and `Path` is slow.
-    roots = ["", *(str(folder) for folder in (path.parent, *folders) if folder.parts)]
+    roots = [str(folder) if folder.parts else "" for folder in searched]
     voc_folders = [
         parent.parent / "Annotations" for parent in path.absolute().parents if parent.name == "ImageSets"
     ]
     content = read_bytes(path, "image list", limits.BULK_BYTES)
-    moved = MovedFiles([path.parent, *folders])
+    moved = MovedFiles([path.parent, *folders, (data.file if data else path).parent])
     files = []
     missing = []
     for position, (number, line) in enumerate(lines_of(content, path, "image list")):
@@ -203,7 +247,7 @@ def read_list(path: Path, *folders: Path, faults: Faults | None = None) -> list[
         elif position == 0 and not _looks_like_a_path(line):
             warn(f"{line!r} is no file, and is taken for a title", path, number)
         elif not line.startswith("#"):
-            cause = f"no image {line[:300]} in the current folder or beside the list"
+            cause = f"no image {line[:300]} {_describe_places(searched, 'the list')}"
             message = f"{cause}; correct the path or delete the line"
             missing.append(JaxnetError(message, path, number, kind="missing image"))
 

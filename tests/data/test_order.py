@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import jaxnet
+from jaxnet.choices import SHUFFLE_MODES
 from jaxnet.data.loader import Batch, training_batches
-from jaxnet.data.order import MODES, SampleOrder
+from jaxnet.data.order import SampleOrder
 
 
 def load(index, iteration, rng):
@@ -20,7 +21,7 @@ def take(order, count, batch=6, **options):
     return Batch(np.stack(inputs), np.stack(targets))
 
 
-@pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "replace"])
+@pytest.mark.parametrize("mode", [mode for mode in SHUFFLE_MODES if mode != "replace"])
 @pytest.mark.parametrize("seed", range(4))
 def test_each_epoch_holds_each_sample_once_across_all_parts(mode, seed):
     sizes = np.random.default_rng(seed).integers(1, 12, 4)
@@ -36,7 +37,8 @@ def test_each_epoch_holds_each_sample_once_across_all_parts(mode, seed):
 def test_what_each_mode_moves():
     stored = np.arange(60).reshape(6, 10)
     epochs = {
-        mode: [SampleOrder([10] * 6, 1, mode).epoch(n).reshape(6, 10) for n in (0, 1)] for mode in MODES
+        mode: [SampleOrder([10] * 6, 1, mode).epoch(n).reshape(6, 10) for n in (0, 1)]
+        for mode in SHUFFLE_MODES
     }
     for mode, (first, second) in epochs.items():
         assert (first == second).all() == (mode == "none")
@@ -45,7 +47,7 @@ def test_what_each_mode_moves():
     assert 25 < len(set(epochs["replace"][0].ravel())) < 50
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", SHUFFLE_MODES)
 def test_a_run_can_start_at_any_step(mode):
     whole = take(SampleOrder([4, 6], 3, mode), 9)
     late = take(SampleOrder([4, 6], 3, mode), 4, start=5)
@@ -55,7 +57,7 @@ def test_a_run_can_start_at_any_step(mode):
     assert iteration == 10**12 + 1
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", SHUFFLE_MODES)
 def test_subset_and_balance_compose_with_the_modes(mode):
     background = -1
     class_of = np.random.default_rng(0).choice([0, 1, 2, background], 400, p=[0.7, 0.15, 0.05, 0.1])

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import jaxnet
-from jaxnet.formats.datafile import DataFile, read_data, read_list, read_names
+from jaxnet.formats.datafile import read_data, read_list, read_names
 from jaxnet.formats.labels import read_labels
 
 ANY_FILE = {
@@ -70,11 +70,6 @@ def test_utf16_is_named(project, name):
 def test_a_count_may_be_quoted(tmp_path, written):
     (tmp_path / "a.data").write_text(f"classes = {written}\n")
     assert read_data(tmp_path / "a.data").classes == 2
-
-
-def test_a_plain_pair_becomes_an_entry():
-    entry = DataFile(Path("a.data"), {"train": (["a.txt"], 3)}).entries["train"]
-    assert entry == (entry.values, entry.line) == (["a.txt"], 3)
 
 
 def test_paths_are_found_from_another_folder(project, monkeypatch):

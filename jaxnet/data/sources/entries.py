@@ -20,7 +20,7 @@ from jaxnet.data.sources.shards import read_packed
 from jaxnet.data.sources.tfds import read_tfds
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.datafile import DataFile, read_list
-from jaxnet.formats.files import clean_path, locate
+from jaxnet.formats.files import clean_path
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
 Split = TypeVar("Split", Dataset, ArrayDataset)
@@ -112,7 +112,7 @@ def _read_any_format(data: DataFile, split: str, wanted: LabelRequirements, scan
     image_folders = [data.path("images")] if "images" in data else []
     if len(paths) == 1 and paths[0].suffix.lower() == ".json":
         return read_coco_set(paths[0], image_folders, wanted, scan)
-    files = [file for path in paths for file in _list_files(path, scan, *image_folders, data.file.parent)]
+    files = [file for path in paths for file in _list_files(path, data, scan, *image_folders)]
     if not files:
         raise JaxnetError(f"{split} matches only index files; name the shards", data.file)
     shards = [Path(file) for file in files if file.lower().endswith((".tar", ".tar.gz", ".tgz"))]
@@ -125,7 +125,7 @@ def _read_any_format(data: DataFile, split: str, wanted: LabelRequirements, scan
 
 def read_images(data: DataFile, split: str, scan: Scan) -> LooseImages:
     """Reads a split's images alone, for a task that finds the ground truth by each image's path."""
-    files = [file for path in expand(data, split) for file in _list_files(path, scan, data.file.parent)]
+    files = [file for path in expand(data, split) for file in _list_files(path, data, scan)]
     if not files or any(file.lower().endswith((*_ARCHIVE_SUFFIXES, ".xml")) for file in files):
         raise JaxnetError(f"this task reads loose images; make {split} a list or a folder of them", data.file)
     return LooseImages(files)
@@ -143,7 +143,7 @@ def expand(data: DataFile, key: str) -> list[Path]:
 def _expand_braces(data: DataFile, key: str, written: str) -> Iterable[str]:
     """Expands `{000..012}` and `{a,b}` as a shell does, unless a file has that very name."""
     # braceexpand holds each pair of braces in memory, so ranges are measured first and nesting is left out.
-    if not _UNNESTED_BRACES.fullmatch(written) or os.path.exists(locate(written, data.file.parent)):
+    if not _UNNESTED_BRACES.fullmatch(written) or os.path.exists(data.locate(written)):
         return [written]
     count = math.prod(abs(float(last) - float(first)) + 1 for first, last in _BRACE_RANGE.findall(written))
     if not count <= _MOST_EXPANDED_PATHS:
@@ -154,16 +154,16 @@ def _expand_braces(data: DataFile, key: str, written: str) -> Iterable[str]:
 
 def _expand_stars(data: DataFile, key: str, written: str) -> list[Path]:
     if "*" in written:
-        for folder in (Path(), data.file.parent):
+        for folder in data.roots:
             if matches := sorted(glob.glob(clean_path(written), root_dir=folder)):
                 return [folder / match for match in matches if not match.endswith(".index")]
     return [data.path(key, written)]
 
 
-def _list_files(path: Path, scan: Scan, *folders: Path) -> list[str]:
+def _list_files(path: Path, data: DataFile, scan: Scan, *folders: Path) -> list[str]:
     """Returns the files of a folder, those that a list names, or the one file that `path` is."""
     if path.is_dir():
         return files_under(path)
     if path.suffix.lower() in (*_ARCHIVE_SUFFIXES, ".xml", *IMAGE_SUFFIXES):
         return [str(path)]
-    return read_list(path, *folders, faults=scan.faults)
+    return read_list(path, data, *folders, faults=scan.faults)

@@ -5,7 +5,6 @@ import numpy as np
 from jaxnet.data.array_dataset import ArrayDataset
 from jaxnet.errors import Faults, JaxnetError, StrPath
 from jaxnet.formats.datafile import DataFile
-from jaxnet.formats.files import locate
 from jaxnet.formats.table import Sheet, read_sheet
 
 
@@ -52,7 +51,7 @@ def _target(data: DataFile | None) -> str | None:
 
 def _read_train_sheet(data: DataFile) -> Sheet | None:
     """Returns the training table, if it is still there."""
-    if "train" not in data or not locate(data.value("train"), data.file.parent).is_file():
+    if "train" not in data or not data.locate(data.value("train")).is_file():
         return None
     return read_sheet(data.path("train"), _target(data))
 

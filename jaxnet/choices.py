@@ -1,0 +1,7 @@
+"""The values that arguments such as `dialect` and `precision` take. `--help` lists them."""
+
+AUGMENT_ON = ("auto", "host", "device")  # where the pixels of a batch are made
+DIALECTS = ("alexeyab", "pjreddie")  # the forks of Darknet; the first is the default
+LABEL_FORMATS = ("darknet", "coco", "voc")  # of pre-labels
+PRECISIONS = ("auto", "float32", "tf32", "bfloat16", "float16")
+SHUFFLE_MODES = ("global", "files", "infile", "none", "replace")
