@@ -19,8 +19,10 @@ from .evaluation import evaluate as evaluate
 from .export.measuring import ExportFigures as ExportFigures
 from .export.writing import export_onnx as export_onnx
 from .fitting import fit as fit
+from .formats.shards import index_shard as index_shard
 from .image.decoding import read_image as read_image
 from .interop.onnx_model import ExportedModel as ExportedModel
+from .interop.yolox.importing import import_model as import_model
 from .network.model import Model as Model
 from .network.single_layer import layer as layer
 from .network.spec import NetSpec as NetSpec
@@ -30,3 +32,5 @@ from .projects.new import new_project as new_project
 from .runtime.process import tune_process as tune_process
 from .tasks.text import generate as generate
 from .training.history import Update as Update
+from .zoo.catalog import ZooModel as ZooModel
+from .zoo.catalog import list_models as list_models

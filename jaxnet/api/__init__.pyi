@@ -18,7 +18,6 @@ from .detection import writing_detections as writing_detections
 from .hosts import has_joined_hosts as has_joined_hosts
 from .hosts import join_cluster as join_cluster
 from .hosts import join_hosts as join_hosts
-from .importing import import_onnx as import_onnx
 from .inputs import DataFile as DataFile
 from .inputs import data_beside as data_beside
 from .inputs import image_files as image_files
@@ -36,9 +35,8 @@ from .names import with_class_names as with_class_names
 from .outputs import ANSWERS_JSON as ANSWERS_JSON
 from .outputs import RESULT_JSON as RESULT_JSON
 from .outputs import SCORES_JSON as SCORES_JSON
-from .outputs import index_shard as index_shard
 from .outputs import json_list as json_list
-from .outputs import reserving as reserving
+from .outputs import require_replaceable as require_replaceable
 from .outputs import result_json as result_json
 from .outputs import using_font as using_font
 from .outputs import write_json as write_json
@@ -56,5 +54,3 @@ from .training import LiveView as LiveView
 from .training import ProgressLine as ProgressLine
 from .training import in_notebook as in_notebook
 from .training import sample_unit as sample_unit
-from .zoo import ZOO as ZOO
-from .zoo import watching_downloads as watching_downloads

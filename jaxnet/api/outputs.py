@@ -3,15 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from jaxnet.detection.detections import Detections
 from jaxnet.errors import StrPath
 from jaxnet.formats.outputs import OutputKind
-from jaxnet.formats.outputs import reserving as reserving
+from jaxnet.formats.outputs import require_replaceable as require_replaceable
 from jaxnet.formats.results import json_list
 from jaxnet.formats.results import write_json as write_json
-from jaxnet.formats.shards import index_path, write_index
 from jaxnet.image.fonts import using_font as using_font
 from jaxnet.metrics.scores import SCORES
 
@@ -34,9 +32,3 @@ def result_json(path: StrPath | None) -> Iterator[AddFrame]:
             add_item(detections.as_frame(next(frame_ids), filename))
 
         yield add_frame
-
-
-def index_shard(shard: Path) -> Path:
-    """Writes the index of a tar shard anew, and returns the index's path."""
-    write_index(shard)
-    return index_path(shard)

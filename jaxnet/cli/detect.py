@@ -90,8 +90,8 @@ def _parse_line(text: str) -> tuple[float, ...]:
 def run(arguments: argparse.Namespace) -> int:
     flags.tune_process(arguments)
     sources = api.images_and_videos(arguments.sources)
-    with api.reserving(arguments.json, api.RESULT_JSON, sources):
-        return _detect(sources, arguments)
+    api.require_replaceable(arguments.json, api.RESULT_JSON, sources)
+    return _detect(sources, arguments)
 
 
 def _detect(sources: list[Path | str], arguments: argparse.Namespace) -> int:

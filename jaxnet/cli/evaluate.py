@@ -38,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     flags.tune_process(arguments)
-    with api.reserving(arguments.json, api.SCORES_JSON):
-        scores = _evaluate(arguments)
+    api.require_replaceable(arguments.json, api.SCORES_JSON)
+    scores = _evaluate(arguments)
     if "map50" in scores:
         _print_detector_scores(scores)
     else:

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 import jaxnet
-from jaxnet import api
 from jaxnet.errors import printable
 
 
@@ -17,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     jaxnet.tune_process()
-    cfg, weights = api.import_onnx(arguments.onnx, arguments.out)
+    cfg, weights = jaxnet.import_model(arguments.onnx, arguments.out)
     print(f"Wrote {printable(cfg)} and {printable(weights)}")

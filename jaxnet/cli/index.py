@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from jaxnet import api
+import jaxnet
 from jaxnet.errors import printable
 
 
@@ -13,5 +13,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     for shard in arguments.shards:
-        index = api.index_shard(shard)
+        index = jaxnet.index_shard(shard)
         print(f"Wrote {printable(index)}")

@@ -32,7 +32,6 @@ from jaxnet.cli import (
     train,
 )
 from jaxnet.cli.darknet import main as darknet
-from jaxnet.cli.download_bar import showing_download
 from jaxnet.cli.failures import FAILED, print_error
 from jaxnet.errors import JaxnetError, JaxnetWarning, explain_lack_of_memory, printable
 from jaxnet.release import VERSION
@@ -83,7 +82,7 @@ def _trains(argv: Sequence[str]) -> bool:
 
 def _run_and_report(argv: Sequence[str]) -> int:
     try:
-        with _printing_log(), _printing_warnings(), api.watching_downloads(showing_download):
+        with _printing_log(), _printing_warnings():
             exit_code = _run(argv)
         _require_whole_output()
         return exit_code

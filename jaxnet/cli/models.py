@@ -2,7 +2,7 @@
 
 import argparse
 
-from jaxnet import api
+import jaxnet
 from jaxnet.cli.tables import plain_table
 
 
@@ -15,12 +15,12 @@ def run(arguments: argparse.Namespace) -> None:
         (
             model.name,
             model.licence,
-            f"{model.file.size / 1e6:.1f} MB",
+            f"{model.download_bytes / 1e6:.1f} MB",
             model.input_size,
             f"{model.gflops:g}",
             model.score,
         )
-        for model in api.ZOO.values()
+        for model in jaxnet.list_models()
     ]
     titles = ("name", "licence", "size", "input", "GFLOPs", "makers' score")
     print("\n".join(plain_table(titles, rows)))

@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     jaxnet.tune_process()
     sources = api.image_files(arguments.sources)
-    with api.reserving(arguments.json, api.ANSWERS_JSON, sources):
-        return _predict(sources, arguments)
+    api.require_replaceable(arguments.json, api.ANSWERS_JSON, sources)
+    return _predict(sources, arguments)
 
 
 def _predict(sources: list[Path], arguments: argparse.Namespace) -> int:

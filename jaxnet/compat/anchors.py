@@ -10,7 +10,7 @@ from jaxnet.data.sources.entries import read_dataset, requirements_without_a_net
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import write_lines
-from jaxnet.formats.outputs import OutputKind, reserving
+from jaxnet.formats.outputs import OutputKind, require_replaceable
 
 _LARGEST_GRID = 32  # a width up to this means grid cells, as in YOLOv2, and not pixels
 _ANCHORS_FILE = "anchors.txt"
@@ -33,8 +33,9 @@ def calc_anchors(data: StrPath, clusters: int, width: int, height: int, seed: in
     if width < 1 or height < 1:
         raise JaxnetError("give the net's size, as in -width 416 -height 416")
     requirements = replace(requirements_without_a_net(data_file), boxes=True)
-    with reserving(_ANCHORS_FILE, _ANCHORS), reserving(_COUNTERS_FILE, _COUNTERS):
-        labels = read_dataset(data_file, "train", requirements).labels.rows
+    require_replaceable(_ANCHORS_FILE, _ANCHORS)
+    require_replaceable(_COUNTERS_FILE, _COUNTERS)
+    labels = read_dataset(data_file, "train", requirements).labels.rows
     class_ids = labels[:, 0].astype(int)
     relative_sides = labels[:, 3:]
 

@@ -20,7 +20,7 @@ from jaxnet.tasks.detection_scores import COCO
 _UNUSED_COCO_IDS = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
 _COCO_IDS = sorted(set(range(1, 91)) - _UNUSED_COCO_IDS)  # the category of each of the 80 classes
 _COCO_RESULTS = OutputKind.json_list_of("a list of COCO results", rb'"image_id"[^}]*"score"')
-_VOC_RESULTS = OutputKind.starting_with("a list of VOC results", rb".+( -?\d+\.\d{6}){5}\r?\n")
+_VOC_RESULTS = OutputKind.starting_with("a list of VOC results", rb"\Z|.+( -?\d+\.\d{6}){5}\r?\n")
 
 Results = Iterable[tuple[str, Detections]]  # the stem of each image's file name, and its detections
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ from jaxnet.formats.limits import Limit
 DRAFTS = ".jaxnet-*.part"  # the temporary files of `atomic_write`; a killed process leaves one behind
 _LONGEST_STEM = 240  # bytes, of the 255 that a name may have
 _DRAFT_NUMBERS = itertools.count()
-_reserved_outputs: list[os.stat_result] = []  # of all threads, since a command reads on many
+_RENAME_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)  # seconds
 
 
 def read_bytes(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> bytes:
@@ -43,31 +44,10 @@ def reading(path: StrPath, what: str) -> Iterator[BinaryIO]:
         raise JaxnetError(f"the path of the {what} holds a zero byte; correct it", path)
     try:
         with open(path, "rb") as file:
-            if any(os.path.samestat(output, os.fstat(file.fileno())) for output in _reserved_outputs):
-                raise output_is_input(path)
             yield file
     except OSError as error:
         message = f"cannot read the {what}: {error.strerror}; check the path"
         raise JaxnetError(message, path, kind="unreadable file") from None
-
-
-@contextmanager
-def refusing_to_read(output: StrPath | None) -> Iterator[None]:
-    """In the block, `reading` raises for the file at `output`, under whichever name it is opened."""
-    if not output or not os.path.exists(output):
-        yield
-        return
-    status = os.stat(output)
-    _reserved_outputs.append(status)
-    try:
-        yield
-    finally:
-        _reserved_outputs.remove(status)
-
-
-def output_is_input(path: StrPath) -> JaxnetError:
-    cause = "the output would replace this file, which is also an input"
-    return JaxnetError(f"{cause}; give one of them another name", path)
 
 
 def read_lines(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> list[tuple[int, str]]:
@@ -172,10 +152,19 @@ def atomic_write(path: StrPath, durable: bool = False, earlier: Path | None = No
                 if durable:
                     sync_to_disk(file)
             if earlier and path.exists():
-                path.replace(earlier)
-            draft.replace(path)
+                _rename(path, earlier)
+            _rename(draft, path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Tries for a few seconds, since Windows refuses while a virus scanner has either file open."""
+    for pause in _RENAME_PAUSES:
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    return os.replace(source, target)
 
 
 def sync_to_disk(file: BinaryIO) -> None:

@@ -1,17 +1,17 @@
 """The rule for an output whose name the user gives, or Darknet fixes.
 
 It replaces only an empty file or an earlier output of its own kind, and never a file that the command reads.
-A file's kind is told by its content, so neither its name nor a link to it matters.
+A file's kind is told by its content, so neither its name nor a link to it matters. An empty `.txt` is kept,
+since that is how a background image is labelled.
 """
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.files import output_is_input, refusing_to_read, writing
+from jaxnet.formats.files import writing
 
 _OPENING_BYTES = 2**13  # enough for a first entry with the longest path
 
@@ -55,18 +55,14 @@ def require_replaceable(path: StrPath | None, kind: OutputKind, inputs: Iterable
     if not os.path.isfile(path):
         raise JaxnetError("cannot write: this is a folder, a device or a dead link; name a file", path)
     if any(os.path.exists(source) and os.path.samefile(source, path) for source in inputs):
-        raise output_is_input(path)
-    if os.path.getsize(path) and not kind.recognizes(path):
+        cause = "the output would replace this file, which is also an input"
+        raise JaxnetError(f"{cause}; give one of them another name", path)
+    if kind.recognizes(path):
+        return
+    if os.path.getsize(path):
         cause = f"the output would replace this file, which is not {kind.name}"
-        raise JaxnetError(f"{cause}; choose another name, or move the file away", path)
-
-
-@contextmanager
-def reserving(path: StrPath | None, kind: OutputKind, inputs: Iterable[StrPath] = ()) -> Iterator[None]:
-    """Calls `require_replaceable`, and makes it an error to read `path` in the block.
-
-    That covers the inputs which only other files name, such as the empty label file of a background image.
-    """
-    require_replaceable(path, kind, inputs)
-    with refusing_to_read(path):
-        yield
+    elif any(name.lower().endswith(".txt") for name in (os.fspath(path), os.path.realpath(path))):
+        cause = "the output would replace this empty file, which may label an image as background"
+    else:
+        return
+    raise JaxnetError(f"{cause}; choose another name, or move the file away", path)

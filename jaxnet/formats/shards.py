@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxnet.errors import JaxnetError, warn
+from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import atomic_write, read_bytes, reading, unused_path
 from jaxnet.formats.outputs import OutputKind
@@ -42,7 +42,7 @@ def write_shard(path: Path, files: Iterable[tuple[str, bytes]]) -> None:
             header = tarfile.TarInfo(name)
             header.size = len(content)
             tar.addfile(header, io.BytesIO(content))
-    write_index(path)
+    index_shard(path)
 
 
 def holds_exactly(shard: Path, files: Iterable[tuple[str, bytes]]) -> bool:
@@ -55,8 +55,12 @@ def holds_exactly(shard: Path, files: Iterable[tuple[str, bytes]]) -> bool:
     return all(left == right for left, right in itertools.zip_longest(stored, files))
 
 
-def write_index(shard: Path) -> None:
-    """A file of the index's name that is damaged past knowing, or is something else, is moved aside."""
+def index_shard(shard: StrPath) -> Path:
+    """Writes the index of a tar shard anew, and returns its path.
+
+    A file of the index's name that is damaged past knowing, or is something else, is moved aside.
+    """
+    shard = Path(shard)
     members = [member._replace(crc=zlib.crc32(read_member(shard, member))) for member in _scan_headers(shard)]
     index = {"version": VERSION, "size": shard.stat().st_size, "members": members}
     path = index_path(shard)
@@ -65,6 +69,7 @@ def write_index(shard: Path) -> None:
         aside = unused_path(path.parent, path.name, ".earlier")
     with atomic_write(path, earlier=aside) as file:
         file.write(json.dumps(index).encode())
+    return path
 
 
 def list_members(shard: Path) -> list[Member]:

@@ -1,6 +1,7 @@
 """The zoo's part of the user's cache folder."""
 
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -14,6 +15,10 @@ import filelock
 from jaxnet.errors import warn
 from jaxnet.formats.files import DRAFTS, cache_folder, writing
 
+_log = logging.getLogger("jaxnet")
+
+_SILENT_WAIT_SECONDS = 1
+
 
 @contextmanager
 def locked_folder(*parts: str) -> Iterator[Path]:
@@ -21,7 +26,11 @@ def locked_folder(*parts: str) -> Iterator[Path]:
     folder = cache_folder("models", *parts) or _temporary_folder(*parts)
     lock = filelock.FileLock(folder / ".lock")
     with suppress(OSError, NotImplementedError):  # without locks, work may be done twice
-        lock.acquire()
+        try:
+            lock.acquire(timeout=_SILENT_WAIT_SECONDS)
+        except filelock.Timeout:
+            _log.warning("Waiting for another process, which downloads or converts a model in %s", folder)
+            lock.acquire()
         _remove_drafts(folder)
     try:
         yield folder

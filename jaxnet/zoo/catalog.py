@@ -52,6 +52,10 @@ class ZooModel:
     cfg: str | None = None
     names: tuple[str, ...] | None = COCO_NAMES
 
+    @property
+    def download_bytes(self) -> int:
+        return self.file.size
+
 
 def _file(folder_url: str, name: str, size: int, sha256: str) -> RemoteFile:
     return RemoteFile(f"{folder_url}/{name}", name, size, sha256)
@@ -164,3 +168,8 @@ _MODELS = (
 )
 
 ZOO = {model.name: model for model in _MODELS}
+
+
+def list_models() -> list[ZooModel]:
+    """The pretrained models that `load` takes by name. Listing them opens no connection."""
+    return list(ZOO.values())

@@ -13,7 +13,7 @@ from jaxnet.formats.files import DRAFTS, writing
 from jaxnet.formats.onnx_metadata import is_export
 from jaxnet.interop.onnx_model import only_runs
 from jaxnet.interop.timm import convert_timm
-from jaxnet.interop.yolox import import_yolox
+from jaxnet.interop.yolox.importing import import_model
 from jaxnet.release import VERSION
 from jaxnet.zoo.cache import locked_folder, sha256_of
 from jaxnet.zoo.catalog import ZooModel
@@ -47,7 +47,7 @@ def files_of_onnx(onnx: Path) -> tuple[Path, Path]:
 
 def _import_once(onnx: Path, stem: str, sources: Sequence[Path]) -> tuple[Path, Path]:
     def convert(folder: Path) -> None:
-        import_yolox(onnx, folder / stem)
+        import_model(onnx, folder / stem)
 
     cfg, weights = _convert_once(sources, [f"{stem}.cfg", f"{stem}.weights"], convert)
     return cfg, weights

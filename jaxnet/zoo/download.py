@@ -4,21 +4,22 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Generator
-from contextlib import closing
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.files import atomic_write
 from jaxnet.zoo.cache import locked_folder, sha256_of
 from jaxnet.zoo.catalog import RemoteFile, ZooModel
-from jaxnet.zoo.progress import reporting_progress
 
 _log = logging.getLogger("jaxnet")
 
 _MIRROR_VARIABLE = "JAXNET_MODELS"
 _TIMEOUT_SECONDS = 30  # for the connection, and for each silence after it
-_CHUNK_BYTES = 2**16
+_CHUNK_BYTES = 2**16  # a server that sends less than one in that time is given up
 
 
 class UnreachableError(JaxnetError):
@@ -80,7 +81,7 @@ def _copy_checked(source: str, remote: RemoteFile, path: Path) -> None:
     digest = hashlib.sha256()
     received = 0
     with (
-        reporting_progress(remote.name, remote.size) as report,
+        _progress_bar(remote) as report,
         atomic_write(path, durable=True) as file,
         closing(chunks),
     ):
@@ -113,16 +114,51 @@ def _chunks_of_file(path: str) -> Generator[bytes, None, None]:
 
 def _chunks_of_address(url: str) -> Generator[bytes, None, None]:
     import requests  # not above, since it is slow to import and most calls find the file in the cache
+    import urllib3
 
     try:
         with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response:
             if not response.ok:
                 raise _NoCopyError(f"the server answers {response.status_code} {response.reason}")
-            yield from response.iter_content(_CHUNK_BYTES)
-    except requests.exceptions.ChunkedEncodingError:
+            # `read1` returns what has arrived, where `iter_content` would wait for a whole chunk.
+            yield from _unless_too_slow(iter(lambda: response.raw.read1(_CHUNK_BYTES, True), b""))
+    except urllib3.exceptions.ProtocolError:
         raise _BadCopyError("the connection broke off, so it is cut short") from None
-    except (OSError, ValueError) as error:  # all errors of `requests`, and those of a malformed address
+    except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:  # or a malformed address
         raise _NoCopyError(_first_cause(error)) from None
+
+
+def _unless_too_slow(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    start, received = time.monotonic(), 0
+    for chunk in chunks:
+        received += len(chunk)
+        seconds = time.monotonic() - start
+        if received >= _CHUNK_BYTES:
+            start, received = time.monotonic(), 0
+        elif seconds > _TIMEOUT_SECONDS:
+            raise _NoCopyError(f"the server is too slow, with {received:,} bytes in {seconds:.0f} seconds")
+        yield chunk
+
+
+@contextmanager
+def _progress_bar(remote: RemoteFile) -> Iterator[Callable[[int], None]]:
+    """Yields the function that takes the bytes received so far. Only a terminal shows the bar."""
+    from rich import console, progress  # not above, since it is slow to import
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(bar_width=20),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(),
+        transient=True,
+        redirect_stdout=False,  # the streams are the program's
+        redirect_stderr=False,
+        disable=not (sys.stdout and sys.stdout.isatty()),
+    ) as bar:
+        bar_id = bar.add_task(remote.name, total=remote.size)
+        yield lambda received: bar.update(bar_id, completed=received)
 
 
 def _first_cause(error: BaseException) -> str:

@@ -4,8 +4,9 @@ import json
 import os
 import re
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import DEFAULT, Mock
 
 import av
 import numpy as np
@@ -15,6 +16,7 @@ from PIL import Image
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.data.demo import detection as demo
+from jaxnet.formats.files import write_lines
 from jaxnet.image.drawing import save_picture
 from jaxnet.metrics import plots
 from jaxnet.training import run_folder
@@ -203,7 +205,7 @@ def test_an_input_is_kept_even_if_it_is_empty_or_of_the_outputs_kind(run, comman
     before = files()
     exit_code, errors = run(command)
     assert exit_code == 1
-    assert "also an input" in errors
+    assert re.search("also an input|label an image as background", errors)
     assert files() == before
 
 
@@ -258,6 +260,19 @@ def test_the_demo_set_replaces_no_file_and_is_finished_after_an_interruption(tmp
         patch.setattr(demo, "write_lines", Mock(side_effect=KeyboardInterrupt))
         demo.write_demo(tmp_path / "ours")
     assert demo.write_demo(tmp_path / "ours").is_file()
+
+
+@pytest.mark.parametrize("refusals", [3, 100])
+def test_a_file_that_a_scanner_holds_for_a_moment_is_replaced(tmp_path, monkeypatch, refusals):
+    """Windows refuses to rename a file that another process has open."""
+    path = tmp_path / "net_last.weights"
+    path.write_text("old\n")
+    outcomes = [PermissionError(13, "Access is denied")] * refusals + [DEFAULT]
+    monkeypatch.setattr(os, "replace", Mock(side_effect=outcomes, wraps=os.replace))
+    monkeypatch.setattr("time.sleep", Mock())
+    with nullcontext() if refusals == 3 else pytest.raises(jaxnet.JaxnetError, match="Access is denied"):
+        write_lines(path, ["new"])
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new\n" if refusals == 3 else "old\n"]
 
 
 def test_the_result_json_of_darknet_itself_counts_as_an_earlier_output(run):

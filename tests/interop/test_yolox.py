@@ -12,7 +12,6 @@ from onnx import helper
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.interop.yolox import import_yolox
 from jaxnet.network.calibration import candidates_after_calibration
 from tests.interop.tiny_yolox import CLASSES, Style, cell_grid, tiny_yolox
 
@@ -100,7 +99,7 @@ def test_other_exports(style, tmp_path):
         tiny_yolox(style), tmp_path / "net.onnx", save_as_external_data=style.verbose, convert_attribute=True
     )
     onnx.save(tiny_yolox(replace(style, batch=1, decoded=False)), tmp_path / "plain.onnx")
-    import_yolox(tmp_path / "net.onnx", tmp_path / "net")
+    jaxnet.import_model(tmp_path / "net.onnx", tmp_path / "net")
     assert_same_predictions(load_imported(tmp_path / "net"), tmp_path / "plain.onnx", noise_images())
 
 
@@ -167,7 +166,7 @@ def test_no_file_is_replaced(name, tiny, tmp_path, capsys):
 @pytest.mark.slow
 def test_yolox_nano(shared, tmp_path, optimized):
     original = shared / "models/yolox-nano/yolox_nano.onnx"
-    import_yolox(original, tmp_path / "nano")
+    jaxnet.import_model(original, tmp_path / "nano")
     model = load_imported(tmp_path / "nano")
     photos = sorted((shared / "coco-sample/images").rglob("*.jpg"))[:2]
     images = np.stack([cv2.resize(jaxnet.read_image(photo), (416, 416)) for photo in photos])

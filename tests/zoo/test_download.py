@@ -2,7 +2,9 @@
 
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from jaxnet.cli.main import main
 from jaxnet.errors import JaxnetError, JaxnetWarning
 from jaxnet.zoo import download
+from jaxnet.zoo.cache import locked_folder
 from jaxnet.zoo.download import fetch
 
 
@@ -33,6 +36,11 @@ class Handler(BaseHTTPRequestHandler):
         if server.fault in (None, "broken off", "stalled"):
             self.send_header("Content-Length", str(len(content)))
         self.end_headers()
+        if server.fault == "dripping":
+            with suppress(OSError):
+                while not server.finished.wait(0.01):
+                    self.wfile.write(b"0")
+            return
         half = content[: len(content) // 2]
         bodies = {
             "broken off": half,
@@ -77,6 +85,20 @@ def test_a_file_is_downloaded_once_even_by_several_at_a_time(server, tiny, cache
     assert capsys.readouterr() == ("", "")
 
 
+def test_a_second_process_says_what_it_waits_for(tiny, caplog, monkeypatch):
+    monkeypatch.setattr("jaxnet.zoo.cache._SILENT_WAIT_SECONDS", 0)
+    with ThreadPoolExecutor(1) as pool:
+        with locked_folder("tiny") as folder:
+            waiting = pool.submit(fetch, tiny)
+            deadline = time.monotonic() + 10
+            while not caplog.text and time.monotonic() < deadline:
+                time.sleep(0.01)
+            assert "Waiting for another process" in caplog.text
+            assert str(folder) in caplog.text
+            assert not waiting.done()
+        assert waiting.result().is_file()
+
+
 def test_a_redirection_is_followed(server, tiny):
     server.fault = "moved"
     assert fetch(tiny).read_bytes() == server.content
@@ -88,6 +110,7 @@ def test_a_redirection_is_followed(server, tiny):
         ("missing", "404"),
         ("silent", "timed out"),
         ("stalled", "timed out"),
+        ("dripping", "too slow"),
         ("broken off", "cut short"),
         ("short", "cut short"),
         ("changed", "was changed"),
@@ -97,7 +120,7 @@ def test_a_redirection_is_followed(server, tiny):
 def test_a_failure_leaves_nothing_and_says_where_to_put_a_copy(
     server, tiny, cache, monkeypatch, fault, cause
 ):
-    if cause == "timed out":
+    if cause in ("timed out", "too slow"):
         monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.2)
     server.fault = fault
     with pytest.raises(JaxnetError, match=cause) as raised:

@@ -26,7 +26,7 @@ def importer(project, monkeypatch):
 
     Path("mine.onnx").write_bytes(b"one net")
     mock = Mock(side_effect=copy_the_net)
-    monkeypatch.setattr(darknet_files, "import_yolox", mock)
+    monkeypatch.setattr(darknet_files, "import_model", mock)
     return mock
 
 

@@ -34,15 +34,15 @@ DEMO_FLAGS = {
 
 def test(arguments: DarknetArguments) -> int:
     """Detects in images. One that cannot be read is reported, and the others are still done."""
-    with api.reserving(arguments["-out"], api.RESULT_JSON):
-        return _test_images(arguments.load_model(), arguments)
+    api.require_replaceable(arguments["-out"], api.RESULT_JSON)
+    return _test_images(arguments.load_model(), arguments)
 
 
 def detect(arguments: DarknetArguments) -> int:
     """`test` without a `.data` file."""
-    with api.reserving(arguments["-out"], api.RESULT_JSON):
-        model = compat.with_default_names(arguments.load_model(), arguments["--names"])
-        return _test_images(model, arguments)
+    api.require_replaceable(arguments["-out"], api.RESULT_JSON)
+    model = compat.with_default_names(arguments.load_model(), arguments["--names"])
+    return _test_images(model, arguments)
 
 
 def _test_images(model: "jaxnet.Model", arguments: DarknetArguments) -> int:
@@ -111,8 +111,8 @@ def _box_text(left: float, top: float, width: float, height: float) -> str:
 
 def demo(arguments: DarknetArguments) -> None:
     """Detects in a video, or in what a camera sees."""
-    with api.reserving(arguments["-json_file_output"], api.RESULT_JSON, [arguments["VIDEO"] or ""]):
-        _follow_frames(arguments)
+    api.require_replaceable(arguments["-json_file_output"], api.RESULT_JSON, [arguments["VIDEO"] or ""])
+    _follow_frames(arguments)
     print("input video stream closed. ")
 
 

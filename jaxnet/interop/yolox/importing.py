@@ -1,4 +1,4 @@
-"""`import_yolox`: translates the graph, calibrates and checks the net, and only then writes its files."""
+"""`import_model`: translates the graph, calibrates and checks the net, and only then writes its files."""
 
 import os
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxnet.errors import JaxnetError
+from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.files import require_writable, write_lines
 from jaxnet.formats.weights import Header
 from jaxnet.interop.yolox.centres import choose_scale_x_y
@@ -34,9 +34,17 @@ _ABOUT = (
 )
 
 
-def import_yolox(onnx: Path, stem: Path) -> None:
-    """Writes a YOLOX ONNX file as STEM.cfg and STEM.weights, neither of which may exist."""
-    cfg, weights = imported_paths(stem)
+def import_model(onnx: StrPath, out: StrPath) -> tuple[Path, Path]:
+    """Turns a YOLOX ONNX file into a cfg and weights that can be trained, and returns their paths.
+
+    Args:
+        out: The STEM of STEM.cfg and STEM.weights, or either of those names. Neither file may exist.
+    """
+    stem = Path(out).with_suffix("") if Path(out).suffix in (".cfg", ".weights") else Path(out)
+    if os.path.isdir(stem):
+        example = stem / Path(onnx).stem
+        raise JaxnetError(f"--out is a folder; give the files a name, as in --out {example}", stem)
+    cfg, weights = Path(f"{stem}.cfg"), Path(f"{stem}.weights")  # a dot in the stem stays
     for path in (cfg, weights):
         if os.path.lexists(path):
             raise JaxnetError("this file exists already; move it away, or choose another name", path)
@@ -59,11 +67,7 @@ def import_yolox(onnx: Path, stem: Path) -> None:
     except BaseException:
         weights.unlink()
         raise
-
-
-def imported_paths(stem: Path) -> tuple[Path, Path]:
-    """The cfg and the weights. A dot in the stem stays, as in `yolox-0.1.cfg`."""
-    return Path(f"{stem}.cfg"), Path(f"{stem}.weights")
+    return cfg, weights
 
 
 def _cfg_lines(layers: list[CfgLayer], height: int, width: int) -> list[str]:
