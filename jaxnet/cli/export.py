@@ -59,5 +59,5 @@ def _print_figures(figures: "list[jaxnet.ExportFigures]", arguments: argparse.Na
         for row in figures
     ]
     print("", *plain_table(titles, rows), sep="\n")
-    overlap = f", both with NMS at {arguments.nms:g} where `evaluate` has 0.6" if arguments.with_nms else ""
+    overlap = ", both with the file's limit of NMS where `evaluate` has 0.6" if arguments.with_nms else ""
     print(f"Scored on {original.images} images{overlap}. Timed for one image on one core, in ONNX Runtime.\n")

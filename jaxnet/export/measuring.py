@@ -1,5 +1,6 @@
-"""The images of a `.data` file, as an export uses them: to calibrate int8, and to compare files."""
+"""The images of a `.data` file, as an export uses them: to calibrate int8, and to score and time files."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,6 @@ from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.onnx_metadata import ExportMetadata
 from jaxnet.interop.onnx_model import ExportedModel, fit_to_net
 from jaxnet.interop.onnx_session import has_runtime, open_session, run_session
-from jaxnet.interop.onnx_timing import milliseconds_of
 from jaxnet.metrics.coco import coco_scores
 from jaxnet.metrics.scores import SCORES
 from jaxnet.network.model import Model
@@ -31,6 +31,9 @@ _CALIBRATION_IMAGES = 64
 _SCORED_IMAGES = 500
 _IMAGES_AHEAD = 4
 _NOTABLE_LOSS = 0.02
+_LEAST_ROUNDS = 6
+_MOST_ROUNDS = 20
+_SECONDS = 3
 
 
 class ExportFigures(NamedTuple):
@@ -82,7 +85,7 @@ class ExportData:
             if has_images and self._task in _TASKS and has_runtime():
                 return self._measure(contents, file)
         except JaxnetError as error:
-            warn(f"the export was written, but could not be scored: {error.faults[0]}")
+            warn(f"the export could not be scored: {error.faults[0]}")
         return []
 
     @property
@@ -132,13 +135,17 @@ class ExportData:
         return {name: scores[name] for name in ("coco_ap", "coco_ap50")}
 
 
-def warn_of_losses(original: ExportFigures, reduced: ExportFigures, is_int8: bool) -> None:
-    """Warns if float16 or int8 scores notably less than the original, or if int8 is slower."""
+def judge_reduced_form(original: ExportFigures, reduced: ExportFigures, path: Path, is_int8: bool) -> None:
+    """Warns if float16 or int8 scores notably less, or int8 is slower. The first may not replace a file."""
     name, score = next(iter(reduced.scores.items()))
     loss = original.scores[name] - score
     if loss > _NOTABLE_LOSS:
+        cause = f"{reduced.form} loses {loss:.3f} of {SCORES[name].label}"
         cure = "--half is more exact" if is_int8 else "export it in float32"
-        warn(f"{reduced.form} loses {loss:.3f} of {SCORES[name].label}; {cure}")
+        if path.exists() and path.stat().st_size:
+            cure += ", or give another name to have it all the same"
+            raise JaxnetError(f"{cause}, so it does not replace this file; {cure}", path)
+        warn(f"{cause}; {cure}")
     if is_int8 and reduced.milliseconds > original.milliseconds:
         times = f"{reduced.milliseconds:.3g} ms against {original.milliseconds:.3g}"
         warn(f"int8 is slower than float32 on this CPU, {times}; time both on the device that will run it")
@@ -147,3 +154,20 @@ def warn_of_losses(original: ExportFigures, reduced: ExportFigures, is_int8: boo
 def _spread(total: int, most: int) -> Sequence[int]:
     """At most so many evenly spaced indices."""
     return np.linspace(0, total - 1, min(total, most)).round().astype(int).tolist()
+
+
+def milliseconds_of(contents: Sequence[bytes], image: np.ndarray) -> list[float]:
+    """Each file's mean CPU time for one image on one thread. They take turns, to meet the same load."""
+    sessions = [open_session(content, threads=1) for content in contents]
+    rounds: list[list[float]] = []
+    deadline = time.monotonic() + _SECONDS
+    while len(rounds) < _LEAST_ROUNDS or (len(rounds) < _MOST_ROUNDS and time.monotonic() < deadline):
+        rounds.append([_seconds(session, image) for session in sessions])
+    _warm_up, *timed = rounds
+    return (1000 * np.mean(timed, axis=0)).tolist()
+
+
+def _seconds(session: object, image: np.ndarray) -> float:
+    start = time.thread_time()
+    run_session(session, image[None])
+    return time.thread_time() - start

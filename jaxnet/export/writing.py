@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from jaxnet.detection.predictions import class_names, last_head
 from jaxnet.detection.thresholds import NMS_LIMIT, SCORE_THRESHOLD, require_fractions
-from jaxnet.errors import JaxnetError, StrPath, warn
-from jaxnet.export.measuring import ExportData, ExportFigures, warn_of_losses
+from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.export.measuring import ExportData, ExportFigures, judge_reduced_form
+from jaxnet.extras import require
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import atomic_write, require_writable
 from jaxnet.formats.onnx_metadata import ONNX_EXPORT, ExportMetadata
 from jaxnet.formats.outputs import require_replaceable
-from jaxnet.interop.onnx_export import build_onnx, serialize
 from jaxnet.interop.onnx_session import import_runtime
 from jaxnet.network.model import Model
 from jaxnet.tasks.detection_scores import COCO
@@ -36,7 +37,7 @@ def export_onnx(
     (`[batch, n, 4]`, relative cx, cy, w, h) and `scores` (`[batch, n, classes]`), before NMS.
 
     Args:
-        path: The file. Only an earlier export is replaced.
+        path: The file. Only an earlier export is replaced, and not by one that scores notably below float32.
         threshold, nms: Go into the metadata, with the class names, the way to resize and any `pixel_range`.
         with_nms: Gives one output instead, `detections`: `[batch, 300, 6]`, rows `(x1, y1, x2, y2, score,
             class)` in fractions of the input, the best first, padded with zeros. It has the scores above
@@ -55,57 +56,58 @@ def export_onnx(
     own_threshold = next(each for each in (threshold, model.threshold, SCORE_THRESHOLD) if each is not None)
     require_fractions(own_threshold, nms)
     least_score = min(COCO.score, own_threshold) if threshold is None else threshold
-    plain = _metadata(model, own_threshold, nms)
     metadata = replace(
-        plain,
+        _metadata(model, own_threshold, nms),
         precision="int8" if int8 else "float16" if half else "float32",
         least_score=least_score if with_nms else None,
     )
     images = None if data is None else ExportData(model, read_data(data), metadata)
     calibration_images = images.calibration_images() if images and int8 else []
 
-    proto = build_onnx(model, own_threshold)
-    contents = {plain.form: serialize(proto, plain)}
-    if metadata != plain:
-        contents[metadata.form] = serialize(
-            _convert(proto, metadata, calibration_images, model.spec.file), metadata
-        )
-    with atomic_write(path) as file:
-        file.write(contents[metadata.form])
-
+    contents = _build_forms(model, own_threshold, metadata, calibration_images)
     figures = images.compare(contents, Path(path)) if images else []
     if len(figures) > 1 and (half or int8):
         original, reduced = figures
-        warn_of_losses(original, reduced, is_int8=int8)
+        judge_reduced_form(original, reduced, Path(path), is_int8=int8)
+    with atomic_write(path) as file:
+        file.write(contents[metadata.form])
     return figures
 
 
 def _check_options(model: Model, with_nms: bool, half: bool, int8: bool, data: StrPath | None) -> None:
+    require("onnx", "onnx", "exporting to ONNX")
     if half and int8:
         raise JaxnetError("half and int8 are two number formats; choose one")
     if int8 and data is None:
         raise JaxnetError("int8 is calibrated on your training images; give their .data file with --data")
     if int8:
         import_runtime("quantising to int8")
-    if with_nms and last_head(model.spec).nms_exponent is not None:
-        cause = "the cfg asks for DIoU-NMS, but ONNX has only plain NMS, which may drop a few more boxes"
-        warn(cause, model.spec.file)
+    if with_nms and last_head(model.spec).nms_exponent is not None and model.spec.letter_box:
+        cause = "DIoU-NMS measures distances in the photo, whose shape a letterboxed net does not know"
+        cure = "export without --with-nms, or build plain NMS in with --set nms_kind=default"
+        raise JaxnetError(f"{cause}; {cure}", model.spec.file)
 
 
-def _convert(proto: Any, metadata: ExportMetadata, calibration_images: list[Any], cfg: Path) -> Any:
-    """Gives a float32 `onnx.ModelProto` the form that the metadata states."""
-    # Not above, since these import `onnx`, which is an extra.
-    from jaxnet.interop.int8.quantizing import quantize
-    from jaxnet.interop.onnx_half import convert_to_half
-    from jaxnet.interop.onnx_nms import append_nms
+def _build_forms(
+    model: Model, threshold: float, metadata: ExportMetadata, calibration_images: list[np.ndarray]
+) -> dict[str, bytes]:
+    """The file in plain float32, and in the form that the metadata states. The keys name the forms."""
+    import onnx  # not above, since it is an extra
 
+    from jaxnet.export import editing, graph, int8, nms
+
+    proto = graph.build_onnx(model, threshold)
+    plain = replace(metadata, precision="float32", least_score=None)
+    onnx.helper.set_model_props(proto, plain.as_properties())
+    plain_content = proto.SerializeToString()
     if metadata.precision == "int8":
-        proto = quantize(proto, calibration_images, cfg)
+        proto = int8.quantize(proto, calibration_images, model.spec.file)
     elif metadata.precision == "float16":
-        convert_to_half(proto, cfg)
+        editing.convert_to_half(proto, model.spec.file)
     if metadata.least_score is not None and metadata.nms is not None:
-        append_nms(proto, metadata.least_score, metadata.nms)
-    return proto
+        nms.append_nms(proto, metadata.least_score, metadata.nms, metadata.nms_exponent)
+    onnx.helper.set_model_props(proto, metadata.as_properties())
+    return {plain.form: plain_content, metadata.form: proto.SerializeToString()}
 
 
 def _metadata(model: Model, threshold: float, nms: float) -> ExportMetadata:

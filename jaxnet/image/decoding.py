@@ -15,8 +15,7 @@ from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.image.deep_pixels import PixelRange, to_bytes
-from jaxnet.image.file_types import IMAGE_SUFFIXES, deep_header, open_image
-from jaxnet.image.orientation import SIDEWAYS, exif_orientation
+from jaxnet.image.file_types import IMAGE_SUFFIXES, SIDEWAYS, deep_header, exif_orientation, open_image
 
 ImageLike = StrPath | bytes | BinaryIO | Image.Image | np.ndarray
 

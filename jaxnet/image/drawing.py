@@ -1,9 +1,9 @@
-"""Drawing labelled bounding boxes, counting lines and contact sheets, and saving pictures."""
+"""Drawing labelled bounding boxes, counting lines, contact sheets and charts, and saving them."""
 
 import colorsys
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from jaxnet.errors import StrPath, warn
 from jaxnet.formats.files import atomic_write
+from jaxnet.image.boxes import pairwise_iou
 from jaxnet.image.fonts import letter, sized_font
-from jaxnet.image.label_layout import place_labels
 
 PAINTED = b"Boxes drawn by jaxnet"  # the comment of a JPEG that must never pass for a photo
 
@@ -21,6 +21,7 @@ _HEADER_BYTES = 128
 _LONGEST_LABEL = 200
 _LONGEST_JPEG_SIDE = 65_500
 _GOLDEN_RATIO = 0.618034  # steps of this around the hue circle keep any number of classes apart
+_FARTHEST_ROW = 4  # in label heights from the box
 
 
 def draw_labelled_boxes(
@@ -172,3 +173,65 @@ def class_colour(class_id: int) -> tuple[int, ...]:
     """Returns a class's bright RGB colour, in 0..255."""
     hue = (0.3 + class_id * _GOLDEN_RATIO) % 1
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.6, 1))
+
+
+def place_labels(xyxy: np.ndarray, sizes: np.ndarray, picture_size: tuple[int, int]) -> dict[int, list[int]]:
+    """Gives each label in turn the nearest free place. One that finds none is left out.
+
+    Args:
+        xyxy: int `[n, 4]`: the boxes, the most important first.
+        sizes: int `[n, 2]`: the width and height of their labels.
+
+    Returns:
+        For the row of a box, the xyxy of its label.
+    """
+    placed: dict[int, list[int]] = {}
+    taken = np.zeros((0, 4), int)
+    for row, (box, size) in enumerate(zip(xyxy.tolist(), sizes, strict=True)):
+        last_corner = np.maximum(picture_size - size, 0)
+        corners = np.clip(_corners_to_try(box, *size), 0, last_corner)
+        places = np.hstack([corners, corners + size])
+        free = places[~pairwise_iou(places, taken).any(axis=1)]
+        if len(free):
+            placed[row] = free[0].tolist()
+            taken = np.vstack([taken, free[0]])
+    return placed
+
+
+def _corners_to_try(box: list[int], width: int, height: int) -> list[tuple[int, int]]:
+    """Top left corners for a label, the best first: on the box's edges, beside it, and then farther off."""
+    left, top, right, bottom = box
+    on_the_edges = [top - height, bottom + 1]
+    if bottom - top >= 2 * height:  # otherwise a label inside would hide the object
+        on_the_edges = [top - height, top, bottom + 1, bottom + 1 - height]
+    farther = []
+    for rows in range(1, _FARTHEST_ROW + 1):
+        farther += [top - height - rows * height, bottom + 1 + rows * height]
+
+    def at_both_ends(tops: list[int]) -> list[tuple[int, int]]:
+        return [(x, y) for y in tops for x in (left, right + 1 - width)]
+
+    beside = [(right + 1, top), (left - width, top)]
+    return at_both_ends(on_the_edges) + beside + at_both_ends(farther)
+
+
+@contextmanager
+def chart_figure(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
+    """Yields a figure, and saves it to `path`. Without pyplot, it needs no screen and disturbs no plot."""
+    from matplotlib.figure import Figure
+    from matplotlib.text import Text
+
+    figure = Figure(inches, dpi=100, layout="constrained")
+    yield figure
+    for text in figure.findobj(Text):
+        text.get_fontproperties().set_file(letter(text.get_text()).font)
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png")
+
+
+def escape_label(name: str, longest: int = 30) -> str:
+    """Returns the name shortened and escaped, so that Matplotlib does not read it as a formula."""
+    name = letter(name).text
+    if len(name) > longest:
+        name = name[: longest - len("...")] + "..."
+    return name.replace("$", r"\$")

@@ -1,10 +1,12 @@
-"""Which files are images, and reading their headers."""
+"""Which files are images, and what their headers say of their depth and orientation."""
 
 import io
 import struct
+from contextlib import suppress
 from typing import NamedTuple
 
-from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+import numpy as np
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.extras import require
@@ -20,6 +22,10 @@ _PNG_GREY = 0
 IMAGE_SUFFIXES = _HEIF_SUFFIXES | {
     suffix for suffix, kind in Image.registered_extensions().items() if kind not in _NO_PHOTOS
 }
+UPRIGHT = 1
+SIDEWAYS = (5, 6, 7, 8)  # these swap width and height
+_MIRRORED_LEFT_TO_RIGHT = (2, 3, 6, 7)  # after any such swap
+_MIRRORED_TOP_TO_BOTTOM = (3, 4, 7, 8)
 
 
 def open_image(content: bytes, name: StrPath) -> Image.Image:
@@ -72,3 +78,21 @@ def _tiff_tags(content: bytes) -> TiffImagePlugin.ImageFileDirectory_v2:
     file.seek(tags.next)
     tags.load(file)
     return tags
+
+
+def exif_orientation(content: bytes) -> int:
+    with suppress(Exception), open_image(content, "") as opened:  # the decoder names any damage
+        return int(opened.getexif().get(ExifTags.Base.Orientation, UPRIGHT))
+    return UPRIGHT
+
+
+def upright_boxes(cxcywh: np.ndarray, orientation: int) -> np.ndarray:
+    """Turns boxes `[boxes, 4]`, in fractions of an image as it is stored, as that image is turned."""
+    x, y, width, height = cxcywh.T
+    if orientation in SIDEWAYS:
+        x, y, width, height = y, x, height, width
+    if orientation in _MIRRORED_LEFT_TO_RIGHT:
+        x = 1 - x
+    if orientation in _MIRRORED_TOP_TO_BOTTOM:
+        y = 1 - y
+    return np.column_stack([x, y, width, height])

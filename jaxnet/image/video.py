@@ -18,8 +18,7 @@ from jaxnet.formats.files import atomic_write, reading
 from jaxnet.formats.outputs import OutputKind
 from jaxnet.image.decoding import to_pixels
 from jaxnet.image.deep_pixels import PixelRange
-from jaxnet.image.video_files import is_video, open_file, plain_path
-from jaxnet.image.video_length import WHOLE_SHARE, coded_rate, measure_video
+from jaxnet.image.video_files import WHOLE_SHARE, coded_rate, is_video, measure_video, open_file, plain_path
 
 DEFAULT_RATE = 25  # frames a second, for a source that tells none
 _HIGHEST_RATE = 1000

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxnet.formats.files import unused_path
 from jaxnet.formats.results import write_table
-from jaxnet.image.charts import chart_figure, escape_label
+from jaxnet.image.drawing import chart_figure, escape_label
 from jaxnet.metrics.average_precision import Curve
 from jaxnet.metrics.confusion import BACKGROUND, Confusion
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from jaxnet.errors import printable
 from jaxnet.image.boxes import pairwise_intersection
-from jaxnet.image.label_layout import place_labels
+from jaxnet.image.drawing import place_labels
 from jaxnet.metrics.average_precision import label_classes, label_xyxy
 from jaxnet.metrics.error_causes import Cause
 from jaxnet.metrics.suspects import Suspect

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxnet.image.charts import chart_figure, escape_label
+from jaxnet.image.drawing import chart_figure, escape_label
 from jaxnet.metrics.scores import SCORES, Score
 
 _MOST_POINTS = 2000

@@ -15,9 +15,8 @@ from jaxnet.interop.onnx_model import only_runs
 from jaxnet.interop.timm import convert_timm
 from jaxnet.interop.yolox.importing import import_model
 from jaxnet.release import VERSION
-from jaxnet.zoo.cache import locked_folder, sha256_of
 from jaxnet.zoo.catalog import ZooModel
-from jaxnet.zoo.download import fetch
+from jaxnet.zoo.download import fetch, locked_folder, sha256_of
 
 _log = logging.getLogger("jaxnet")
 

@@ -1,18 +1,22 @@
-"""Fetching a model's file into the cache, from its makers or from what `JAXNET_MODELS` names."""
+"""The zoo's cache, and fetching a model's file into it from its makers or from what `JAXNET_MODELS` names."""
 
 import hashlib
 import logging
 import os
 import re
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
+import filelock
+
 from jaxnet.errors import JaxnetError, warn
-from jaxnet.formats.files import atomic_write
-from jaxnet.zoo.cache import locked_folder, sha256_of
+from jaxnet.formats.files import DRAFTS, atomic_write, cache_folder, writing
 from jaxnet.zoo.catalog import RemoteFile, ZooModel
 
 _log = logging.getLogger("jaxnet")
@@ -20,6 +24,9 @@ _log = logging.getLogger("jaxnet")
 _MIRROR_VARIABLE = "JAXNET_MODELS"
 _TIMEOUT_SECONDS = 30  # for the connection, and for each silence after it
 _CHUNK_BYTES = 2**16  # a server that sends less than one in that time is given up
+_log = logging.getLogger("jaxnet")
+
+_SILENT_WAIT_SECONDS = 1
 
 
 class UnreachableError(JaxnetError):
@@ -168,3 +175,52 @@ def _first_cause(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return f"timed out, since the server was silent for {_TIMEOUT_SECONDS} seconds"
     return _without_password(getattr(error, "strerror", None) or str(error))
+
+
+@contextmanager
+def locked_folder(*parts: str) -> Iterator[Path]:
+    """Yields a folder of the cache once no other process works in it, cleared of a killed one's drafts."""
+    folder = cache_folder("models", *parts) or _temporary_folder(*parts)
+    lock = filelock.FileLock(folder / ".lock")
+    with suppress(OSError, NotImplementedError):  # without locks, work may be done twice
+        try:
+            lock.acquire(timeout=_SILENT_WAIT_SECONDS)
+        except filelock.Timeout:
+            _log.warning("Waiting for another process, which downloads or converts a model in %s", folder)
+            lock.acquire()
+        _remove_drafts(folder)
+    try:
+        yield folder
+    finally:
+        lock.release()
+
+
+def sha256_of(path: Path) -> str | None:
+    """The file's checksum, or None if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def _remove_drafts(folder: Path) -> None:
+    for draft in folder.glob(DRAFTS):
+        if os.path.isdir(draft):
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
+
+
+def _temporary_folder(*parts: str) -> Path:
+    folder = Path(_temporary_root().name, *parts)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@cache
+def _temporary_root() -> "tempfile.TemporaryDirectory[str]":
+    """Stands in for the cache until the process ends."""
+    warn("the cache folder cannot be written, so no model is kept; set XDG_CACHE_HOME to one that can")
+    return tempfile.TemporaryDirectory(prefix="jaxnet-models-")

@@ -110,7 +110,7 @@ def run(project, capsys, monkeypatch):
     monkeypatch.setattr(run_folder, "draw_chart", draw_blank)
     monkeypatch.setattr(plots, "_draw_curves", draw_blank)
     monkeypatch.setattr(plots, "_draw_confusion", draw_blank)
-    monkeypatch.setattr("jaxnet.interop.onnx_export.check_export", lambda *arguments: None)
+    monkeypatch.setattr("jaxnet.export.graph.check_export", lambda *arguments: None)
 
     def run(words):
         return main(words.split()), capsys.readouterr().err

@@ -11,8 +11,7 @@ import jaxnet
 from jaxnet import darknet
 from jaxnet.cli.main import main
 from jaxnet.image import fonts
-from jaxnet.image.charts import chart_figure, escape_label
-from jaxnet.image.label_layout import place_labels
+from jaxnet.image.drawing import chart_figure, escape_label, place_labels
 
 NET = ["--cfg", "net.cfg", "--weights", "net.weights"]
 STIX = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "STIXGeneral.ttf"))

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import shutil
@@ -143,6 +144,19 @@ def test_with_nms_gives_the_models_boxes_and_refuses_other_limits(project):
         jaxnet.detect(exported, image, 0.0001)
 
 
+def test_with_diou_nms_gives_the_models_boxes_and_refuses_a_letterbox(project, capsys):
+    def boxes_with(nms_kind):
+        model = jaxnet.load("net.cfg", "net.weights", overrides={"nms_kind": nms_kind})
+        return jaxnet.detect(model, "obj/a.png", 0.002, nms=0.1)
+
+    assert export("--with-nms", "--nms", "0.1", "--set", "nms_kind=greedynms") == 0
+    expected = boxes_with("greedynms")
+    assert len(expected) > len(boxes_with("default"))
+    assert_same_detections(jaxnet.detect(jaxnet.load("new.onnx"), "obj/a.png", 0.002), expected)
+    assert export("--with-nms", "--set", "nms_kind=greedynms", "--set", "letter_box=1") == 1
+    assert "--set nms_kind=default" in capsys.readouterr().err
+
+
 def test_a_given_threshold_goes_into_the_graph(exported):
     pixels = jaxnet.read_image("obj/a.png")
     scores = jaxnet.detect(jaxnet.load("net.onnx"), pixels, 0.01).scores
@@ -168,6 +182,18 @@ def test_int8_is_printed_beside_the_original_with_a_warning_if_slower(project, c
     assert ONNX_EXPORT.recognizes("new.onnx")
 
 
+@pytest.mark.parametrize("flag", ["--half", "--int8"])
+def test_a_poor_export_does_not_replace_an_earlier_one(project, capsys, monkeypatch, flag):
+    scores = itertools.cycle([{"coco_ap": 0.5}, {"coco_ap": 0.4}])
+    monkeypatch.setattr("jaxnet.export.measuring.ExportData._score", lambda *_: next(scores))
+    assert export(flag, "--data", "obj.data") == 0
+    assert "loses 0.100 of COCO AP" in capsys.readouterr().err
+    earlier = Path("new.onnx").read_bytes()
+    assert export(flag, "--data", "obj.data", "--thresh", "0.5") == 1
+    assert "loses 0.100 of COCO AP, so it does not replace" in capsys.readouterr().err
+    assert Path("new.onnx").read_bytes() == earlier
+
+
 def test_only_int8_needs_the_images(project, capsys):
     Path("names.data").write_text("names = obj.names\ntrain = gone.txt\nvalid = gone.txt")
     assert export("--int8") == 1
@@ -175,7 +201,7 @@ def test_only_int8_needs_the_images(project, capsys):
     assert export("--int8", "--data", "names.data") == 1
     assert not Path("new.onnx").exists()
     assert export("--half", "--data", "names.data") == 0
-    assert "written, but could not be scored" in capsys.readouterr().err
+    assert "export could not be scored" in capsys.readouterr().err
 
 
 @pytest.mark.filterwarnings("ignore:int8")

@@ -53,7 +53,7 @@ def test_detect_and_export_use_it_unless_they_are_given_one(capsys, monkeypatch)
     assert len(jaxnet.detect(model, "moved/obj/a.png")) == 0
     assert len(jaxnet.detect(model, "moved/obj/a.png", 0.25)) > 0
 
-    monkeypatch.setattr("jaxnet.interop.onnx_export.check_export", lambda *arguments: None)
+    monkeypatch.setattr("jaxnet.export.graph.check_export", lambda *arguments: None)
     assert main(["export", "--model", "moved", "--onnx", "net.onnx"]) == 0
     assert "Using the project's threshold of 1," in capsys.readouterr().out
     assert jaxnet.load("net.onnx").threshold == 1

@@ -12,8 +12,7 @@ import pytest
 from jaxnet.cli.main import main
 from jaxnet.errors import JaxnetError, JaxnetWarning
 from jaxnet.zoo import download
-from jaxnet.zoo.cache import locked_folder
-from jaxnet.zoo.download import fetch
+from jaxnet.zoo.download import fetch, locked_folder
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -86,7 +85,7 @@ def test_a_file_is_downloaded_once_even_by_several_at_a_time(server, tiny, cache
 
 
 def test_a_second_process_says_what_it_waits_for(tiny, caplog, monkeypatch):
-    monkeypatch.setattr("jaxnet.zoo.cache._SILENT_WAIT_SECONDS", 0)
+    monkeypatch.setattr("jaxnet.zoo.download._SILENT_WAIT_SECONDS", 0)
     with ThreadPoolExecutor(1) as pool:
         with locked_folder("tiny") as folder:
             waiting = pool.submit(fetch, tiny)

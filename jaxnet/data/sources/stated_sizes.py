@@ -14,7 +14,7 @@ from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.annotations import Annotation
 from jaxnet.formats.labels import labels_from_xyxy
 from jaxnet.image.boxes import xyxy_to_cxcywh
-from jaxnet.image.orientation import SIDEWAYS, UPRIGHT, exif_orientation, upright_boxes
+from jaxnet.image.file_types import SIDEWAYS, UPRIGHT, exif_orientation, upright_boxes
 
 # The pictures that boxes may have been drawn on.
 CANVASES = {

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxnet.detection.haar.tables import BUNDLE, Sheet, Tables, Trees
-from jaxnet.imaging.integrals import integral, squared_integral, tilted_integral
+from jaxnet.imaging import integral, squared_integral, tilted_integral
 
 # Verdicts. Any other window gets 0.
 PASSED = 1

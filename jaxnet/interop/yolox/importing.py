@@ -1,23 +1,25 @@
 """`import_model`: translates the graph, calibrates and checks the net, and only then writes its files."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.files import require_writable, write_lines
 from jaxnet.formats.weights import Header
-from jaxnet.interop.yolox.centres import choose_scale_x_y
-from jaxnet.interop.yolox.check import check_import
 from jaxnet.interop.yolox.graph import Graph
-from jaxnet.interop.yolox.heads import decodes_boxes, find_heads
-from jaxnet.interop.yolox.layers import CfgLayer
-from jaxnet.interop.yolox.layout import lay_out
-from jaxnet.interop.yolox.stand_ins import stand_in_images
-from jaxnet.network.calibration import lengthen_quiet_filters, recalibrate_batch_norm
+from jaxnet.interop.yolox.heads import Head, choose_scale_x_y, decodes_boxes, find_heads, run_on_rgb
+from jaxnet.interop.yolox.layers import CfgLayer, lay_out
+from jaxnet.network.calibration import (
+    candidates_after_calibration,
+    lengthen_quiet_filters,
+    recalibrate_batch_norm,
+)
 from jaxnet.network.model import Model
 from jaxnet.network.options.recipe import modern_settings
 from jaxnet.network.spec import read_cfg
@@ -32,6 +34,16 @@ _ABOUT = (
     "# YOLOX (Ge, Liu, Wang, Li and Sun, 2021), imported from ONNX by jaxnet. It takes RGB in 0..1.",
     "# Each head has one anchor, as large as a cell. Its large scale_x_y lets a centre lie far from it.",
 )
+_log = logging.getLogger("jaxnet")
+
+_TOLERANCE = 2e-3  # of a score, and of a box in fractions of the input
+_SHAPES = 600  # in each image
+_SMALLEST_RADIUS = 0.008  # as a share of the longer side
+_LARGEST_RADIUS = 0.4
+_BRIGHTNESS_SPREAD = 55  # these four are standard deviations, in levels of 0..255
+_COLOUR_SPREAD = 18
+_SHADING = 15
+_GRAIN = 3
 
 
 def import_model(onnx: StrPath, out: StrPath) -> tuple[Path, Path]:
@@ -91,3 +103,65 @@ def _build_model(lines: list[str], layers: list[CfgLayer]) -> Model:
     tensors = [{name: value.astype(np.float32) for name, value in layer.weights.items()} for layer in layers]
     enable_compile_cache()
     return Model(spec, initial_variables(spec, 0, tensors), None, "float32", Header())
+
+
+def check_import(model: Model, graph: Graph, heads: list[Head], is_decoded: bool, images: np.ndarray) -> None:
+    """Raises unless every cell gives the original's box and scores.
+
+    Args:
+        is_decoded: Whether the graph gives boxes in pixels.
+        images: uint8 RGB `[n, height, width, 3]`.
+    """
+    _, _, height, width = graph.input_shape
+    (rows,) = run_on_rgb(graph, images, graph.outputs)
+    pixels = rows[..., :4] if is_decoded else _decode(rows, heads, height, width)
+    boxes = pixels / [width, height, width, height]
+    scores = rows[..., 4:5] * rows[..., 5:]
+    imported = candidates_after_calibration(model, images)
+    with np.errstate(invalid="ignore"):
+        # A box that is larger than the image is compared in proportion to its size.
+        box_error = np.max(np.abs(imported.cxcywh - boxes) / np.maximum(np.abs(boxes), 1))
+    score_error = np.max(np.abs(imported.scores - scores))
+    errors = f"{box_error:.1g} in a box and {score_error:.1g} in a score"
+    if not (box_error <= _TOLERANCE and score_error <= _TOLERANCE):  # NaN fails too
+        cause = f"the imported net differs from the original by up to {errors}, so nothing was written"
+        raise JaxnetError(f"{cause}; the file must decode its boxes as YOLOX does, or not at all", graph.path)
+    _log.info("The imported net differs from the original in ONNX Runtime by at most %s", errors)
+
+
+def _decode(rows: np.ndarray, heads: list[Head], height: int, width: int) -> np.ndarray:
+    """YOLOX's boxes `[n, cells, 4]` as (cx, cy, w, h) in pixels."""
+    cells = [
+        (column, row, head.stride)
+        for head in heads
+        for row, column in np.ndindex(height // head.stride, width // head.stride)
+    ]
+    corners, strides = np.split(np.array(cells), [2], axis=1)
+    with np.errstate(over="ignore"):
+        return np.concatenate([rows[..., :2] + corners, np.exp(rows[..., 2:4])], axis=2) * strides
+
+
+def stand_in_images(count: int, height: int, width: int) -> np.ndarray:
+    """uint8 `[count, height, width, 3]`, the same in each call.
+
+    They follow the dead leaves model: shapes of all sizes that cover each other have the edges, flat areas
+    and spectrum of natural images.
+    """
+    rng = np.random.default_rng(0)
+    return np.stack([_dead_leaves(rng, height, width) for _ in range(count)])
+
+
+def _dead_leaves(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
+    tone = rng.uniform(80, 160) + rng.normal(0, _COLOUR_SPREAD, 3)
+    canvas = np.full((height, width, 3), tone, np.float32)
+    # Many small shapes and few large ones, so that each scale covers a like share of the image.
+    radii = max(height, width) / rng.uniform(1 / _LARGEST_RADIUS, 1 / _SMALLEST_RADIUS, _SHAPES)
+    for radius in radii:
+        centre = (int(rng.integers(width)), int(rng.integers(height)))
+        axes = (int(radius), int(radius * rng.uniform(0.2, 1)))
+        colour = tone + rng.normal(0, _BRIGHTNESS_SPREAD) + rng.normal(0, _COLOUR_SPREAD, 3)
+        cv2.ellipse(canvas, centre, axes, rng.uniform(0, 180), 0, 360, colour.tolist(), cv2.FILLED)
+    shading = cv2.resize(rng.normal(0, _SHADING, (8, 8)), (width, height), interpolation=cv2.INTER_CUBIC)
+    grain = rng.normal(0, _GRAIN, (height, width))
+    image = cv2.GaussianBlur(canvas, (3, 3), 0.6) + (shading + grain)[..., None]
+    return image.clip(0, 255).astype(np.uint8)

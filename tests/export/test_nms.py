@@ -1,9 +1,13 @@
+from functools import partial
+
 import cv2
 import numpy as np
 import onnx
 import pytest
 
-from jaxnet.interop.onnx_nms import append_nms
+from jaxnet.detection.nms import non_max_suppression
+from jaxnet.export.nms import append_nms
+from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.interop.onnx_session import open_session
 
 PASSING_ON = """
@@ -24,16 +28,26 @@ def rows_of_opencv(cxcywh, scores, least_score, limit):
         for class_id, class_scores in enumerate(scores.T)
         for box in cv2.dnn.NMSBoxes(xywh.tolist(), class_scores.tolist(), least_score, limit)
     ]
+    return best_300(rows)
+
+
+def rows_of_jaxnet(cxcywh, scores, least_score, limit, exponent):
+    xyxy = cxcywh_to_xyxy(cxcywh)
+    kept = non_max_suppression(xyxy, scores * (scores > least_score), limit, exponent)
+    return best_300([[*xyxy[box], kept[box, class_id], class_id] for box, class_id in np.argwhere(kept)])
+
+
+def best_300(rows):
     best = sorted(rows, key=lambda row: -row[4])[:300]
     return best + [[0] * 6] * (300 - len(best))
 
 
-@pytest.mark.parametrize("limit", [0.2, 0.6])
+@pytest.mark.parametrize(("limit", "exponent"), [(0.2, None), (0.6, None), (0.1, 0.6), (0.45, 1)])
 @pytest.mark.parametrize("passing_shares", [[0], [0.1], [1], [0, 0], [1, 0, 0.02, 0.3, 0]], ids=str)
-def test_each_image_of_a_batch_gets_the_best_rows_of_opencvs_nms(passing_shares, limit):
-    """An image has no box, some, or more than there is room for."""
+def test_each_image_of_a_batch_gets_its_best_rows(passing_shares, limit, exponent):
+    """An image has no box, some, or more than there is room for. OpenCV has no DIoU-NMS to compare with."""
     proto = onnx.parser.parse_model(PASSING_ON)
-    append_nms(proto, least_score=0.3, iou_limit=limit)
+    append_nms(proto, least_score=0.3, iou_limit=limit, exponent=exponent)
     onnx.checker.check_model(proto, full_check=True)
     rng = np.random.default_rng(0)
     shape = (len(passing_shares), 400, 3)
@@ -42,5 +56,6 @@ def test_each_image_of_a_batch_gets_the_best_rows_of_opencvs_nms(passing_shares,
     scores = (rng.random(shape) * np.where(passes, 1, 0.29)).astype(np.float32)
     session = open_session(proto.SerializeToString())
     (detections,) = session.run(["detections"], {"given_boxes": boxes, "given_scores": scores})
-    expected = [rows_of_opencv(*image, 0.3, limit) for image in zip(boxes, scores, strict=True)]
+    rows_of = rows_of_opencv if exponent is None else partial(rows_of_jaxnet, exponent=exponent)
+    expected = [rows_of(*image, 0.3, limit) for image in zip(boxes, scores, strict=True)]
     np.testing.assert_allclose(detections, expected, atol=1e-6)

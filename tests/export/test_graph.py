@@ -11,8 +11,8 @@ import pytest
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.detection.nms import non_max_suppression
+from jaxnet.export import graph
 from jaxnet.image.boxes import cxcywh_to_xyxy
-from jaxnet.interop import onnx_check
 from jaxnet.layers import activations
 from jaxnet.network.module import Network
 from tests.support import CASES, assert_close, case_arrays, lively, load_case, needed, run_onnx
@@ -74,8 +74,8 @@ def test_each_reference_net_exports_with_the_numbers_of_jaxnet(name, tmp_path, m
         with pytest.raises(jaxnet.JaxnetError, match="cannot be exported"):
             jaxnet.export_onnx(model, tmp_path / "net.onnx")
         return
-    monkeypatch.setattr(onnx_check, "_MAX_WRONG_SHARE", 0)
-    monkeypatch.setattr(onnx_check, "_TOLERANCE", 1e-4)
+    monkeypatch.setattr(graph, "_MAX_WRONG_SHARE", 0)
+    monkeypatch.setattr(graph, "_TOLERANCE", 1e-4)
     jaxnet.export_onnx(model, tmp_path / "net.onnx")
     onnx.checker.check_model(tmp_path / "net.onnx", full_check=True)
     images = np.moveaxis(case_arrays(name)["input"], 1, -1).reshape(-1, *model.spec.options.input_shape)

@@ -1,14 +1,17 @@
-"""A model as ONNX. Each layer gives its own operators, and this file joins them."""
+"""A model as a float32 ONNX graph. Each layer gives its own operators; this file joins and checks them."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from graphlib import TopologicalSorter
+from typing import NamedTuple
 
+import jax
 import numpy as np
+import onnx
 
-from jaxnet.errors import Faults, JaxnetError
-from jaxnet.extras import require
-from jaxnet.formats.onnx_metadata import ExportMetadata
-from jaxnet.interop.onnx_check import check_export
+from jaxnet.errors import Faults, JaxnetError, warn
+from jaxnet.interop.onnx_session import channels_first, has_runtime, open_session, run_session
 from jaxnet.layers.onnx_graph import OPSET, Node, concatenate
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
@@ -18,6 +21,12 @@ from jaxnet.release import VERSION
 _INPUT_NAME = "images"
 _IR_VERSION = 7  # the one that came with `OPSET`
 _MAX_WEIGHTS_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
+_log = logging.getLogger("jaxnet")
+
+_TOLERANCE = 1e-3
+_PERTURBATION = 1e-5  # an output that so small a change of the input upsets cannot be compared
+_MAX_WRONG_SHARE = 1e-3  # a few values may differ, since rounding can flip a sign or a step
+_MIN_STABLE_SHARE = 0.9
 
 
 class _Output(NamedTuple):
@@ -25,13 +34,12 @@ class _Output(NamedTuple):
     shape: tuple[int, ...]  # without the batch axis
 
 
-def build_onnx(model: Model, threshold: float) -> Any:
-    """The float32 `onnx.ModelProto`, without metadata, after a check against jaxnet."""
-    onnx = require("onnx", "onnx", "exporting to ONNX")
+def build_onnx(model: Model, threshold: float) -> onnx.ModelProto:
+    """The float32 net, without metadata, after a check against jaxnet."""
     if model.spec.weights_bytes > _MAX_WEIGHTS_BYTES:
         raise JaxnetError("the weights pass the 2 GB that one ONNX file can hold", model.spec.file)
     proto = onnx.helper.make_model(
-        _build_graph(onnx, model, threshold),
+        _build_graph(model, threshold),
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="jaxnet",
@@ -41,13 +49,8 @@ def build_onnx(model: Model, threshold: float) -> Any:
     return proto
 
 
-def serialize(proto: Any, metadata: ExportMetadata) -> bytes:
-    require("onnx", "onnx", "exporting to ONNX").helper.set_model_props(proto, metadata.as_properties())
-    return proto.SerializeToString()
-
-
-def _build_graph(onnx: Any, model: Model, threshold: float) -> Any:
-    """The `onnx.GraphProto` of the whole net, for any batch size."""
+def _build_graph(model: Model, threshold: float) -> onnx.GraphProto:
+    """The whole net, for any batch size."""
     spec = model.spec
     images = Node("input")
     feature_maps = _export_layers(model, images)
@@ -62,9 +65,9 @@ def _build_graph(onnx: Any, model: Model, threshold: float) -> Any:
         end = output.node.op("Identity") if output.node is images else output.node
         names[end] = name
         ends.append(end)
-    operations, constants = _convert_nodes(onnx, images, ends, names)
+    operations, constants = _convert_nodes(images, ends, names)
 
-    def declare(name: str, shape: tuple[int, ...]) -> Any:
+    def declare(name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
         return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
 
     height, width, channels = spec.options.input_shape
@@ -113,12 +116,12 @@ def _export_outputs(spec: NetSpec, feature_maps: list[Node], threshold: float) -
 
 
 def _convert_nodes(
-    onnx: Any, images: Node, ends: list[Node], given_names: Mapping[Node, str]
-) -> tuple[list[Any], list[Any]]:
+    images: Node, ends: list[Node], given_names: Mapping[Node, str]
+) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
     """ONNX's operations and constants for all that `ends` depend on. A node without a name is numbered."""
     names = dict(given_names)
-    operations: list[Any] = []
-    constants: list[Any] = []
+    operations: list[onnx.NodeProto] = []
+    constants: list[onnx.TensorProto] = []
 
     def operand_name(operand: Node | np.ndarray | None) -> str:
         if operand is None:
@@ -137,17 +140,55 @@ def _convert_nodes(
     return operations, constants
 
 
-def _topological_order(images: Node, ends: list[Node]) -> Iterator[Node]:
-    """Each node after its inputs. It keeps its own stack, since a deep net would overflow Python's."""
-    done = {images}
-    stack = list(ends)
-    while stack:
-        node = stack[-1]
-        missing = [operand for operand in node.inputs if isinstance(operand, Node) and operand not in done]
-        if missing:
-            stack += missing
-            continue
-        stack.pop()
-        if node not in done:
-            done.add(node)
-            yield node
+def _topological_order(images: Node, ends: list[Node]) -> list[Node]:
+    """Each operation after its inputs."""
+    inputs_of: dict[Node, list[Node]] = {}
+    waiting = list(ends)
+    while waiting:
+        node = waiting.pop()
+        if node not in inputs_of:
+            inputs_of[node] = [operand for operand in node.inputs if isinstance(operand, Node)]
+            waiting += inputs_of[node]
+    return [node for node in TopologicalSorter(inputs_of).static_order() if node is not images]
+
+
+def check_export(model: Model, content: bytes, threshold: float) -> None:
+    """Raises if the serialized ONNX model differs from `model`, and warns if too little can be compared."""
+    spec = model.spec
+    images = np.random.default_rng(0).random((2, *spec.options.input_shape), np.float32)
+    if not has_runtime():
+        _log.info("The export was not checked, since ONNX Runtime is not installed")
+        return
+    exported = np.concatenate([output.ravel() for output in run_session(open_session(content), images)])
+    expected = _run_jaxnet(model, images, threshold)
+    perturbed = _run_jaxnet(model, images * np.float32(1 + _PERTURBATION), threshold)
+
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    scale = 1 if spec.detectors else max(1, largest)
+    stable = np.isclose(perturbed, expected, rtol=_TOLERANCE, atol=_TOLERANCE * scale)
+    equal = np.isclose(exported, expected, rtol=_TOLERANCE, atol=_TOLERANCE * scale)
+    wrong = stable & ~equal
+    if wrong.mean() > _MAX_WRONG_SHARE:
+        cause = f"ONNX Runtime and jaxnet differ in {wrong.sum()} of {wrong.size} outputs"
+        raise JaxnetError(f"{cause}, so nothing was written; please report this cfg", spec.file)
+    if stable.mean() < _MIN_STABLE_SHARE:
+        cause = "many outputs are no numbers or swing with rounding, and could not be checked"
+        warn(f"{cause}; the weights may be too briefly trained", model.source)
+    agreeing = (stable & equal).sum()
+    _log.info(
+        "ONNX Runtime agrees with jaxnet within %g in %d of %d outputs", _TOLERANCE, agreeing, wrong.size
+    )
+
+
+def _run_jaxnet(model: Model, images: np.ndarray, threshold: float) -> np.ndarray:
+    """jaxnet's outputs in full precision, as one flat array in the order of the export's."""
+    heads = model.spec.detectors
+    method = "candidates" if heads else "__call__"
+    result = jax.device_get(replace(model, precision="float32").run(method, images))
+    if not heads:
+        (output,) = result
+        return channels_first(output).ravel()
+    scores = result.scores
+    if heads[-1].exports_gate:
+        scores = np.where(result.objectness[..., None] > threshold, scores, 0)
+    return np.concatenate([result.cxcywh.ravel(), scores.ravel()])

@@ -10,12 +10,9 @@ import onnxruntime
 import pytest
 
 from jaxnet import JaxnetError
-from jaxnet.interop.int8.calibration import calibrate, rounded_weights
-from jaxnet.interop.int8.net import FloatNet, Layer
-from jaxnet.interop.int8.quantizing import quantize
-from jaxnet.interop.int8.sensitivity import distortion, search
-from jaxnet.interop.onnx_editing import copy_of, set_constants
-from jaxnet.interop.onnx_half import convert_to_half
+from jaxnet.export.editing import convert_to_half, copy_of, set_constants
+from jaxnet.export.int8 import distortion, quantize, search
+from jaxnet.export.int8_calibration import FloatNet, Layer, calibrate, rounded_weights
 from jaxnet.interop.onnx_session import open_session, run_session
 
 CFG = Path("net.cfg")
