@@ -9,7 +9,7 @@ counts and no times. `make gpu-check` makes the venv that it needs, `.venv-gpu`.
 import argparse
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from jaxnet.network.compiled import fold
 from jaxnet.network.module import Network
 from jaxnet.runtime.devices import DEVICE_AXIS
 from jaxnet.training.batch_layout import BatchLayout
-from jaxnet.training.memory import plan_memory, temporary_bytes
+from jaxnet.training.memory import MemoryPlan, temporary_bytes
 from jaxnet.training.parallel_step import ParallelStep
 from jaxnet.training.recipes.registry import choose_recipe
 from jaxnet.training.state import StepInputs
@@ -137,13 +137,14 @@ def compile_training(model: jaxnet.Model, card_name: str, devices: int = 1) -> C
     images = np.zeros((options.batch, *options.input_shape), np.uint8)
     batch = Batch(images, np.zeros((options.batch, _BOXES, 5), np.float32))
 
+    @cache
     def compile_step(step: TrainStep) -> Compiled:
         parallel = _StepOnDescribedCards(step, card_name)
         state = parallel.replicate(step.initial_state(model.variables))
         return _compile(parallel.mapped.lower(state, *parallel.arguments(batch, StepInputs(0, 0, 0, 0))))
 
-    _, program = plan_memory(step, compile_step, int(_JAX_SHARE * CARDS[card_name].memory_bytes))
-    return program
+    plan = MemoryPlan(lambda: int(_JAX_SHARE * CARDS[card_name].memory_bytes))
+    return compile_step(plan.fit(step, compile_step))
 
 
 def compile_detection(model: jaxnet.Model, card_name: str) -> Compiled:

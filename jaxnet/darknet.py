@@ -19,6 +19,7 @@ from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.decoding import ImageLike, read_image
 from jaxnet.image.drawing import write_text
 from jaxnet.image.resize import stretch, stretch_to_bytes
+from jaxnet.network.batched import run_finite
 from jaxnet.network.model import Model, load
 from jaxnet.network.module import Network
 
@@ -152,7 +153,7 @@ def predict_image(network: Model, image: _Image) -> np.ndarray:
     """Returns the last layer's output, flattened in Darknet's order: channels, rows, columns."""
     height, width, channels = network.spec.options.input_shape
     resized = stretch(read_image(image.pixels, channels), width, height).interpolate(channels)
-    outputs = network.run(Network.__call__, resized[None])
+    outputs = run_finite(network, Network.__call__, resized[None])
     (last_output,) = np.asarray(outputs[-1])
     return last_output.transpose(2, 0, 1).ravel()
 

@@ -16,6 +16,7 @@ from jaxnet.data.loader import Batch
 from jaxnet.formats.datafile import read_data
 from jaxnet.image.resize import centre_crop
 from jaxnet.network.module import Network
+from jaxnet.training.memory import MemoryPlan
 from jaxnet.training.state import StepInputs, StepResult
 from jaxnet.training.steps_by_shape import StepsByShape
 
@@ -42,7 +43,7 @@ def _loaded_batches(model: jaxnet.Model, case: Case) -> Iterator[Batch]:
     """Those of `fit`. Each that is taken has the loader's threads make another, beside the step."""
     checked = check_data(model.spec, read_data(case.file("net.data")))
     task = build_task(model.spec, checked, LoaderOptions(), devices=1)
-    return task.batches_for(jax.local_devices()[:1], 0, range)
+    return task.batches_for(jax.local_devices()[:1], 0, range, MemoryPlan())
 
 
 def _batch(model: jaxnet.Model) -> Batch:

@@ -14,7 +14,7 @@ from jaxnet.errors import JaxnetError
 from jaxnet.image.decoding import ImageReader
 from jaxnet.image.resize import BilinearNeighbours, letterbox, stretch
 from jaxnet.layers.heads.detector import DetectionHead
-from jaxnet.network.batched import Row, explain_nan, run_batched
+from jaxnet.network.batched import Row, run_batched
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network
 from jaxnet.network.spec import NetSpec
@@ -122,7 +122,6 @@ def run_detector(
         return resize(pixels, width, height), (image_width, image_height)
 
     for row, image_size in run_batched(model, method, prepare, items, devices):
-        explain_nan(model, row.fetch(row.results.has_nan))
         yield RawPredictions(model.spec, row, image_size, names)
 
 

@@ -25,7 +25,7 @@ from jaxnet.network.module import Network, network_in
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.network.summary import summarize
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
-from jaxnet.runtime.compile_cache import enable_compile_cache
+from jaxnet.runtime.compiler import enable_compile_cache
 from jaxnet.runtime.precision import Precisions, choose_precisions
 
 

@@ -62,21 +62,21 @@ class Network(nn.Module):
 
     def candidates(self, images: ArrayLike) -> Candidates:
         """The decoded boxes of all heads, before any threshold."""
-        heads_and_outputs = zip(self.spec.detectors, self(images), strict=True)
-        return _concatenate([head.candidates(output) for head, output in heads_and_outputs])
+        return _decode(self.spec, self(images))
 
     def mapped_candidates(self, images: ArrayLike) -> Candidates:
         """The decoded boxes of all heads, with scores for the classes of the cfg's `map` file."""
-        heads_and_outputs = zip(self.spec.detectors, self(images), strict=True)
-        return _concatenate([head.mapped_candidates(output) for head, output in heads_and_outputs])
+        return _decode(self.spec, self(images), mapped=True)
 
     def top_candidates(self, images: ArrayLike) -> TopCandidates:
         """`candidates`, with the best of them picked out on the device."""
-        return TopCandidates.of(self.candidates(images))
+        outputs = self(images)
+        return TopCandidates.of(_decode(self.spec, outputs), outputs)
 
     def top_mapped_candidates(self, images: ArrayLike) -> TopCandidates:
         """`mapped_candidates`, with the best of them picked out on the device."""
-        return TopCandidates.of(self.mapped_candidates(images))
+        outputs = self(images)
+        return TopCandidates.of(_decode(self.spec, outputs, mapped=True), outputs)
 
     def head_inputs(self, images: ArrayLike, context: StepContext) -> list[jax.Array]:
         """The forward pass of training: the feature map that enters each head, for a recipe's loss."""
@@ -172,5 +172,9 @@ def _route_before_pool(layer: Layer, spec: NetSpec) -> Route | None:
     return None
 
 
-def _concatenate(of_each_head: Sequence[Candidates]) -> Candidates:
+def _decode(spec: NetSpec, head_outputs: Sequence[jax.Array], mapped: bool = False) -> Candidates:
+    of_each_head = [
+        head.mapped_candidates(output) if mapped else head.candidates(output)
+        for head, output in zip(spec.detectors, head_outputs, strict=True)
+    ]
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *of_each_head)

@@ -1,7 +1,8 @@
 """Object detection: a detector's training batches and its mAP."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +42,8 @@ from jaxnet.tasks.detection_scores import (
 )
 from jaxnet.tasks.image_task import Drawn, ImageTask
 from jaxnet.tasks.scoring import EvaluationOptions
-from jaxnet.training.feeding.choice import fall_back, try_storing
+from jaxnet.training.feeding.store import fall_back, try_storing
+from jaxnet.training.memory import MemoryPlan
 
 _MAX_CANDIDATES_IN_TRAINING = 10_000  # of an image; an untrained net has so many that NMS would take minutes
 _DARKNET_MAP_IN_TRAINING = DARKNET_MAP._replace(most=_MAX_CANDIDATES_IN_TRAINING)
@@ -124,24 +126,29 @@ class DetectionTask(ImageTask):
             pixels, boxes = augment_boxes(drawn, augmentation, rng)
         return Batch(pixels, self._padded([boxes])[0])
 
-    def batches_on_device(self, devices: Sequence[Any], start: int) -> Iterator[Batch]:
+    def batches_on_device(
+        self, devices: Sequence[Any], start: int, memory: MemoryPlan
+    ) -> Generator[Batch, None, None]:
         augment_on = self.loader_options.augment_on
         if keys := self._keys_for_the_host():
             fall_back(augment_on, f"the device does not do {' or '.join(keys)}")
             return
         images = self.loader.paged_set()
-        store = try_storing(images, devices, augment_on)
+        store = try_storing(images, devices, augment_on, memory)
         if not store:
             return
 
-        def start_batch(iteration: int) -> Batch:
+        def start_batch(iteration: int) -> Batch | None:
             table, boxes = self.plan_batch(images.stored, iteration)
             augmentation = self._augmentation_at(iteration)
             shape = Shape(augmentation.height, augmentation.width, self.spec.options.input_shape.channels)
-            return Batch(store.render(table, shape), boxes)
+            pixels = store.render(table, shape)
+            return None if pixels is None else Batch(pixels, boxes)
 
         # Planning is Python, so more threads would only take turns.
-        yield from prefetch(start_batch, itertools.count(start + 1), BATCHES_AHEAD, threads=1)
+        with closing(prefetch(start_batch, itertools.count(start + 1), BATCHES_AHEAD, threads=1)) as batches:
+            while batch := next(batches):
+                yield batch
 
     def plan_batch(self, stored: Mapping[int, StoredImage], iteration: int) -> tuple[TileTable, np.ndarray]:
         """The host's share of a batch that the devices render: what they are to draw, and its boxes."""

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from jaxnet.image.resize import BilinearNeighbours, centre_crop, stretch
 from jaxnet.network.batched import batched_outputs
 from jaxnet.network.model import Model
 from jaxnet.tasks.base import FileTask
-from jaxnet.training.feeding.choice import fall_back, wants_device
+from jaxnet.training.feeding.store import fall_back, wants_device
+from jaxnet.training.memory import MemoryPlan
 from jaxnet.training.task import OwnRows
 
 # Endless (pixels, labels) pairs: first the sample's own image, then random others for mosaic and mixup.
@@ -38,16 +40,21 @@ class ImageTask(FileTask[Dataset]):
         return self.loader.batches(self.sample, batch_size, start, own_rows(batch_size))
 
     def batches_for(
-        self, devices: Sequence[Any], start: int, own_rows: OwnRows
+        self, devices: Sequence[Any], start: int, own_rows: OwnRows, memory: MemoryPlan
     ) -> Generator[Batch, None, None]:
-        if wants_device(self.loader_options.augment_on, devices):
-            yield from self.batches_on_device(devices, start)
+        if wants_device(self.loader_options.augment_on):
+            with closing(self.batches_on_device(devices, start, memory)) as rendered:
+                for batch in rendered:
+                    yield batch
+                    start += 1
         yield from self.batches(start, own_rows)
 
-    def batches_on_device(self, devices: Sequence[Any], start: int) -> Iterator[Batch]:
-        """Yields endless batches that the devices render, or none after saying why they cannot."""
+    def batches_on_device(
+        self, devices: Sequence[Any], start: int, memory: MemoryPlan
+    ) -> Generator[Batch, None, None]:
+        """Yields batches that the devices render. If they cannot, or no longer can, it says why and ends."""
         fall_back(self.loader_options.augment_on, "the device augments only for detectors")
-        return iter(())
+        yield from ()
 
     @abstractmethod
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:

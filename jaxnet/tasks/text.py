@@ -19,7 +19,7 @@ from jaxnet.formats import limits
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.files import read_bytes
 from jaxnet.layers.base import CARRY
-from jaxnet.network.batched import explain_nan
+from jaxnet.network.batched import in_float32
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network, network_in
 from jaxnet.network.spec import NetSpec
@@ -175,10 +175,14 @@ class _Reader:
     def read(self, codes: np.ndarray) -> np.ndarray:
         """The next byte's probabilities `[rows, classes]`, given time-major bytes `[rows]`."""
         variables = {**self._model.variables, **self._state}
-        (output,), self._state = self._apply(variables, _one_hot(codes, self._spec))
+        (output,), state = self._apply(variables, _one_hot(codes, self._spec))
         probabilities = np.asarray(output).reshape(len(codes), -1)
-        explain_nan(self._model, bool(np.isnan(probabilities).any()))
-        return np.nan_to_num(probabilities)
+        if not np.isfinite(probabilities).all():
+            self._model = in_float32(self._model)
+            self._apply = _compile_with_state(self._model.network.clone(spec=self._spec))
+            return self.read(codes)
+        self._state = state
+        return probabilities
 
 
 @lru_cache(maxsize=8)

@@ -152,7 +152,7 @@ class _Run:
         with (
             deferred_stop(may_abandon=is_only_host) as stop,
             closing(self.steps),
-            closing(self.task.batches_for(devices, first, self.steps.own_rows)) as batches,
+            closing(self.task.batches_for(devices, first, self.steps.own_rows, self.steps.memory)) as batches,
         ):
             self._train_on(itertools.islice(batches, planned), stop)
             if self.iteration > first or planned == 0:

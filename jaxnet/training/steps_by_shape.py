@@ -14,9 +14,10 @@ from jax.stages import Compiled
 from jaxnet.data.loader import Batch
 from jaxnet.errors import is_out_of_memory
 from jaxnet.network.module import Network
+from jaxnet.runtime.devices import free_bytes
 from jaxnet.training.background import compiler_queue, notice_if_slow, wait_for
 from jaxnet.training.batch_layout import BatchLayout, choose_layout
-from jaxnet.training.memory import free_bytes, in_one_pass, plan_memory, shrink_after_out_of_memory
+from jaxnet.training.memory import MemoryPlan
 from jaxnet.training.parallel_step import ParallelStep
 from jaxnet.training.recipes.registry import choose_recipe
 from jaxnet.training.state import StepInputs, StepResult, TrainState
@@ -28,12 +29,14 @@ class StepsByShape:
 
     Attributes:
         default: The step for the cfg's own input size and batch.
+        memory: The run's plan for an accelerator's memory.
     """
 
     def __init__(self, network: Network, devices: int | None) -> None:
         options = network.spec.options
         layout = choose_layout(options.batch, options.subdivisions, devices, options.time_steps)
         self.default = ParallelStep(TrainStep(network, choose_recipe(network.spec), layout))
+        self.memory = MemoryPlan()
         self._by_shape: dict[tuple[int, ...], ParallelStep] = {}
         self._expected_sizes: set[tuple[int, int]] = set()
         self._queue = compiler_queue()
@@ -46,16 +49,18 @@ class StepsByShape:
         An accelerator's compiler times its kernels there, in memory that the plan has given to the running
         step. Hosts must trace in the same order, since that has them talk to each other.
         """
-        return jax.process_count() == 1 and not free_bytes()
+        return jax.process_count() == 1 and free_bytes() is None
 
     def own_rows(self, rows: int) -> list[int]:
         """Which rows this host reads, of a batch of so many."""
         return self._layout_for(rows).own_rows()
 
     def start_compiling(self, state: TrainState, batch: Batch) -> Future[Compiled]:
-        """Traces the step that a call with such a batch will try first, and leaves it to compile."""
-        step = self._step_for(batch.inputs.shape)
-        return ParallelStep(in_one_pass(step) if free_bytes() else step).start_compiling(state, batch)
+        """Traces the step that a call with such a batch will try first, and leaves it to compile.
+
+        On an accelerator it waits for the compiler, whose count decides what that step is.
+        """
+        return ParallelStep(self._planned_step(state, batch)).start_compiling(state, batch)
 
     def expect(self, size: tuple[int, int], state: TrainState, batch: Batch) -> None:
         """Queues the step for a batch like this one at another `(width, height)`, and returns at once."""
@@ -87,15 +92,11 @@ class StepsByShape:
         if shape in self._by_shape:
             return self._by_shape[shape](state, batch, inputs, stop_requested)
 
-        step = self._step_for(shape)
         with self.notice_of_compiling(batch):
-            if available := free_bytes():  # a CPU gains nothing from more than one micro-batch in a pass
-                step, _ = plan_memory(step, lambda step: ParallelStep(step).program(state, batch), available)
-            else:
-                ParallelStep(step).program(state, batch)
+            step = self._planned_step(state, batch)
+            ParallelStep(step).program(state, batch)
         # A step that runs out of memory has already donated the state, so a second try needs a copy.
-        may_retry = step.layout.micro_batches_per_pass > 1
-        backup = self.default.fetch(state) if may_retry else state
+        backup = self.default.fetch(state) if self.memory.can_make_room(step) else state
         while True:
             parallel = ParallelStep(step)
             try:
@@ -103,11 +104,17 @@ class StepsByShape:
             except (JaxRuntimeError, ValueError) as error:
                 if not is_out_of_memory(error):
                     raise
-                step = shrink_after_out_of_memory(step)
+                step = self.memory.make_room(step)
                 state = parallel.replicate(backup)
             else:
                 self._by_shape[shape] = parallel
                 return result
+
+    def _planned_step(self, state: TrainState, batch: Batch) -> TrainStep:
+        step = self._step_for(batch.inputs.shape)
+        if free_bytes() is None:  # a CPU gains nothing from more than one micro-batch in a pass
+            return step
+        return self.memory.fit(step, lambda step: ParallelStep(step).program(state, batch))
 
     def _step_for(self, shape: tuple[int, ...]) -> TrainStep:
         host_batch_size, height, width, channels = shape

@@ -7,6 +7,7 @@ from typing import Any
 from jaxnet.data.loader import Batch
 from jaxnet.network.model import Model
 from jaxnet.network.weights import Variables
+from jaxnet.training.memory import MemoryPlan
 
 OwnRows = Callable[[int], Sequence[int]]  # from the size of a batch to the rows that this host reads
 
@@ -31,7 +32,7 @@ class Task(ABC):
         """Yields this host's rows of one batch for each update that follows iteration `start`."""
 
     def batches_for(
-        self, devices: Sequence[Any], start: int, own_rows: OwnRows
+        self, devices: Sequence[Any], start: int, own_rows: OwnRows, memory: MemoryPlan
     ) -> Generator[Batch, None, None]:
         """The same batches, for a training on these local devices, which may do part of the work."""
         return self.batches(start, own_rows)

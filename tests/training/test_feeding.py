@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
+from jax.errors import JaxRuntimeError
 from PIL import Image
 
 import jaxnet
@@ -21,8 +22,10 @@ from jaxnet.formats.datafile import read_data
 from jaxnet.layers.base import Shape
 from jaxnet.tasks.detection import DetectionTask
 from jaxnet.training.batch_layout import BatchLayout
-from jaxnet.training.feeding import choice, store
+from jaxnet.training.feeding import store
 from jaxnet.training.feeding.rendering import render
+from jaxnet.training.memory import MemoryPlan
+from jaxnet.training.parallel_step import ParallelStep
 from tests.training.support import fit, history
 
 COLOUR = {"hue": 0.1, "saturation": 1.5, "exposure": 1.5}
@@ -48,7 +51,7 @@ def batches(augment_on, overrides, devices=1, start=0, count=4, **loader_options
     data = read_data("obj.data")
     options = LoaderOptions(augment_on=augment_on, **loader_options)
     task = DetectionTask(spec, data, options, DetectionTask.read_splits(spec, data))
-    with closing(task.batches_for(jax.local_devices()[:devices], start, range)) as endless:
+    with closing(task.batches_for(jax.local_devices()[:devices], start, range, MemoryPlan())) as endless:
         return list(itertools.islice(endless, count))
 
 
@@ -136,28 +139,58 @@ def test_what_the_device_does_not_do_is_left_to_the_host(project, key):
     np.testing.assert_array_equal(found.inputs, expected.inputs)
 
 
-def test_auto_takes_a_gpu_that_has_room_for_the_set(project, monkeypatch, caplog):
-    monkeypatch.setattr(choice, "ImageStore", lambda images, devices: SimpleNamespace(render=lambda *_: None))
+def test_auto_takes_a_gpu_that_has_room_for_the_set_beside_the_step(project, monkeypatch, caplog):
+    monkeypatch.setattr(store, "ImageStore", lambda *_: SimpleNamespace(render=lambda *_: "drawn", drop=None))
     monkeypatch.setattr(DetectionTask, "plan_batch", lambda *_: (None, None))
     spec = jaxnet.read_cfg("net.cfg")
     data = read_data("obj.data")
     task = DetectionTask(spec, data, LoaderOptions(), DetectionTask.read_splits(spec, data))
 
-    def takes_device(platform, free_bytes):
-        memory = {"bytes_limit": 2**30, "bytes_in_use": 2**30 - free_bytes}
-        device = SimpleNamespace(platform=platform, memory_stats=lambda: memory)
+    def takes_device(platform, free_bytes, step_bytes=0):
+        monkeypatch.setattr(jax, "default_backend", lambda: platform)
+        statistics = {"bytes_limit": 2**30, "bytes_in_use": 2**30 - free_bytes}
+        memory = MemoryPlan()
+        memory.least_step_bytes = step_bytes
+        endless = task.batches_for([SimpleNamespace(memory_stats=lambda: statistics)], 0, range, memory)
         caplog.clear()
-        with (
-            caplog.at_level(logging.INFO, "jaxnet"),
-            closing(task.batches_for([device], 0, range)) as endless,
-        ):
-            return next(endless).inputs is None
+        with caplog.at_level(logging.INFO, "jaxnet"), closing(endless):
+            return isinstance(next(endless).inputs, str)
 
     set_bytes = task.loader.paged_set().bytes
     assert not takes_device("cpu", 2**30)
-    assert takes_device("gpu", 4 * set_bytes)
+    assert takes_device("gpu", 4 * set_bytes, step_bytes=2 * set_bytes)
+    assert not takes_device("gpu", 4 * set_bytes, step_bytes=3.5 * set_bytes)
     assert not takes_device("gpu", 2 * set_bytes)
     assert "on the host, since the decoded images take" in caplog.text
+
+
+@pytest.mark.parametrize("failing", ["step", "renderer"])
+def test_the_images_give_way_if_memory_runs_out(start, monkeypatch, failing):
+    out_of_memory = JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes.")
+    real_step, real_renderer = ParallelStep.__call__, store.renderer
+    steps_tried = itertools.count()
+    rendered = []
+
+    def cramped_step(step, state, *rest):
+        if failing == "step" and next(steps_tried) == 0:
+            jax.tree.map(lambda array: array.delete(), state)
+            raise out_of_memory
+        return real_step(step, state, *rest)
+
+    def cramped_renderer(*arguments):
+        rendered.append(arguments)
+        if failing == "renderer" and len(rendered) > 2:
+            raise out_of_memory
+        return real_renderer(*arguments)
+
+    fit(start, 8, "host", augment_on="host")
+    monkeypatch.setattr(ParallelStep, "__call__", cramped_step)
+    monkeypatch.setattr(store, "renderer", cramped_renderer)
+    with pytest.warns(jaxnet.JaxnetWarning, match="on the host.* the training needs the memory"):
+        fit(start, 8, "cramped", augment_on="device")
+    assert len(rendered) < 8
+    losses = [[float(row["loss"]) for row in history(run)] for run in ("cramped", "host")]
+    np.testing.assert_allclose(*losses, rtol=0.01)  # no batch is skipped or repeated
 
 
 def test_an_unknown_place_is_refused(start):

@@ -1,5 +1,6 @@
 """Several micro-batches in one pass, as on an accelerator."""
 
+import math
 import re
 from types import SimpleNamespace
 
@@ -10,9 +11,8 @@ from jax.errors import JaxRuntimeError
 
 import jaxnet
 from jaxnet.data.loader import Batch
-from jaxnet.training import steps_by_shape as steps
 from jaxnet.training.batch_layout import BatchLayout
-from jaxnet.training.memory import plan_memory
+from jaxnet.training.memory import MemoryPlan
 from jaxnet.training.parallel_step import ParallelStep
 from tests.support import assert_same_training, random_batches
 from tests.training.support import FIRST_UPDATE, initial_state, parallel_step
@@ -64,19 +64,35 @@ def test_for_cuda_each_convolution_takes_all_the_images_in_half_precision():
         assert re.search(r"batch_group_count = 1 .*feature_group_count = 1 .*\(tensor<20x\S*bf16>, ", line)
 
 
-@pytest.mark.parametrize(("gigabytes", "tried"), [(80, [12]), (10, [12, 6]), (3, [12, 2]), (0.1, [12, 1])])
-def test_the_plan_follows_the_memory_that_the_compiler_counts(gigabytes, tried):
-    step = parallel_step(jaxnet.load("yolo.cfg").network, BatchLayout(48, 12, 1)).step
+def passes_tried(plan, side=160, failing_above=math.inf):
+    """The micro-batches in each step that the plan compiles. One at 160 x 160 takes a gigabyte."""
+    network = jaxnet.load("yolo.cfg", overrides={"width": side, "height": side}).network
     compiled = []
 
     def compile_step(step):
         compiled.append(step.layout.micro_batches_per_pass)
-        analysis = SimpleNamespace(temp_size_in_bytes=compiled[-1] * 10**9)
-        return SimpleNamespace(memory_analysis=lambda: analysis)
+        gigabytes = compiled[-1] * (side / 160) ** 2
+        if gigabytes > failing_above:
+            raise JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes.")
+        return SimpleNamespace(memory_analysis=lambda: SimpleNamespace(temp_size_in_bytes=gigabytes * 10**9))
 
-    planned, _ = plan_memory(step, compile_step, gigabytes * 10**9)
-    assert compiled == tried
-    assert planned.layout.micro_batches_per_pass == tried[-1]
+    planned = plan.fit(parallel_step(network, BatchLayout(48, 12, 1)).step, compile_step)
+    assert planned.layout.micro_batches_per_pass == compiled[-1]
+    return compiled
+
+
+@pytest.mark.parametrize(("gigabytes", "tried"), [(80, [12]), (10, [12, 6]), (3, [12, 2]), (0.1, [12, 1])])
+def test_the_plan_follows_the_memory_that_the_compiler_counts(gigabytes, tried):
+    plan = MemoryPlan(lambda: gigabytes * 10**9)
+    assert passes_tried(plan) == tried
+    assert 10**9 <= plan.least_step_bytes < 1.2 * 10**9
+
+
+@pytest.mark.parametrize(("gigabytes", "failing_above"), [(10, math.inf), (80, 9)])
+def test_a_step_that_was_too_large_is_not_compiled_again_at_any_size(gigabytes, failing_above):
+    plan = MemoryPlan(lambda: gigabytes * 10**9)
+    tried = [passes_tried(plan, side, failing_above) for side in (160, 160, 224, 96)]
+    assert tried == [[12, 6], [6], [4 if gigabytes == 10 else 3], [12]]
 
 
 @pytest.mark.parametrize("fitting", [1, 0])
@@ -92,7 +108,7 @@ def test_out_of_memory_falls_back_and_says_so(write_cfg, monkeypatch, caplog, fi
         raise JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes.")
 
     expected = fitting and jaxnet.fit(start, batches, devices=1)
-    monkeypatch.setattr(steps, "free_bytes", lambda: 2**30)
+    monkeypatch.setattr(jax.Device, "memory_stats", lambda device: {"bytes_limit": 2**30})
     monkeypatch.setattr(ParallelStep, "__call__", cramped)
     if fitting:
         jax.tree.map(

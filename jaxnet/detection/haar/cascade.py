@@ -16,7 +16,7 @@ from jaxnet.detection.haar.sheets import scan_levels
 from jaxnet.detection.haar.tables import Sheet, Tables, sheet_for, tabulate
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cascade import read_cascade
-from jaxnet.runtime.compile_cache import enable_compile_cache
+from jaxnet.runtime.compiler import enable_compile_cache
 
 _LEAST_SCALE_FACTOR = 1.001
 

@@ -24,7 +24,7 @@ from jaxnet.network.model import Model
 from jaxnet.network.options.recipe import modern_settings
 from jaxnet.network.spec import read_cfg
 from jaxnet.network.weights import initial_variables
-from jaxnet.runtime.compile_cache import enable_compile_cache
+from jaxnet.runtime.compiler import enable_compile_cache
 
 _CALIBRATION_IMAGES = 8
 _CHECKED_IMAGES = 2

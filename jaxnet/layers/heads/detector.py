@@ -40,23 +40,24 @@ class TopCandidates(NamedTuple):
         best: The candidates with the highest scores, in the order that they have in `everything`.
         cutoff: `[batch]`: no candidate outside `best` has a higher score than this.
         everything: All candidates, for a threshold below `cutoff`.
-        has_nan: `[batch]`: whether any score is NaN.
+        is_finite: `[batch]`: whether all the heads' outputs are.
     """
 
     best: Candidates
     cutoff: jax.Array
     everything: Candidates
-    has_nan: jax.Array
+    is_finite: jax.Array
 
     @classmethod
-    def of(cls, everything: Candidates) -> Self:
-        is_nan = jnp.isnan(everything.scores)
-        box_scores = jnp.where(is_nan, 0, everything.scores).max(axis=2)
+    def of(cls, everything: Candidates, head_outputs: tuple[jax.Array, ...]) -> Self:
+        box_scores = everything.scores.max(axis=2)
         top_scores, indices = lax.top_k(box_scores, min(TOP_CANDIDATES, box_scores.shape[1]))
         indices = indices.sort(axis=1)
         best = Candidates(*(jax.vmap(operator.getitem)(field, indices) for field in everything))
         cutoff = top_scores.min(axis=1)  # a slice of the last would make XLA sort them all
-        return cls(best, cutoff, everything, is_nan.any(axis=(1, 2)))
+        # An overflow can leave scores of exactly 0, so the scores alone would not show it.
+        are_finite = [jnp.isfinite(output).reshape(len(output), -1).all(axis=1) for output in head_outputs]
+        return cls(best, cutoff, everything, jnp.stack(are_finite).all(axis=0))
 
 
 class GroundTruth(NamedTuple):

@@ -12,7 +12,7 @@ from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import expand
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.datafile import DataFile, read_list
-from jaxnet.network.batched import batched_outputs
+from jaxnet.network.batched import batched_outputs, run_finite
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network
 from jaxnet.network.spec import NetSpec
@@ -116,11 +116,11 @@ def legal_moves(model: Model, board: Board, colour: int) -> list[tuple[int, floa
     """Each legal move with its probability, the best first, averaged over the board's symmetries."""
     planes = input_planes(encode_position(board, colour), model.spec.options.input_shape.channels)
     views = np.stack([apply_symmetry(planes, symmetry) for symmetry in range(SYMMETRIES)])
-    (net_output,) = model.run(Network.__call__, views)
+    (net_output,) = run_finite(model, Network.__call__, views)
     outputs = np.array(net_output).reshape(SYMMETRIES, -1)
     for symmetry, output in enumerate(outputs):
         output[:POINTS] = apply_symmetry(output[:POINTS].reshape(SIDE, SIDE), symmetry, inverse=True).ravel()
-    probabilities = np.nan_to_num(outputs.mean(axis=0))
+    probabilities = outputs.mean(axis=0)
     best_first = np.argsort(-probabilities, kind="stable").tolist()
     return [(move, float(probabilities[move])) for move in best_first if board.after(colour, move)]
 
