@@ -1,3 +1,4 @@
+from . import loggers as loggers
 from .api.models import load as load
 from .api.prediction import predict as predict
 from .checking.report import Report as Report
@@ -18,7 +19,9 @@ from .errors import JaxnetWarning as JaxnetWarning
 from .evaluation import evaluate as evaluate
 from .export.measuring import ExportFigures as ExportFigures
 from .export.writing import export_onnx as export_onnx
+from .fitting import FitOptions as FitOptions
 from .fitting import fit as fit
+from .fitting import write_demo_set as write_demo_set
 from .formats.shards import index_shard as index_shard
 from .image.decoding import read_image as read_image
 from .interop.onnx_model import ExportedModel as ExportedModel
@@ -31,6 +34,17 @@ from .projects.add import add_to_project as add_to_project
 from .projects.new import new_project as new_project
 from .runtime.process import tune_process as tune_process
 from .tasks.text import generate as generate
+from .training.background import is_compiling as is_compiling
+from .training.callbacks import Callback as Callback
+from .training.callbacks import RunEnd as RunEnd
+from .training.callbacks import RunStart as RunStart
+from .training.callbacks import StopTraining as StopTraining
 from .training.history import Update as Update
+from .training.hosts import join_hosts as join_hosts
+from .training.profiler import Profiler as Profiler
+from .training.profiler import profiling as profiling
+from .training.progress import ProgressBar as ProgressBar
+from .training.run_record import RunRecord as RunRecord
+from .training.run_record import ScoredIteration as ScoredIteration
 from .zoo.catalog import ZooModel as ZooModel
 from .zoo.catalog import list_models as list_models

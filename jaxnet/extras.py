@@ -1,11 +1,14 @@
-"""Importing the libraries that come only with an extra, such as `jaxnet[onnx]`."""
+"""Importing the libraries that come only with an extra, such as `jaxnet[onnx]`, and modules by name."""
 
 import json
+import pkgutil
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, distribution
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxnet.errors import JaxnetError
+
+Base = TypeVar("Base")
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
@@ -28,3 +31,16 @@ def _install_command(extra: str) -> str:
     if "vcs_info" in origin:
         url = f"git+{url}"
     return f'pip install "jaxnet[{extra}] @ {url}"'
+
+
+def module_names(package: str) -> list[str]:
+    """The modules and packages in a package, which are not imported for this."""
+    return sorted(module.name for module in pkgutil.iter_modules(import_module(package).__path__))
+
+
+def subclass_in(module: str, base: type[Base]) -> type[Base]:
+    """Imports the module, and returns the first subclass of `base` that it defines."""
+    for value in vars(import_module(module)).values():
+        if isinstance(value, type) and issubclass(value, base) and value.__module__ == module:
+            return value
+    raise JaxnetError(f"{module} defines no subclass of {base.__name__}; add one, or move the module away")

@@ -2,30 +2,55 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from numpy.typing import ArrayLike
 
+from jaxnet import loggers
 from jaxnet.checking.inspection import build_task, check_cfg, check_data, check_labels, check_start
+from jaxnet.data.demo.detection import DEMO_CLASSES, write_demo
+from jaxnet.data.demo.other_tasks import COUNTS, write_task_demo
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.errors import Faults, JaxnetError, StrPath, combined
 from jaxnet.formats.datafile import DataFile, read_data
-from jaxnet.image.notebook_html import in_notebook as in_notebook
+from jaxnet.image.notebook_html import in_notebook
 from jaxnet.network.model import Model, load
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.tasks.ready_batches import ReadyBatches
 from jaxnet.tasks.registry import choose_task
-from jaxnet.training.background import showing_notices
+from jaxnet.training.callbacks import Callback
+from jaxnet.training.chart import Chart
 from jaxnet.training.history import Update
 from jaxnet.training.loop import RunSettings, train
-from jaxnet.training.notebook import LiveView as LiveView
-from jaxnet.training.progress_line import ProgressLine as ProgressLine
+from jaxnet.training.progress import ProgressBar
+from jaxnet.training.validation import EarlyStopping
 
 _log = logging.getLogger("jaxnet")
+
+
+class FitOptions(TypedDict, total=False):
+    """The arguments of `fit` but for the model, the data and the folder, to be passed on as `**options`."""
+
+    steps: int | None
+    seed: int
+    devices: int | None
+    callbacks: Iterable[Callback]
+    log: str | Sequence[str] | None
+    clear: bool
+    save_every: int
+    on_update: Callable[[Update], object] | None
+    shuffle: str
+    subset: float
+    balance: bool
+    cache_mb: float | None
+    cache_dir: StrPath | None
+    threads: int | None
+    accept_changes: bool
+    patience: int | None
+    augment_on: str
 
 
 def fit(
@@ -36,6 +61,8 @@ def fit(
     seed: int = 0,
     devices: int | None = None,
     *,
+    callbacks: Iterable[Callback] = (),
+    log: str | Sequence[str] | None = None,
     clear: bool = False,
     save_every: int = 100,
     on_update: Callable[[Update], object] | None = None,
@@ -60,12 +87,14 @@ def fit(
         out: A folder for weights, history and the checkpoint. A run that it already holds is continued.
         seed: Fixes the order of the images, their augmentation, and dropout.
         devices: How many devices to use; by default all. The result is the same, up to rounding.
+        callbacks: Each is told of the start, the updates, scores and saves, and the end.
+        log: `tensorboard`, `mlflow` or a list of such names, to add those loggers to the callbacks.
         clear: Counts from iteration 0, and moves any run in `out` aside.
-        accept_changes: Goes on with the run in `out` although its cfg, data or seed has changed.
+        accept_changes: Goes on with the run in `out` although its cfg, data or seed has changed, or although
+            `patience` or a callback has ended it.
         patience: Stops once so many epochs have passed without a better score on the validation set.
         save_every: Updates between two checkpoints.
-        on_update: Is called with an `Update` for each one. In a notebook, it replaces the bar and the chart.
-            An exception in it stops the run, and is raised once that is saved.
+        on_update: A function that serves as a callback's `on_update`. In a notebook, it replaces the bar.
         shuffle: `global`, `files`, `infile`, `none` or `replace`. From here on, all are for a `.data` file.
         subset: The share of the training images to use.
         balance: Draws each class equally often.
@@ -92,8 +121,11 @@ def fit(
         augment_on=augment_on,
     )
     folder = None if out is None else Path(out)
-    if on_update is None and in_notebook():
-        on_update = LiveView(model.spec.file.name, folder)
+    hooks = _chosen_callbacks(callbacks, on_update, log)
+    if patience:
+        hooks.append(EarlyStopping(patience))
+    if folder:
+        hooks.append(Chart())
     settings = RunSettings(
         steps=steps,
         out=folder,
@@ -102,13 +134,42 @@ def fit(
         clear=clear,
         accept_changes=accept_changes,
         save_every=save_every,
-        on_update=on_update,
+        callbacks=hooks,
         patience=patience,
     )
-    with showing_notices(on_update.show_notice) if isinstance(on_update, LiveView) else nullcontext():
-        if isinstance(data, str | os.PathLike | DataFile):
-            return train_on_files(model, data, loader_options, settings)
-        return _train_on_batches(model, data, loader_options, settings)
+    if isinstance(data, str | os.PathLike | DataFile):
+        return train_on_files(model, data, loader_options, settings)
+    return _train_on_batches(model, data, loader_options, settings)
+
+
+class _OnUpdate(Callback):
+    """`fit`'s argument `on_update`."""
+
+    def __init__(self, function: Callable[[Update], object]) -> None:
+        self._function = function
+
+    def on_update(self, update: Update) -> None:
+        self._function(update)
+
+
+def _chosen_callbacks(
+    callbacks: Iterable[Callback] | None,
+    on_update: Callable[[Update], object] | None,
+    log: str | Sequence[str] | None,
+) -> list[Callback]:
+    """The caller's callbacks and loggers, and in a notebook the bar."""
+    chosen = list(callbacks or ())
+    for callback in chosen:
+        if not isinstance(callback, Callback):
+            cure = "give instances of jaxnet.Callback's subclasses, or a plain function as on_update"
+            raise JaxnetError(f"callbacks holds {callback!r}; {cure}")
+    names = [log] if isinstance(log, str) else log or ()
+    chosen += map(loggers.named, dict.fromkeys(names))
+    if on_update:
+        chosen.append(_OnUpdate(on_update))
+    elif in_notebook() and not any(isinstance(callback, ProgressBar) for callback in chosen):
+        chosen.append(ProgressBar())
+    return chosen
 
 
 def train_on_files(
@@ -124,7 +185,8 @@ def train_on_files(
 
     task = build_task(model.spec, checked, loader_options, settings.devices)
     model = replace(model, names=task.names or model.names)
-    _log.info("%d %s to train on, %d to score", task.samples, task.unit, len(task.valid))
+    scored = f"{len(task.valid)} to score" if task.score_names else "and no valid list to score"
+    _log.info("%d %s to train on, %s", task.samples, task.unit, scored)
     return train(model, task, settings)
 
 
@@ -174,10 +236,14 @@ def load_for_training(
     raise combined(faults.errors)
 
 
-def sample_unit(spec: NetSpec, data: StrPath | None) -> str:
-    """What the net's samples are called, such as "images" or "rows"."""
-    try:
-        data_file = read_data(data) if data else None
-        return choose_task(spec, data_file).unit
-    except JaxnetError:  # `fit` reports this fault along with any others
-        return "images"
+def write_demo_set(spec: NetSpec, folder: StrPath) -> Path:
+    """Writes the demo set of the net's task into the folder, and returns its `.data` file."""
+    if spec.detectors:
+        return write_demo(Path(folder), spec.label_classes)
+    task_class = choose_task(spec)
+    has_demo = task_class.name in COUNTS
+    classes = task_class.classes(spec)
+    has_other_classes = classes > 0 and classes != DEMO_CLASSES
+    if not has_demo or has_other_classes:
+        raise JaxnetError("no demo set fits this net; give it its data with --data", spec.file)
+    return write_task_demo(Path(folder), task_class.name)

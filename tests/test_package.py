@@ -2,6 +2,7 @@ import contextlib
 import doctest
 import importlib
 import importlib.metadata
+import inspect
 import pkgutil
 import re
 import tomllib
@@ -25,7 +26,8 @@ def test_the_tfds_extra_brings_its_file_format_to_a_mac():
 
 def test_every_export_exists_and_none_is_named_like_a_submodule():
     assert all(getattr(jaxnet, name).__doc__ for name in jaxnet.__all__)
-    assert not {f"jaxnet.{name}" for name in jaxnet.__all__} & {module.name for module in MODULES}
+    exports = [name for name in jaxnet.__all__ if not inspect.ismodule(getattr(jaxnet, name))]
+    assert not {f"jaxnet.{name}" for name in exports} & {module.name for module in MODULES}
 
 
 @pytest.mark.parametrize("name", ["spec", "single_layer", "model"])

@@ -65,9 +65,10 @@ def _train(model: jaxnet.Model, data: Path, steps: int | None) -> tuple[list[flo
     times = []
     updates = []
 
-    def record(update: jaxnet.Update) -> None:
-        times.append(time.monotonic())
-        updates.append(update)
+    class Record(jaxnet.Callback):
+        def on_update(self, update: jaxnet.Update) -> None:
+            times.append(time.monotonic())
+            updates.append(update)
 
     settings = RunSettings(
         steps=steps,
@@ -77,7 +78,7 @@ def _train(model: jaxnet.Model, data: Path, steps: int | None) -> tuple[list[flo
         clear=False,
         accept_changes=False,
         save_every=0,
-        on_update=record,
+        callbacks=[Record()],
         score_epochs=0,
     )
     train_on_files(model, data, LoaderOptions(), settings)

@@ -4,9 +4,6 @@ from .choices import DIALECTS as DIALECTS
 from .choices import LABEL_FORMATS as LABEL_FORMATS
 from .choices import PRECISIONS as PRECISIONS
 from .choices import SHUFFLE_MODES as SHUFFLE_MODES
-from .compiling import is_compiling as is_compiling
-from .compiling import showing_notices as showing_notices
-from .demo import write_demo_set as write_demo_set
 from .detection import BatchDetector as BatchDetector
 from .detection import DetectionWriter as DetectionWriter
 from .detection import PrelabelSet as PrelabelSet
@@ -15,9 +12,6 @@ from .detection import Search as Search
 from .detection import UnreadableImage as UnreadableImage
 from .detection import VideoInProgress as VideoInProgress
 from .detection import writing_detections as writing_detections
-from .hosts import has_joined_hosts as has_joined_hosts
-from .hosts import join_cluster as join_cluster
-from .hosts import join_hosts as join_hosts
 from .inputs import DataFile as DataFile
 from .inputs import data_beside as data_beside
 from .inputs import image_files as image_files
@@ -44,13 +38,6 @@ from .prediction import SavedPrediction as SavedPrediction
 from .prediction import predict_file as predict_file
 from .preview import layer_table as layer_table
 from .preview import save_batches as save_batches
-from .profiling import profiler_trace as profiler_trace
-from .run_scores import ScoredIteration as ScoredIteration
-from .run_scores import best_and_latest_scores as best_and_latest_scores
 from .run_start import TrainingFiles as TrainingFiles
 from .run_start import load_start as load_start
 from .run_start import training_files as training_files
-from .training import LiveView as LiveView
-from .training import ProgressLine as ProgressLine
-from .training import in_notebook as in_notebook
-from .training import sample_unit as sample_unit

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.data.array_dataset import ArrayDataset
-from jaxnet.data.dataset import Dataset
+from jaxnet.data.dataset import Dataset, file_stamp
 from jaxnet.data.scan import Scan
 from jaxnet.errors import StrPath, warn
+from jaxnet.formats import limits
+from jaxnet.formats.files import read_bytes
 from jaxnet.image.decoding import decode_values
 from jaxnet.image.deep_pixels import FLAT_IMAGE, PixelRange, describe_flatness, is_flat, used_range
 from jaxnet.layers.base import Shape
@@ -97,6 +99,23 @@ def image_fingerprint(splits: Mapping[str, Dataset], hashes: Mapping[str, np.nda
         label_checksum = zlib.crc32(labels.rows.tobytes(), zlib.crc32(labels.counts.data))
         fingerprint[f"the {split} images"] = _describe(len(dataset), image_checksum)
         fingerprint[f"the {split} labels"] = _describe(len(labels.rows), label_checksum)
+    return fingerprint
+
+
+def mask_fingerprint(splits: Mapping[str, Dataset], scan: Scan) -> dict[str, str]:
+    """Checksums of a segmentation set's mask files, of which its labels hold only the areas."""
+
+    def checksum(mask: str) -> bytes:
+        def read() -> bytes:
+            return zlib.crc32(read_bytes(mask, "mask", limits.BULK_BYTES)).to_bytes(4)
+
+        return scan.recall(lambda: f"{file_stamp(mask)} checksum", read)
+
+    fingerprint = {}
+    for split, dataset in splits.items():
+        if masks := [mask for mask in dataset.masks if mask]:
+            checksums = b"".join(scan.each("masks", checksum, masks, b""))
+            fingerprint[f"the {split} masks"] = _describe(len(masks), zlib.crc32(checksums))
     return fingerprint
 
 

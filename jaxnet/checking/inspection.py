@@ -131,6 +131,8 @@ def inspect_data(spec: NetSpec | None, loaded: LoadedData, cache: ScanCache) -> 
         contents.warn_of_flat_images(splits, facts, pixel_range)
         hashes = {split: records["hash"] for split, records in facts.items()}
         fingerprint = contents.image_fingerprint(splits, hashes)
+        if not faults:  # else a bad mask would be reported twice
+            fingerprint |= contents.mask_fingerprint(splits, Scan(faults, cache))
         contents.warn_of_shared_images(splits, hashes)
     else:
         fingerprint = contents.array_fingerprint(splits, loaded.unit)
@@ -155,7 +157,10 @@ def build_task(
     """Makes the net's task from data that has no faults."""
     data = checked.loaded.file
     task_class = choose_task(spec, data)
-    return task_class(spec, data, loader_options, checked.loaded.splits, devices, checked.fingerprint)
+    task = task_class(spec, data, loader_options, checked.loaded.splits, devices, checked.fingerprint)
+    if "valid" not in data:  # a score on the training set would pick the weights that overfit most
+        task.score_names = ()
+    return task
 
 
 def try_evaluating(task: FileTask[Any], model: Model) -> None:

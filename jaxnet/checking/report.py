@@ -148,7 +148,11 @@ def _report(errors: tuple[JaxnetError, ...], doubts: tuple[str, ...], checked: C
     train = checked.loaded.splits.get("train")
     valid = checked.loaded.splits.get("valid")
     notes = []
-    if train and train is valid:
+    counts = dict(checked.counts)
+    if "valid" not in checked.loaded.file:
+        counts.pop("valid", None)
+        notes.append("There is no valid list, so a training scores nothing and picks no best weights.")
+    elif train and train is valid:
         notes.append(f"The same {unit} are in both train and valid, which flatters the score.")
     names = train.names if train else None
-    return Report(errors, doubts, checked.counts, names, tuple(notes), unit)
+    return Report(errors, doubts, counts, names, tuple(notes), unit)

@@ -3,13 +3,15 @@
 import argparse
 import os
 import sys
+import threading
 from types import TracebackType
 from typing import NoReturn
 
-from jaxnet import api
+import jaxnet
 from jaxnet.errors import JaxnetError
 
 _AUTO = "auto"
+_has_joined = threading.Event()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,28 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def join(arguments: argparse.Namespace) -> None:
     """Waits until all hosts have come, if the flags name any. Nothing may have used a device before."""
     count = arguments.hosts
-    host_id = arguments.host_id
-    coordinator = arguments.coordinator
-    if count is None and host_id is None and coordinator is None:
+    if count is None:
+        if arguments.host_id is not None or arguments.coordinator is not None:
+            raise JaxnetError("give all of --hosts N, --host-id I and --coordinator HOST:PORT")
         return
+    jaxnet.join_hosts(None if count == _AUTO else count, arguments.host_id, arguments.coordinator)
+    _has_joined.set()
     sys.excepthook = _leave_after_crash
-    if count == _AUTO:
-        api.join_cluster(host_id, coordinator)
-        return
-    name, _, port = (coordinator or "").rpartition(":")
-    if count is None or host_id is None or not (name and port.isdecimal()):
-        raise JaxnetError(
-            "give all of --hosts N, --host-id I and --coordinator HOST:PORT, or else --hosts auto"
-        )
-    if not 0 <= host_id < count:
-        raise JaxnetError(f"--host-id must be from 0 to {count - 1} with --hosts {count}, not {host_id}")
-    print(f"Waiting for all {count} hosts at {coordinator}", flush=True)
-    api.join_hosts(count, host_id, coordinator)
 
 
 def leave(code: int) -> int:
     """Returns the exit code of a failure, or exits at once if JAX would wait for the other hosts."""
-    if api.has_joined_hosts():
+    if _has_joined.is_set():
         exit_at_once(code)
     return code
 

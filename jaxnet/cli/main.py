@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import jaxnet
 from jaxnet import api
 from jaxnet.cli import (
     add,
@@ -70,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         exit_code = _run_and_report(sys.argv[1:])
         leaves_threads = exit_code == _INTERRUPTED and threading.active_count() > 1
-        if leaves_threads or api.is_compiling():  # Python would wait for them
+        if leaves_threads or jaxnet.is_compiling():  # Python would wait for them
             hosts.exit_at_once(exit_code)
         return exit_code
 

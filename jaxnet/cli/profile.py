@@ -1,12 +1,10 @@
 """The flag `--profile`, which writes a trace of JAX's profiler."""
 
 import argparse
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from jaxnet import api
-from jaxnet.errors import printable
+import jaxnet
 
 
 def add_argument(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +18,6 @@ def add_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-@contextmanager
-def tracing(folder: Path | None) -> Iterator[Callable[[], None]]:
-    """Profiles the block, if there is a folder for the trace. Yields a function that ends the trace early."""
-    with ExitStack() as stack:
-        if folder:
-            trace = api.profiler_trace(folder)
-            stack.callback(print, f"Wrote a trace to {printable(folder)}; open it with XProf or Perfetto")
-            stack.enter_context(trace)
-        yield stack.close
+def tracing(folder: Path | None) -> AbstractContextManager[None]:
+    """Profiles the block, if there is a folder for the trace. Without one, JAX is not imported."""
+    return jaxnet.profiling(folder) if folder else nullcontext()

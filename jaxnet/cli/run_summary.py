@@ -12,18 +12,12 @@ def print_summary(trained: "jaxnet.Model", files: "api.TrainingFiles", arguments
     where = " on host 0" if arguments.hosts else ""
     final_weights = files.run_weights("final")
     print(f"The weights of iteration {trained.iteration} are in {printable(final_weights)}{where}")
-    scored = api.best_and_latest_scores(files.out)
-    if scored and scored[-1].iteration == trained.iteration:  # else the history lacks the latest rows
-        best, final = scored
-        print(f"Final: {_describe(final)}")
-        print(f"Best:  {_describe(best)}, in {printable(files.run_weights('best'))}")
+    record = jaxnet.RunRecord.read(files.out)
+    if record and record.latest and record.latest.iteration == trained.iteration:
+        print(f"Final: {record.latest}")
+        print(f"Best:  {record.best}, in {printable(files.run_weights('best'))}")
     if final_weights.exists():  # the other hosts have no files
         _print_next_commands(trained, files, arguments)
-
-
-def _describe(scored: "api.ScoredIteration") -> str:
-    scores = ", ".join(f"{label} {value:.4f}" for label, value in scored.scores.items())
-    return f"{scores} at iteration {scored.iteration}"
 
 
 def _print_next_commands(

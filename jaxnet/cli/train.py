@@ -1,8 +1,6 @@
 """Train a project or a cfg, or go on with an interrupted run."""
 
 import argparse
-import itertools
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +9,6 @@ from jaxnet import api
 from jaxnet.cli import flags, hosts, profile
 from jaxnet.cli.run_summary import print_summary
 from jaxnet.errors import printable
-
-_PROFILED_UPDATES = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,47 +59,10 @@ def run(arguments: argparse.Namespace) -> None:
         seed=arguments.seed,
         overrides=flags.training_overrides(arguments),
     )
-    unit = api.sample_unit(model.spec, files.data)
-    data = files.data or api.write_demo_set(model.spec, files.demo_folder)
-    trained = _fit_with_progress(model, data, files.out, unit, arguments)
+    data = files.data or jaxnet.write_demo_set(model.spec, files.demo_folder)
+    options = {
+        name: value for name, value in vars(arguments).items() if name in jaxnet.FitOptions.__annotations__
+    }
+    profilers = [jaxnet.Profiler(arguments.profile)] if arguments.profile else []
+    trained = jaxnet.fit(model, data, out=files.out, callbacks=[jaxnet.ProgressBar(), *profilers], **options)
     print_summary(trained, replace(files, data=data, chosen_out=files.out), arguments)
-
-
-def _fit_with_progress(
-    model: "jaxnet.Model", data: Path, out: Path, unit: str, arguments: argparse.Namespace
-) -> "jaxnet.Model":
-    from jaxnet.cli.progress import (
-        showing_progress,  # not above, since the other commands would wait for rich
-    )
-
-    update_numbers = itertools.count(1)
-    progress = (
-        nullcontext(api.LiveView(model.spec.file.name, out)) if api.in_notebook() else showing_progress(unit)
-    )
-    with profile.tracing(arguments.profile) as end_trace, progress as show:
-
-        def on_update(update: "jaxnet.Update") -> None:
-            show(update)
-            if next(update_numbers) == _PROFILED_UPDATES:
-                end_trace()
-
-        return jaxnet.fit(
-            model,
-            data,
-            arguments.steps,
-            out,
-            arguments.seed,
-            arguments.devices,
-            clear=arguments.clear,
-            save_every=arguments.save_every,
-            on_update=on_update,
-            shuffle=arguments.shuffle,
-            subset=arguments.subset,
-            balance=arguments.balance,
-            cache_mb=arguments.cache_mb,
-            cache_dir=arguments.cache_dir,
-            threads=arguments.threads,
-            accept_changes=arguments.accept_changes,
-            patience=arguments.patience,
-            augment_on=arguments.augment_on,
-        )

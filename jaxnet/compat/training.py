@@ -4,7 +4,6 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +15,11 @@ from jaxnet.formats.files import atomic_write, locate, read_bytes
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.image.decoding import image_size
 from jaxnet.network.model import Model
+from jaxnet.training.callbacks import Callback
+from jaxnet.training.chart import CHART, Chart
 from jaxnet.training.history import Update
 from jaxnet.training.loop import RunSettings
-from jaxnet.training.progress_line import running_mean
+from jaxnet.training.progress import running_mean
 
 _SAVE_EVERY = 100
 # Darknet keeps numbered weights at the longer interval in a run that is at least so long.
@@ -74,8 +75,7 @@ def train(
     devices: int | None,
     clear: bool,
     score_epochs: int,
-    on_update: Callable[[Update], object],
-    on_weights_saved: Callable[[Path], object],
+    log: Callback,
 ) -> None:
     """Trains into the `.data` file's `backup` folder, and copies each chart into the current folder.
 
@@ -86,12 +86,9 @@ def train(
     """
     cfg = model.spec.file
 
-    def on_save(path: Path) -> None:
-        if path.suffix == ".png":
-            _copy_chart(path, cfg)
-        else:
-            on_weights_saved(path)
-
+    if score_epochs and "valid" not in data and "train" in data:  # as `train_detector` does
+        warn("has no valid list, so the score is that of the training images and flatters the net", data.file)
+        data = replace(data, entries={**data.entries, "valid": data.entries["train"]})
     is_long_run = model.spec.options.max_batches >= _KEEP_EVERY_IN_LONG_RUN
     usual_keep_every = _KEEP_EVERY_IN_LONG_RUN if is_long_run else _KEEP_EVERY_IN_SHORT_RUN
     settings = RunSettings(
@@ -105,10 +102,20 @@ def train(
         save_every=data.count("savelast") or _SAVE_EVERY,
         keep_every=data.count("saveweights") or usual_keep_every,
         score_epochs=score_epochs,
-        on_update=on_update,
-        on_save=on_save,
+        callbacks=[log, _CopiedChart(cfg)],
     )
     train_on_files(model, data, LoaderOptions(seed=seed), settings)
+
+
+class _CopiedChart(Chart):
+    """Also puts the chart into the current folder, under both of Darknet's names."""
+
+    def __init__(self, cfg: Path) -> None:
+        self._cfg = cfg
+
+    def draw(self, folder: Path) -> None:
+        super().draw(folder)
+        _copy_chart(folder / CHART, self._cfg)
 
 
 def _copy_chart(chart: Path, cfg: Path) -> None:

@@ -54,6 +54,7 @@ def holding(lock: threading.Lock) -> Iterator[None]:
 
 
 def is_compiling() -> bool:
+    """Whether a training has left a compilation running, which Python would wait for at its exit."""
     return any(thread.name.startswith(_THREAD_NAME) for thread in threading.enumerate())
 
 

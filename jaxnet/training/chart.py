@@ -1,15 +1,53 @@
 """`chart.png`. It is drawn from `history.csv` alone, so a resumed run's chart is whole."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxnet.errors import JaxnetError, warn
 from jaxnet.image.drawing import chart_figure, escape_label
 from jaxnet.metrics.scores import SCORES, Score
+from jaxnet.training.callbacks import Callback, RunEnd, RunStart, completes_a_save
+from jaxnet.training.history import HISTORY, read_columns
 
+CHART = "chart.png"
 _MOST_POINTS = 2000
+_TIME_SHARE = 0.02  # of a run's time that may go into drawing
+
+
+class Chart(Callback):
+    """Draws the chart in the run's folder after a save, as often as its share of the time allows."""
+
+    def on_start(self, run: RunStart) -> None:
+        self._title = run.model.spec.file.name
+        self._next_time = 0.0
+        self._outdated: Path | None = None  # the folder, if it has a save that the chart lacks
+
+    def on_save(self, path: Path) -> None:
+        if completes_a_save(path):
+            self._outdated = path.parent
+            if time.monotonic() > self._next_time:
+                self._update(path.parent)
+
+    def on_end(self, end: RunEnd) -> None:
+        if self._outdated:
+            self._update(self._outdated)
+
+    def draw(self, folder: Path) -> None:
+        draw_chart(read_columns(folder / HISTORY), self._title, folder / CHART)
+
+    def _update(self, folder: Path) -> None:
+        began = time.monotonic()
+        try:
+            if (folder / HISTORY).exists():
+                self.draw(folder)
+        except JaxnetError as error:
+            warn(f"the weights are saved, but not the chart: {error}")
+        self._outdated = None
+        self._next_time = began + (time.monotonic() - began) / _TIME_SHARE
 
 
 def draw_chart(columns: Mapping[str, np.ndarray], title: str, path: Path) -> None:

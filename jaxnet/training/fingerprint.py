@@ -1,13 +1,19 @@
 """A run's fingerprint: its cfg, data and seed as text, so that a change can be named when it is resumed."""
 
-from collections.abc import Mapping
+import re
 
 from jaxnet.network.spec import NetSpec
+from jaxnet.training.run_record import MAX_BATCHES_KEY, Fingerprint
 
-Fingerprint = Mapping[str, str]  # the keys are stored in checkpoints, and shown in messages
-
-MAY_CHANGE = ("[net] max_batches",)  # raising it is the usual way to train longer
+MAY_CHANGE = (MAX_BATCHES_KEY,)  # raising it is the usual way to train longer
+_MAY_BE_UNRECORDED = ("the train masks", "the valid masks")  # not all stored runs have these
 _MOST_CHANGES_NAMED = 8
+# The keys of `[net]` that bear on a score, and those of a layer that do not.
+_NET_KEYS_OF_SCORING = ("width", "height", "channels", "letter_box", "pixel_range", "time_steps", "recipe")
+_LAYER_KEYS_OF_TRAINING = re.compile(
+    r"jitter|resize|random|max|max_delta|(ignore|truth|iou)_thresh|iou_loss|\w+_normalizer|label_smooth_eps"
+    r"|learning_rate|stopbackward|dont_update|train_only_bn|probability"
+)
 
 
 def cfg_fingerprint(spec: NetSpec) -> dict[str, str]:
@@ -27,7 +33,18 @@ def cfg_fingerprint(spec: NetSpec) -> dict[str, str]:
 
 
 def changed_keys(old: Fingerprint, new: Fingerprint) -> list[str]:
-    return [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    unrecorded = [key for key in _MAY_BE_UNRECORDED if key not in old]
+    return [key for key in {**old, **new} if old.get(key) != new.get(key) and key not in unrecorded]
+
+
+def changes_the_scores(key: str) -> bool:
+    """Whether the same weights may score otherwise after a change of this entry."""
+    *_, option = key.split()
+    if key.startswith("[net]"):
+        return option in _NET_KEYS_OF_SCORING
+    if key.startswith("layer"):
+        return not _LAYER_KEYS_OF_TRAINING.fullmatch(option)
+    return not key.startswith(("--", "the train "))
 
 
 def describe_changes(old: Fingerprint, new: Fingerprint) -> str:

@@ -32,6 +32,9 @@ class Update:
         waited: The seconds spent waiting for its batch.
         next_scored: The iteration after which the validation set will be scored next, if any.
         loss_terms: Under the modern recipe, a detector's `box_loss`, `objectness_loss` and `class_loss`.
+        epoch: The epoch that it belongs to, from 1. Ready batches have none.
+        epochs: The epochs up to `max_batches`, to the nearest whole one.
+        skipped: Whether it left the weights as they were, since its gradient overflowed float16.
     """
 
     iteration: int
@@ -43,6 +46,9 @@ class Update:
     waited: float = 0
     next_scored: int | None = None
     loss_terms: Mapping[str, float] = field(default_factory=dict)
+    epoch: int | None = None
+    epochs: int | None = None
+    skipped: bool = False
 
     @property
     def columns(self) -> dict[str, float]:
@@ -114,8 +120,8 @@ def _row_of(update: Update) -> dict[str, object]:
     return {"iteration": update.iteration, **cells}
 
 
-def read_columns(path: Path) -> dict[str, np.ndarray]:
-    """Each column of the file by its name. A cell that holds no number is NaN."""
+def read_columns(path: Path, last_iteration: float = math.inf) -> dict[str, np.ndarray]:
+    """Each column of the file by its name, up to an iteration. A cell that holds no number is NaN."""
     names, rows = _read_rows(path)
     columns = {name: array("d") for name in (*_COLUMNS, *names)}
     for row in rows:
@@ -124,7 +130,8 @@ def read_columns(path: Path) -> dict[str, np.ndarray]:
                 column.append(float(row.get(name, "")))
             except ValueError:
                 column.append(math.nan)
-    return {name: np.array(column) for name, column in columns.items()}
+    is_later = np.array(columns["iteration"]) > last_iteration
+    return {name: np.array(column)[~is_later] for name, column in columns.items()}
 
 
 def _read_rows(path: Path) -> tuple[Sequence[str], Iterator[dict[str, str]]]:

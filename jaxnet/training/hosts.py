@@ -1,5 +1,6 @@
 """Training on several machines. The first reads and writes the run's folder; all take the same steps."""
 
+import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,41 @@ from jax.experimental import multihost_utils
 
 from jaxnet.errors import JaxnetError
 
+_log = logging.getLogger("jaxnet")
+
 _WORDS_OF_A_LOST_HOST = ("gloo", "nccl", "connection", "heartbeat", "unavailable")
+
+
+def join_hosts(count: int | None = None, host_id: int | None = None, coordinator: str | None = None) -> None:
+    """Waits for the other machines of a training. Call it on each, before anything uses a device.
+
+    Args:
+        count: How many hosts there are. With None, Slurm, MPI or Cloud TPU is asked for all that is missing.
+        host_id: This one's number, from 0.
+        coordinator: Host 0's `HOST:PORT`.
+    """
+    jax.config.update("jax_enable_preemption_service", False)  # SIGTERM is for the loop, which saves
+    cure = "give all of --hosts N, --host-id I and --coordinator HOST:PORT"
+    if count is None:
+        try:
+            jax.distributed.initialize(coordinator, process_id=host_id)
+        except ValueError:
+            raise JaxnetError(f"found no Slurm job, MPI job or Cloud TPU; {cure}") from None
+        return
+    name, _, port = (coordinator or "").rpartition(":")
+    if host_id is None or not (name and port.isdecimal()):
+        raise JaxnetError(f"{cure}, or else --hosts auto")
+    if not 0 <= host_id < count:
+        raise JaxnetError(f"--host-id must be from 0 to {count - 1} with --hosts {count}, not {host_id}")
+    _log.info("Waiting for all %d hosts at %s", count, coordinator)
+    is_loopback = name == "localhost" or name.startswith("127.")
+    jax.distributed.initialize(
+        coordinator,
+        count,
+        host_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if is_loopback else None,  # None listens on every interface
+    )
 
 
 def is_first() -> bool:

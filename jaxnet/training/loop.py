@@ -5,28 +5,29 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jax
 
 from jaxnet.data.loader import Batch
-from jaxnet.errors import JaxnetError
+from jaxnet.errors import JaxnetError, NotFiniteError, warn
 from jaxnet.network.model import Model, fresh_header
 from jaxnet.network.weights import Variables
 from jaxnet.runtime.devices import warn_of_unused_card
 from jaxnet.training import hosts
 from jaxnet.training.background import wait_for
+from jaxnet.training.callbacks import Callback, CallbackList, EndReason, RunEnd, RunStart
 from jaxnet.training.fingerprint import cfg_fingerprint
 from jaxnet.training.history import Update
-from jaxnet.training.run_folder import RunFolder, lock_folder
-from jaxnet.training.signals import Abandoned, StopRequest, deferred_stop
+from jaxnet.training.run_folder import RunFolder, lock_folder, new_run_id
+from jaxnet.training.signals import Abandoned, StopRequest, abandonable, deferred_stop
 from jaxnet.training.state import StepInputs, StepResult
 from jaxnet.training.steps_by_shape import StepsByShape
 from jaxnet.training.task import Task
-from jaxnet.training.validation import EarlyStopping, ScoringSchedule, scoring_interval
+from jaxnet.training.validation import ScoringSchedule, scoring_interval
 
 _log = logging.getLogger("jaxnet")
 
@@ -38,13 +39,13 @@ _UPDATES_FORESEEN = 500  # an input size is queued for compiling so long before 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
-    """The arguments of `jaxnet.fit` that the loop needs, and four that serve Darknet's command line.
+    """The arguments of `jaxnet.fit` that the loop needs, and three that serve Darknet's command line.
 
     Attributes:
+        patience: Only makes scores frequent enough for `EarlyStopping`, which is among the callbacks.
         supersede: Moves aside a run that these weights do not continue, where otherwise it is refused.
         keep_every: Updates between two weights files that are named by their iteration, or 0 for none.
         score_epochs: Epochs between two scores. With 0, only the last update is scored.
-        on_save: Is called with each weights file and chart that has been written.
     """
 
     steps: int | None
@@ -54,16 +55,17 @@ class RunSettings:
     clear: bool
     accept_changes: bool
     save_every: int
-    on_update: Callable[[Update], object] | None
+    callbacks: Sequence[Callback]
     patience: int | None = None
     supersede: bool = False
     keep_every: int = 0
     score_epochs: int = 4
-    on_save: Callable[[Path], object] = lambda path: None
 
 
 def train(model: Model, task: Task, settings: RunSettings) -> Model:
     """Trains the model on the task's batches, or goes on with the run in `settings.out`."""
+    if settings.patience and not task.score_names:
+        raise JaxnetError("patience needs a score; give a .data file that has a valid list")
     is_untrained = model.source is None and not model.seen
     if is_untrained:
         # Random weights already suit the scale of the batches, so `into_training` must undo this.
@@ -96,17 +98,18 @@ class _Run:
                 "seed or steps": (settings.seed, settings.steps, settings.patience),
             }
         )
+        self.fingerprint = {**cfg, **task.identity, "--seed": str(settings.seed)}
+        self.callbacks = CallbackList(settings.callbacks if hosts.is_first() else ())
         self.folder: RunFolder | None = None
         if out:
-            fingerprint = {**cfg, **task.identity, "--seed": str(settings.seed)}
             self.folder = RunFolder(
                 out,
                 model,
                 self.recipe.loss_columns,
                 task.score_names,
-                fingerprint,
+                self.fingerprint,
                 settings.keep_every,
-                settings.on_save,
+                lambda path: self.callbacks.call("on_save", path),
             )
 
         seen = model.seen
@@ -119,12 +122,13 @@ class _Run:
 
         self.last_iteration = self._last_iteration()
         self.scoring = self._scoring_schedule()
-        self.early_stopping = self._early_stopping()
+        was_ended = bool(self.folder and self.folder.progress.stop_reason)
+        self.ended_earlier = hosts.decision_of_first(was_ended and not settings.accept_changes)
         self.hosts_stop_at: int | None = None  # the iteration at which all hosts stop after a signal to one
         self.in_flight: deque[tuple[Update, StepResult]] = deque()
         self.has_reported = False
         self.foreseen = self.iteration  # the input sizes up to this iteration are compiled or queued
-        self.callback_error: BaseException | None = None  # what `on_update` raised
+        self.skipped = 0
         self.unsaved: list[Update] = []
         self.saved_at = time.monotonic()
 
@@ -133,36 +137,97 @@ class _Run:
         """The number of the latest update that was started."""
         return self.seen // self.options.rows
 
-    def run(self) -> Model:
-        if 0 < self.options.max_batches <= self.iteration:
-            cure = "raise max_batches to go on, or pass --clear to start anew"
-            _log.info(
-                "The run in %s has already reached iteration %d; %s", self.settings.out, self.iteration, cure
-            )
-            if self.folder:
-                self.folder.complete(self._model())
-            return self._model()
+    @property
+    def _has_reached_max_batches(self) -> bool:
+        return 0 < self.options.max_batches <= self.iteration
 
+    def run(self) -> Model:
+        is_only_host = jax.process_count() == 1  # other hosts would wait for an update that is abandoned
+        with deferred_stop(may_abandon=is_only_host) as stop, closing(self.steps):
+            self.callbacks.call("on_start", self._describe_start())
+            try:
+                self._raise_callback_error()
+                self._train_to_the_end(stop)
+                self._raise_callback_error()
+            except BaseException as error:
+                self.callbacks.call("on_end", self._describe_end(stop, error))
+                raise
+            self.callbacks.call("on_end", self._describe_end(stop, None))
+            self._raise_callback_error()
+        return self._model()
+
+    def _train_to_the_end(self, stop: StopRequest) -> None:
+        if self._has_reached_max_batches or self.ended_earlier:
+            self._leave_as_ended()
+            return
+        self._end_if_asked(self.iteration)
         self._announce()
-        self._compile_and_try_scoring()
         first = self.iteration
         planned = None if self.last_iteration is None else self.last_iteration - first
         devices = jax.local_devices()[: self.steps.default.step.layout.devices // jax.process_count()]
-        is_only_host = jax.process_count() == 1  # other hosts would wait for an update that is abandoned
-        with (
-            deferred_stop(may_abandon=is_only_host) as stop,
-            closing(self.steps),
-            closing(self.task.batches_for(devices, first, self.steps.own_rows, self.steps.memory)) as batches,
-        ):
+        with closing(
+            self.task.batches_for(devices, first, self.steps.own_rows, self.steps.memory)
+        ) as batches:
             self._train_on(itertools.islice(batches, planned), stop)
-            if self.iteration > first or planned == 0:
-                self._finish(first, was_stopped=self._is_stopping(stop))
-            elif not stop.requested:
-                raise JaxnetError("the data gave no batch; a generator can be used only once")
-            hosts.wait_for_all()
-            if self.callback_error:
-                raise self.callback_error
-        return self._model()
+        if self.iteration > first or planned == 0:
+            self._finish(first, was_stopped=self._is_stopping(stop))
+        elif not stop.requested:
+            raise JaxnetError("the data gave no batch; a generator can be used only once")
+        hosts.wait_for_all()
+
+    def _leave_as_ended(self) -> None:
+        """Says why there is nothing to train."""
+        if self._has_reached_max_batches:
+            state = f"has already reached iteration {self.iteration}; raise max_batches"
+        else:
+            reason = f": {self.folder.progress.stop_reason}" if self.folder else ""
+            state = f"has ended at iteration {self.iteration}{reason}; pass --accept-changes"
+        _log.info("The run in %s %s to go on, or pass --clear to start anew", self.settings.out, state)
+        if self.folder and self.folder.has_stale_best and not self.ended_earlier:
+            self._save(final=False)
+        elif self.folder:
+            self.folder.complete(self._model())
+
+    def _end_if_asked(self, iteration: int) -> bool:
+        """Makes this iteration the last if a callback has asked for the end. All hosts call it together."""
+        if not hosts.decision_of_first(self.callbacks.stop_reason is not None):
+            return False
+        if iteration != self.last_iteration:
+            _log.info("Stopping early: %s", self.callbacks.stop_reason or "a callback of host 0 ended it")
+        self.last_iteration = iteration
+        self.scoring = self.scoring and replace(self.scoring, last_iteration=iteration)
+        return True
+
+    def _raise_callback_error(self) -> None:
+        if self.callbacks.error:
+            raise self.callbacks.error
+
+    def _describe_start(self) -> RunStart:
+        return RunStart(
+            model=self.start,
+            out=self.settings.out,
+            id=self.folder.progress.id if self.folder else new_run_id(),
+            resumes=bool(self.folder and self.folder.resumes),
+            iteration=self.iteration,
+            last_iteration=self.last_iteration,
+            updates_per_epoch=self.task.samples / self.options.rows or None,
+            unit=self.task.unit,
+            score_names=self.task.score_names,
+            scores_from=self.folder.progress.scores_from if self.folder else 0,
+            settings=self.fingerprint,
+        )
+
+    def _describe_end(self, stop: StopRequest, error: BaseException | None) -> RunEnd:
+        reason: EndReason
+        if error:
+            reason = "signal" if isinstance(error, KeyboardInterrupt) else "error"
+        elif self._has_reached_max_batches:
+            reason = "max_batches"
+        elif stop.requested:
+            reason = "signal"
+        else:
+            reason = "callback" if self.callbacks.stop_reason or self.ended_earlier else "steps"
+        return RunEnd(reason=reason, iteration=self.iteration, error=error, out=self.settings.out)
 
     def _compile_and_try_scoring(self) -> None:
         """Sets the first step compiling, if its batch can be foreseen, and tries the scoring meanwhile."""
@@ -173,8 +238,9 @@ class _Run:
                 compilation = self.steps.start_compiling(self.state, batch)
                 if not self.steps.compiles_beside_work:
                     wait_for(compilation)
-            if self.scoring:
-                self.task.try_scoring(self.start)
+            if self.scoring and hosts.is_first():
+                with suppress(NotFiniteError):
+                    self.task.try_scoring(self.start)
 
     def _expect_coming_sizes(self, batch: Batch) -> None:
         """Under multi-scale training, has the steps compiled in the order in which they will be needed."""
@@ -188,21 +254,25 @@ class _Run:
         self.foreseen = horizon
 
     def _train_on(self, batches: Iterator[Batch], stop: StopRequest) -> None:
-        """Runs an update for each batch, until they end, a signal comes or `on_update` raises."""
+        """Runs an update for each batch, until they end, a signal comes or a callback raises."""
         try:
+            with abandonable():
+                self._compile_and_try_scoring()
             asked_at = time.monotonic()
             for batch in batches:
-                self._start_update(batch, time.monotonic() - asked_at, self._is_stopping(stop))
+                self._start_update(batch, time.monotonic() - asked_at, self._wants_to_stop(stop))
                 self._expect_coming_sizes(batch)
                 self._after_update()
                 asked_at = time.monotonic()
                 if self.iteration == self.last_iteration:
                     return
-                if self.iteration == self.hosts_stop_at:
-                    stop.request()  # the signal may have gone to another host
-                    return
-                if self._is_stopping(stop) and jax.process_count() == 1:
-                    return
+                if self._all_hosts_stop_now(stop):
+                    if self._is_stopping(stop) and jax.process_count() == 1:
+                        return
+                    # A clean end takes one more update, which is scored and saved as any last one is.
+                    if not self._end_if_asked(self.iteration + 1):
+                        stop.request()  # the signal may have gone to another host
+                        return
         except Abandoned:
             if self._state_is_lost():
                 raise
@@ -212,7 +282,14 @@ class _Run:
             raise
 
     def _is_stopping(self, stop: StopRequest) -> bool:
-        return stop.requested or self.callback_error is not None
+        """Whether the run is being cut short, which a clean end is not."""
+        return stop.requested or self.callbacks.error is not None
+
+    def _wants_to_stop(self, stop: StopRequest) -> bool:
+        return self._is_stopping(stop) or self.callbacks.stop_reason is not None
+
+    def _all_hosts_stop_now(self, stop: StopRequest) -> bool:
+        return self._wants_to_stop(stop) if jax.process_count() == 1 else self.iteration == self.hosts_stop_at
 
     def _state_is_lost(self) -> bool:
         """Whether it was donated to a step that then failed."""
@@ -223,6 +300,9 @@ class _Run:
         last_update_has_saved = first < self.iteration == self.last_iteration
         if not last_update_has_saved:
             self._save(final=not was_stopped)
+        if self.skipped:
+            cause = "their gradients overflowed float16. A few are normal, while the loss scale settles"
+            _log.info("%d of %d updates were skipped: %s", self.skipped, self.iteration - first, cause)
         if not self.folder:
             return
         self.folder.finish()
@@ -240,6 +320,7 @@ class _Run:
         inputs = StepInputs(learning_rate, self.settings.seed, iteration, self.seen)
         self.state, result = self.steps(self.state, batch, inputs, stop_requested)
         self.seen += self.options.rows
+        epoch, epochs = self._epoch_and_epochs(iteration)
         update = Update(
             iteration=iteration,
             last_iteration=self.last_iteration,
@@ -248,6 +329,8 @@ class _Run:
             images=len(batch.inputs) * jax.process_count(),
             waited=waited,
             next_scored=self.scoring.next_scored(iteration) if self.scoring else None,
+            epoch=epoch,
+            epochs=epochs,
         )
         self.in_flight.append((update, result))
 
@@ -271,33 +354,31 @@ class _Run:
         self._catch_up(leave=1)
         update = self._read_oldest()
         try:
-            update = replace(update, scores=self.task.score(self._model()))
-            if self._has_run_out_of_patience(update):
-                self.last_iteration = update.iteration
-                update = replace(update, last_iteration=update.iteration)
-        finally:  # a bad image in the validation set must not cost the weights
+            if hosts.is_first():
+                update = replace(update, scores=self._score())
+        except BaseException:  # a bad image in the validation set must not cost the weights
             self._report(update)
             self._save(final=self.iteration == self.last_iteration)
+            raise
+        self._report(update)
+        self._end_if_asked(self.iteration)
+        self._save(final=self.iteration == self.last_iteration)
 
-    def _has_run_out_of_patience(self, update: Update) -> bool:
-        stopping = self.early_stopping
-        if not stopping or update.iteration == self.last_iteration:
-            return False
-        should_stop = stopping.should_stop(update.iteration, update.scores[stopping.score_name])
-        if not hosts.decision_of_first(should_stop):
-            return False
-        _log.info(
-            "Stopping early: %s has not improved since iteration %d",
-            stopping.score_name,
-            stopping.best_iteration,
-        )
-        return True
+    def _score(self) -> Mapping[str, float]:
+        """The scores, or none if the net's output is not finite, as young running statistics can make it."""
+        try:
+            return self.task.score(self._model())
+        except NotFiniteError:
+            cause = "the net's output on the validation set is not finite, so it has no score for now"
+            warn(f"{cause}; if that lasts, lower learning_rate", self.start.spec.file)
+            return {}
 
     def _save(self, final: bool) -> None:
         self._catch_up(leave=0)
         if self.folder:
             state = self.steps.default.fetch(self.state)
-            self.folder.save(self._model(), self._separate_average(), state, self.unsaved, final)
+            stop_reason = self.callbacks.stop_reason if final and not self._has_reached_max_batches else None
+            self.folder.save(self._model(), self._separate_average(), state, self.unsaved, final, stop_reason)
         self.unsaved = []
         self.saved_at = time.monotonic()
 
@@ -317,17 +398,18 @@ class _Run:
             self.in_flight.clear()
             raise self._divergence_error(update.iteration)
         terms = {name: float(result.losses[name]) for name in self.recipe.loss_columns}
-        return replace(update, loss=float(result.losses["loss"]), loss_terms=terms)
+        return replace(
+            update, loss=float(result.losses["loss"]), loss_terms=terms, skipped=not result.applied
+        )
 
     def _report(self, update: Update) -> None:
         self.has_reported = True
         if self.folder:
             self.unsaved.append(update)
-        if self.settings.on_update and not self.callback_error:
-            try:
-                self.settings.on_update(update)
-            except BaseException as error:  # `run` raises it again, once the run is saved
-                self.callback_error = error
+        self.skipped += update.skipped
+        self.callbacks.call("on_update", update)
+        if update.scores:
+            self.callbacks.call("on_score", update)
 
     def _model(self) -> Model:
         """The model that the run has reached: its weight average, if that is the recipe's result."""
@@ -367,24 +449,23 @@ class _Run:
     def _scoring_schedule(self) -> ScoringSchedule | None:
         """None if there is no score, or nobody to make use of it."""
         settings = self.settings
-        has_audience = hosts.is_first() and (self.folder or settings.on_update)
-        if not self.task.score_names or not (has_audience or settings.patience):
+        has_audience = hosts.decision_of_first(bool(self.folder or settings.callbacks))
+        if not (self.task.score_names and has_audience):
             return None
         interval = scoring_interval(
             settings.score_epochs, self.task.samples, self.options.rows, settings.patience
         )
         return ScoringSchedule(interval, self.options.schedule.burn_in, self.last_iteration)
 
-    def _early_stopping(self) -> EarlyStopping | None:
-        if not self.settings.patience:
-            return None
-        if not self.task.score_names:
-            raise JaxnetError("patience needs a score, and ready batches have none; give a .data file")
-        updates = math.ceil(self.settings.patience * self.task.samples / self.options.rows)
-        stopping = EarlyStopping(self.task.score_names[0], updates)
-        if self.folder and self.folder.resumes and (history := self.folder.history_columns()):
-            stopping.recall(history, self.iteration)
-        return stopping
+    def _epoch_and_epochs(self, iteration: int) -> tuple[int | None, int | None]:
+        """As `Update` has them. The few updates by which a run overshoots count towards its last epoch."""
+        if not self.task.samples:
+            return None, None
+        epoch = math.ceil(iteration * self.options.rows / self.task.samples)
+        if not self.options.max_batches:
+            return epoch, None
+        epochs = max(round(self.options.max_batches * self.options.rows / self.task.samples), 1)
+        return min(epoch, epochs), epochs
 
     def _announce(self) -> None:
         warn_of_unused_card()

@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import re
+import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,42 +13,49 @@ from dataclasses import replace
 from pathlib import Path
 
 import filelock
-import numpy as np
 
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.files import DRAFTS, require_writable, unused_path, writing
 from jaxnet.metrics.scores import SCORES
 from jaxnet.network.model import Model
 from jaxnet.network.weights import write_layers
-from jaxnet.training.chart import draw_chart
-from jaxnet.training.checkpoint import (
-    Checkpoint,
+from jaxnet.training.chart import CHART
+from jaxnet.training.checkpoint import Checkpoint, read_checkpoint, weights_checksum, write_checkpoint
+from jaxnet.training.fingerprint import MAY_CHANGE, changed_keys, changes_the_scores, describe_changes
+from jaxnet.training.history import HISTORY, History, Update
+from jaxnet.training.run_record import (
+    CHECKPOINT,
+    EARLIER_CHECKPOINT,
     DamagedCheckpointError,
+    Fingerprint,
     Progress,
-    read_checkpoint,
-    weights_checksum,
-    write_checkpoint,
+    holds_checkpoint,
+    weights_path,
 )
-from jaxnet.training.fingerprint import MAY_CHANGE, Fingerprint, changed_keys, describe_changes
-from jaxnet.training.history import HISTORY, History, Update, read_columns
 from jaxnet.training.state import TrainState
 
 _log = logging.getLogger("jaxnet")
 
-_CHECKPOINT = "resume.npz"
-_EARLIER_CHECKPOINT = "resume-before.npz"
-_CHART = "chart.png"
 _USE_ANOTHER_FOLDER = "choose another --out, or pass --clear to move that run aside"
 # Three weights files, and two checkpoints and a draft of one, each of which also holds the momentum.
 _COPIES_OF_THE_WEIGHTS = 9
-_CHART_TIME_SHARE = 0.02  # of a run's time that may go into drawing
 _SEEN_OVERFLOW = 2**62  # a counter this high can only come from a damaged header
+
+
+class ChangedRunError(JaxnetError):
+    """The stored run had another cfg, data or seed.
+
+    Attributes:
+        only_data: Whether nothing but its images and labels has changed.
+    """
+
+    only_data = False
 
 
 def folder_faults(path: Path | None, start: Model, clear: bool) -> list[JaxnetError]:
     """The errors that would stop a run from these weights into this folder. It writes nothing."""
     faults = []
-    resumes = path is not None and _holds_checkpoint(path)
+    resumes = path is not None and holds_checkpoint(path)
     max_batches = start.spec.options.max_batches
     is_finished = 0 < max_batches <= start.iteration or start.seen >= _SEEN_OVERFLOW
     if is_finished and not (clear or resumes):
@@ -68,6 +76,11 @@ def folder_faults(path: Path | None, start: Model, clear: bool) -> list[JaxnetEr
             path,
         )
     return faults
+
+
+def new_run_id() -> str:
+    """A name that sorts by the run's start, such as `20260131-093000-4f2a`."""
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
 @contextmanager
@@ -101,6 +114,7 @@ class RunFolder:
     Attributes:
         progress: As of the latest save.
         resumes: Whether `resume` has found a run to go on with.
+        has_stale_best: Whether `_best.weights` was picked by scores that no longer count. A save renames it.
     """
 
     def __init__(
@@ -123,8 +137,8 @@ class RunFolder:
         self._history: History | None = None  # opened by the first save
         self._damaged_checkpoint: Path | None = None
         self._supersedes = False
-        self._next_chart_time = 0.0
         self.resumes = False
+        self.has_stale_best = False
         self.progress = Progress(
             stem=start.spec.file.stem,
             iteration=start.iteration,
@@ -132,6 +146,7 @@ class RunFolder:
             best=None,
             origins=(weights_checksum(start),),
             fingerprint=fingerprint,
+            id=new_run_id(),
         )
 
     def resume(self, fresh: TrainState, accept_changes: bool, supersede: bool) -> TrainState:
@@ -139,7 +154,7 @@ class RunFolder:
 
         `RunSettings` explains the two options.
         """
-        if not _holds_checkpoint(self._path):
+        if not holds_checkpoint(self._path):
             return fresh
         checkpoint = self._newest_sound_checkpoint()
         try:
@@ -149,24 +164,36 @@ class RunFolder:
                 raise
             self._supersedes = True
             return fresh
-        self.progress = replace(checkpoint.progress, fingerprint=self._fingerprint)
+        stored = checkpoint.progress
+        self.progress = replace(stored, fingerprint=self._fingerprint, id=stored.id or self.progress.id)
+        if stored.best is not None and not self._scores_are_comparable(stored):
+            self.progress = replace(self.progress, best=None, scores_from=stored.iteration + 1)
+            self.has_stale_best = True
         self.resumes = True
         return checkpoint.restore(fresh)
 
     def save(
-        self, model: Model, average: Model | None, state: TrainState, updates: Sequence[Update], final: bool
+        self,
+        model: Model,
+        average: Model | None,
+        state: TrainState,
+        updates: Sequence[Update],
+        final: bool,
+        stop_reason: str | None,
     ) -> None:
         """Writes the run's files, in an order that leaves a run that can go on wherever it is cut off.
 
-        A history or chart that cannot be written draws only a warning, after the weights are safe.
+        A history that cannot be written draws only a warning, after the weights are safe.
 
         Args:
             average: A weight average to keep beside the model.
             updates: All since the last save.
+            stop_reason: Why a callback ends the run with this save, if one does.
         """
         if self._history is None:
             with writing(self._path):
                 self._move_earlier_run_aside()
+                self._rename_stale_best()
             self._history = History(self._path / HISTORY, self._columns, self.progress.iteration)
         self._history.append(updates)
 
@@ -185,44 +212,29 @@ class RunFolder:
         start, *saves = self.progress.origins
         origins = (start, *saves[-1:], weights_checksum(model))
         progress = replace(
-            self.progress, iteration=model.iteration, seen=model.seen, best=best, origins=origins
+            self.progress,
+            iteration=model.iteration,
+            seen=model.seen,
+            best=best,
+            origins=origins,
+            stop_reason=stop_reason,
         )
-        write_checkpoint(self._path / _CHECKPOINT, self._path / _EARLIER_CHECKPOINT, state, progress)
+        write_checkpoint(self._path / CHECKPOINT, self._path / EARLIER_CHECKPOINT, state, progress)
         self.progress = progress
         self._write_weights(model, "last")
         if self._history.failure:
             warn(f"the weights are saved, but the history waits for the next save: {self._history.failure}")
-        elif not final and time.monotonic() > self._next_chart_time:  # `finish` draws the last one
-            self._draw_chart()
 
     def finish(self) -> None:
-        """Draws the chart after the last save, or finds another place for a history that is still waiting."""
-        if not (self._history and self._history.failure):
-            self._draw_chart()
-            return
-        path = unused_path(self._path, "history", ".csv")
-        self._history.write_waiting_rows(path)
-        warn(f"has the latest rows of the history, since {HISTORY} could not be written", path)
+        """After the last save, finds another place for a history that is still waiting."""
+        if self._history and self._history.failure:
+            path = unused_path(self._path, "history", ".csv")
+            self._history.write_waiting_rows(path)
+            warn(f"has the latest rows of the history, since {HISTORY} could not be written", path)
 
     def complete(self, model: Model) -> None:
-        """Writes the files that follow the checkpoint, in case the run's last save was cut off there."""
+        """Writes the file that follows the checkpoint, in case the run's last save was cut off there."""
         self._write_weights(model, "last")
-        self._draw_chart()
-
-    def _draw_chart(self) -> None:
-        began = time.monotonic()
-        try:
-            if columns := self.history_columns():
-                draw_chart(columns, self._start.spec.file.name, self._path / _CHART)
-                self._on_save(self._path / _CHART)
-        except JaxnetError as error:
-            warn(f"the weights are saved, but not the chart: {error}")
-        self._next_chart_time = began + (time.monotonic() - began) / _CHART_TIME_SHARE
-
-    def history_columns(self) -> dict[str, np.ndarray] | None:
-        """The columns of the run's history, if it has one yet."""
-        path = self._path / HISTORY
-        return read_columns(path) if path.exists() else None
 
     def describe_last_save(self) -> str:
         """A sentence for an error message."""
@@ -232,7 +244,7 @@ class RunFolder:
         return f"The last good weights, of iteration {self.progress.iteration}, are in {last}"
 
     def _weights_path(self, label: str, stem: str | None = None) -> Path:
-        return self._path / f"{stem or self.progress.stem}_{label}.weights"
+        return weights_path(self._path, stem or self.progress.stem, label)
 
     def _write_weights(self, model: Model, label: str) -> None:
         # The name is this run's own, so unlike `Model.save` this also replaces a damaged file.
@@ -248,9 +260,22 @@ class RunFolder:
         name = self._score_names[0]
         return SCORES[name].sign * (update.scores[name] - self.progress.best) >= 0
 
+    def _scores_are_comparable(self, stored: Progress) -> bool:
+        """Whether the stored run was scored as this one will be."""
+        changed = changed_keys(stored.fingerprint, self._fingerprint) if stored.fingerprint else []
+        return bool(self._score_names) and not any(map(changes_the_scores, changed))
+
+    def _rename_stale_best(self) -> None:
+        best = self._weights_path("best")
+        if self.has_stale_best and best.exists():
+            kept = unused_path(self._path, f"{best.stem}-until-{self.progress.iteration}", best.suffix)
+            best.rename(kept)
+            _log.info("The earlier scores no longer count; the weights that they picked are now %s", kept)
+        self.has_stale_best = False
+
     def _newest_sound_checkpoint(self) -> Checkpoint:
-        newest = self._path / _CHECKPOINT
-        earlier = self._path / _EARLIER_CHECKPOINT
+        newest = self._path / CHECKPOINT
+        earlier = self._path / EARLIER_CHECKPOINT
         try:
             if newest.exists():
                 return read_checkpoint(newest)
@@ -286,7 +311,9 @@ class RunFolder:
         if not accept_changes and any(key not in MAY_CHANGE for key in changed):
             cause = f"{holds}, and its cfg or data has changed since: {changes}"
             cure = "restore that, or pass --accept-changes (accept_changes=True) to go on with it"
-            raise JaxnetError(f"{cause}; {cure}; or {_USE_ANOTHER_FOLDER}", self._path)
+            error = ChangedRunError(f"{cause}; {cure}; or {_USE_ANOTHER_FOLDER}", self._path)
+            error.only_data = all(key.startswith(("the train ", "the valid ")) for key in changed)
+            raise error
         if changed:
             _log.info("Changed since the last save: %s", changes)
 
@@ -316,7 +343,7 @@ class RunFolder:
             try:
                 file.rename(aside / file.name)
             except PermissionError:  # Windows moves no file that a spreadsheet or a viewer holds
-                if file.name not in (HISTORY, _CHART):
+                if file.name not in (HISTORY, CHART):
                     raise
                 shutil.copy(file, aside)
         _log.info("Moved the earlier results to %s", aside)
@@ -326,12 +353,12 @@ class RunFolder:
 
         Some may not exist.
         """
-        for name in (_EARLIER_CHECKPOINT, _CHECKPOINT, HISTORY, _CHART):
+        for name in (EARLIER_CHECKPOINT, CHECKPOINT, HISTORY, CHART):
             yield self._path / name
         stems = {self.progress.stem}
         if not self._supersedes:  # Darknet's scripts keep the weights of several cfgs in one folder
             with suppress(JaxnetError):
-                stems.add(Path(read_checkpoint(self._path / _CHECKPOINT).progress.stem).name)
+                stems.add(read_checkpoint(self._path / CHECKPOINT).progress.stem)
         for stem, label in itertools.product(stems, ("last", "best", "final", "ema")):
             yield self._weights_path(label, stem)
         if self._keep_every:
@@ -339,7 +366,3 @@ class RunFolder:
                 numbered = re.fullmatch(rf"{re.escape(self.progress.stem)}_(\d+)\.weights", file.name)
                 if numbered and int(numbered[1]) > self.progress.iteration:
                     yield file
-
-
-def _holds_checkpoint(path: Path) -> bool:
-    return any(os.path.exists(path / name) for name in (_CHECKPOINT, _EARLIER_CHECKPOINT))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from jaxnet.data.loader import Batch
 from jaxnet.network.model import Model
@@ -17,12 +17,14 @@ class Task(ABC):
 
     Attributes:
         score_names: The keys of what `score` returns, if anything. The first decides which weights are best.
+        unit: What the samples are called in messages.
         samples: The number of samples in an epoch.
         identity: The data's part of the run's fingerprint, which tells it from any other data.
         forget_every: Updates after which recurrent layers start from a zero state again, or 0 for never.
     """
 
     score_names: tuple[str, ...] = ()
+    unit: ClassVar[str] = "images"
     samples: int = 0
     identity: dict[str, str]
     forget_every: int = 0

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxnet.metrics.scores import SCORES
+from jaxnet.training.callbacks import Callback, RunStart, StopTraining
+from jaxnet.training.history import Update
 
 _MIN_UPDATES_BETWEEN_SCORES = 100
 
@@ -43,25 +45,41 @@ def scoring_interval(epochs: int, samples: int, batch: int, patience: int | None
     return interval
 
 
-class EarlyStopping:
-    """Keeps track of the best score, and tells when `updates` have passed without a better one."""
+class EarlyStopping(Callback):
+    """Ends the run once `patience` epochs have passed without a better score."""
 
-    def __init__(self, score_name: str, updates: int) -> None:
-        self.score_name = score_name
-        self.best_iteration = 0
-        self._sign = SCORES[score_name].sign
-        self._updates = updates
+    def __init__(self, patience: int) -> None:
+        self._patience = patience
+
+    def on_start(self, run: RunStart) -> None:
+        assert run.updates_per_epoch
+        self._score_name = run.score_names[0]
+        self._updates = self._patience * run.updates_per_epoch
         self._best = -math.inf
+        self._best_iteration = run.scores_from
 
-    def recall(self, history: dict[str, np.ndarray], last_iteration: int) -> None:
-        """Takes up the scores of a resumed run, from the columns of its history."""
-        for iteration, score in zip(history["iteration"], history.get(self.score_name, ()), strict=False):
-            if iteration <= last_iteration and np.isfinite(score):
-                self.should_stop(int(iteration), score)
+        history = run.history()
+        latest_scored = None
+        for iteration, score in zip(
+            history.get("iteration", ()), history.get(self._score_name, ()), strict=False
+        ):
+            if iteration >= run.scores_from and np.isfinite(score):
+                latest_scored = int(iteration)
+                self._note(latest_scored, score)
+        if latest_scored == run.iteration:
+            self._stop_if_out_of_patience(run.iteration)
 
-    def should_stop(self, iteration: int, score: float) -> bool:
-        """Call it with each score."""
-        if self._sign * score > self._best:
-            self._best = self._sign * score
-            self.best_iteration = iteration
-        return iteration - self.best_iteration >= self._updates
+    def on_score(self, update: Update) -> None:
+        self._note(update.iteration, update.scores[self._score_name])
+        if update.iteration != update.last_iteration:
+            self._stop_if_out_of_patience(update.iteration)
+
+    def _note(self, iteration: int, score: float) -> None:
+        merit = SCORES[self._score_name].sign * score
+        if merit > self._best:
+            self._best = merit
+            self._best_iteration = iteration
+
+    def _stop_if_out_of_patience(self, iteration: int) -> None:
+        if iteration - self._best_iteration >= self._updates:
+            raise StopTraining(f"{self._score_name} has not improved since iteration {self._best_iteration}")

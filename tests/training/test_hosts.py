@@ -17,6 +17,15 @@ from tests.support import assert_same_training
 
 TRAIN = ["train", "--cfg", "net.cfg", "--weights", "net.weights", "--data", "obj.data", "--out", "run"]
 ENDLESS = ["--set", "max_batches=1000000", "--set", "learning_rate=0.00001"]
+STOPS_AT_3 = """
+import sys, jaxnet
+from jaxnet.cli.main import main
+def stop(self, update):
+    if update.iteration == 3:
+        raise jaxnet.StopTraining("enough")
+jaxnet.ProgressBar.on_update = stop
+sys.exit(main())
+"""
 
 
 @pytest.fixture
@@ -27,11 +36,11 @@ def start_hosts(project, tmp_path):
     settings |= {"XDG_CACHE_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
     started = []
 
-    def start(*words, second=()):
+    def start(*words, second=(), program=("-m", "jaxnet")):
         with socket.create_server(("127.0.0.1", 0)) as free:
             joining = ["--hosts", "2", "--coordinator", f"127.0.0.1:{free.getsockname()[1]}"]
         for number, (folder, own) in enumerate(((project, ()), (tmp_path / "other", second))):
-            command = [sys.executable, "-m", "jaxnet", *TRAIN, *joining, f"--host-id={number}", *words, *own]
+            command = [sys.executable, *program, *TRAIN, *joining, f"--host-id={number}", *words, *own]
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
             started.append(subprocess.Popen(command, cwd=folder, env=os.environ | settings, **pipes))
         return started[-2:]
@@ -69,9 +78,19 @@ def test_two_hosts_resume_a_run_and_end_with_the_weights_of_one(start_hosts, tmp
 
 
 @pytest.mark.slow
+def test_a_callback_of_the_first_host_ends_the_run_on_all(start_hosts):
+    for code, output in map(ending, start_hosts(*ENDLESS, program=("-c", STOPS_AT_3))):
+        assert code == 0, output
+        assert "Stopping early" in output
+    record = jaxnet.RunRecord.read("run")
+    assert record.end_reason == "enough"
+    assert 3 < record.latest.iteration == jaxnet.load("net.cfg", record.final_weights).iteration < 10
+
+
+@pytest.mark.slow
 def test_a_signal_to_one_host_saves_and_stops_all(start_hosts):
     first, second = start_hosts(*ENDLESS, "--save-every", "1000000")
-    wait_for_a_loss(second)
+    wait_for_a_loss(first)
     second.send_signal(signal.SIGTERM)
     code, output = ending(first)
     assert code == 130, output
@@ -83,7 +102,7 @@ def test_a_signal_to_one_host_saves_and_stops_all(start_hosts):
 @pytest.mark.parametrize("lost", [0, 1])
 def test_a_lost_host_ends_the_other_with_a_message(start_hosts, lost):
     hosts = start_hosts(*ENDLESS)
-    wait_for_a_loss(hosts[1])
+    wait_for_a_loss(hosts[0])
     hosts[lost].kill()
     code, output = ending(hosts[1 - lost])
     assert code != 0

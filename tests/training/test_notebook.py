@@ -4,37 +4,39 @@ import queue
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 import jaxnet
-from jaxnet.training import notebook
+from jaxnet.training import chart
 from tests.training.support import fit
 
 
 def test_the_live_view_shows_the_bar_and_a_chart_of_all_calls(start, project, monkeypatch, capsys):
     shown = []
     charted = []
-    draw_chart = notebook.draw_chart
 
     def note_chart(columns, title, path):
         charted.append(columns["iteration"].tolist())
-        draw_chart(columns, title, path)
+        Image.new("RGB", (8, 8)).save(path)
 
-    monkeypatch.setattr(notebook, "draw_chart", note_chart)
+    monkeypatch.setattr(chart, "draw_chart", note_chart)
+    monkeypatch.setattr("jaxnet.training.progress.in_notebook", lambda: True)
     monkeypatch.setattr(
         "IPython.display.DisplayHandle.update", lambda _, page, raw: shown.append(page["text/html"])
     )
     fit(start, 2)
-    fit(start, 1, on_update=notebook.LiveView("net.cfg", project / "run"))
+    fit(start, 1, callbacks=[jaxnet.ProgressBar()])
 
-    bar, chart = shown
+    *_, bar, picture = shown
     assert '<progress value="3" max="3">' in bar
-    assert chart.startswith('<img src="data:image/png;base64,')
-    assert charted == [[1, 2, 3]]
+    assert picture.startswith('<img src="data:image/png;base64,')
+    assert charted[-1] == [1, 2, 3]
 
 
 def test_the_live_view_says_that_the_step_is_compiling(start, monkeypatch):
     shown = queue.Queue()
     monkeypatch.setattr("jaxnet.fitting.in_notebook", lambda: True)
+    monkeypatch.setattr("jaxnet.training.progress.in_notebook", lambda: True)
     monkeypatch.setattr(
         "IPython.display.DisplayHandle.update", lambda _, page, raw: shown.put(page["text/html"])
     )

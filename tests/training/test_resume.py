@@ -18,7 +18,8 @@ import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.training import run_folder as folder
 from jaxnet.training.chart import draw_chart
-from jaxnet.training.checkpoint import VERSION, read_checkpoint
+from jaxnet.training.checkpoint import read_checkpoint
+from jaxnet.training.run_record import VERSION
 from tests.support import ROOT, assert_same_training
 from tests.training.support import content, fit, history
 

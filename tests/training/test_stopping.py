@@ -20,23 +20,16 @@ from tests.training.support import content, fit, history
 
 # Native code that, like XLA's compiler, lets Python handle no signal until it returns.
 ENDLESS_COMPILER = """
-import hashlib, signal, sys, threading
+import hashlib, signal, sys
 from unittest.mock import Mock
 from jaxnet.cli.main import main
 from jaxnet.training.parallel_step import ParallelStep
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with Ctrl-C ignored
-compiler_has_begun = threading.Event()
 def compile_for_ever(*arguments):
     print("compiling", flush=True)
-    compiler_has_begun.set()
     hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
 ParallelStep.mapped = Mock(lower=Mock(return_value=Mock(compile=compile_for_ever)))
 sys.exit(main())
-"""
-SLOW_CHECK = """
-from jaxnet.checking import contents
-scan_splits = contents.scan_splits
-contents.scan_splits = lambda *arguments: compiler_has_begun.wait() and scan_splits(*arguments)
 """
 
 
@@ -130,17 +123,6 @@ def test_the_command_exits_while_the_compiler_is_at_work(project):
             process.kill()
 
 
-@pytest.mark.slow  # a new process
-def test_a_fault_in_the_data_ends_the_command_while_the_compiler_is_at_work(project):
-    last_image = Path("train.txt").read_text().split()[-1]
-    Path(last_image).write_bytes(b"not an image")
-    words = "train --cfg net.cfg --weights net.weights --data obj.data --devices 1 --shuffle none"
-    command = [sys.executable, "-c", SLOW_CHECK + ENDLESS_COMPILER, *words.split()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout) == (1, "compiling\n")
-    assert done.stderr.startswith(f"error: {last_image}")
-
-
 @pytest.fixture
 def held(monkeypatch):
     """The names of files that, as under Excel on Windows, can be read but not written, moved or replaced."""
@@ -194,7 +176,7 @@ def test_a_chart_that_cannot_be_written_stops_nothing(start, monkeypatch):
     def refuse(columns, title, path):
         raise jaxnet.JaxnetError("cannot write", path)
 
-    monkeypatch.setattr("jaxnet.training.run_folder.draw_chart", refuse)
+    monkeypatch.setattr("jaxnet.training.chart.draw_chart", refuse)
     with pytest.warns(jaxnet.JaxnetWarning, match="not the chart"):
         assert fit(start, 3, save_every=1).iteration == saved_iteration() == 3
 

@@ -12,7 +12,7 @@ from jaxnet.errors import JaxnetError, StrPath, printable
 DETECTOR_FLAGS = {"-map": False, "-mAP_epochs": 4, "-show_imgs": False, "-chart": ""}
 
 
-class _TrainingLog:
+class _TrainingLog(jaxnet.Callback):
     """Prints the lines of Darknet's log."""
 
     def __init__(self, announces_map: bool) -> None:
@@ -20,7 +20,7 @@ class _TrainingLog:
         self._statistics = compat.TrainingStatistics()
         self._map_scores: list[float] = []
 
-    def print_update(self, update: "jaxnet.Update") -> None:
+    def on_update(self, update: "jaxnet.Update") -> None:
         statistics = self._statistics
         statistics.add(update)
         print(f"Loaded: {update.waited:f} seconds")
@@ -43,10 +43,10 @@ class _TrainingLog:
                 print(f" {name} = {score:f} ")
         sys.stdout.flush()
 
-    def print_saved(self, weights: Path) -> None:
-        if weights.stem.endswith("_best") and self._map_scores:
+    def on_save(self, path: Path) -> None:
+        if path.stem.endswith("_best") and self._map_scores:
             print("New best mAP!")
-        _print_saving(weights)
+        _print_saving(path)
 
 
 def _print_saving(weights: StrPath) -> None:
@@ -82,8 +82,7 @@ def train(arguments: DarknetArguments, data: "api.DataFile", score_epochs: int) 
         devices=arguments.devices,
         clear=arguments["-clear"],
         score_epochs=score_epochs,
-        on_update=log.print_update,
-        on_weights_saved=log.print_saved,
+        log=log,
     )
 
 
