@@ -33,11 +33,14 @@ def has_runtime() -> bool:
     return True
 
 
-def open_session(content: bytes, threads: int | None = None, fuse_int8: bool = True) -> Any:
+def open_session(
+    content: bytes, threads: int | None = None, fuse_int8: bool = True, optimize: bool = True
+) -> Any:
     """An `onnxruntime.InferenceSession`, by default with a thread for each core that the process may use.
 
     Args:
         fuse_int8: Whether an operator between a dequantisation and a quantisation may compute in int8.
+        optimize: Whether the graph may be rewritten at all.
     """
     onnxruntime = import_runtime()
     options = onnxruntime.SessionOptions()
@@ -46,6 +49,8 @@ def open_session(content: bytes, threads: int | None = None, fuse_int8: bool = T
     # Between two runs, the cores are needed to decode images.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.disable_quant_qdq", "0" if fuse_int8 else "1")
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 

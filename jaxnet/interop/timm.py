@@ -1,18 +1,12 @@
 """timm's ResNet-18 and MobileNetV2 as weights for the cfgs of those names that ship with jaxnet."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load
+from safetensors.numpy import load_file
 
-from jaxnet.errors import JaxnetError
-from jaxnet.formats import limits
-from jaxnet.formats.files import read_bytes
 from jaxnet.formats.weights import Header
-from jaxnet.layers.base import Layer
 from jaxnet.network.spec import read_cfg
 from jaxnet.network.weights import initial_variables, write_layers
 
@@ -20,43 +14,25 @@ Tensors = Mapping[str, np.ndarray]
 TensorNames = dict[str, str]  # for each tensor of a layer, its name in timm's file
 
 # Of ImageNet's red, green and blue, in 0..1.
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 _MOBILENET_BLOCKS = (1, 2, 3, 4, 3, 3, 1)  # in each stage
 
 
 def convert_timm(safetensors: Path, cfg: Path, weights: Path) -> None:
-    """Writes timm's `model.safetensors` as `weights`, which may not exist, for the shipped `cfg`."""
-    if os.path.lexists(weights):
-        raise JaxnetError("this file exists already; move it away, or choose another name", weights)
+    """Writes timm's `model.safetensors`, which the zoo has checked, as `weights` for the shipped `cfg`."""
     spec = read_cfg(cfg)
-    tensors = _read_tensors(safetensors)
+    tensors = load_file(safetensors)
     names = _mobilenetv2_names() if "conv_stem.weight" in tensors else _resnet18_names()
-    mismatch = f"these are not timm's weights for {spec.file.name}"
-    cure = "use the model.safetensors of timm's model of that name"
     _, *learnt_layers = (layer for layer in spec.layers if layer.tensors())
-    if len(learnt_layers) != len(names):
-        raise JaxnetError(f"{mismatch}: they have other layers; {cure}", safetensors)
-
     converted: list[Tensors] = [{} for _ in spec.layers]
     converted[0] = _normalization()
     for layer, layer_names in zip(learnt_layers, names, strict=True):
-        if cause := _misfit(layer, layer_names, tensors):
-            raise JaxnetError(f"{mismatch}: {cause}; {cure}", safetensors)
         converted[layer.site.index] = {
             ours: _in_our_layout(tensors[name]) for ours, name in layer_names.items()
         }
     write_layers(weights, Header(), spec.layers, initial_variables(spec, 0, converted))
-
-
-def _read_tensors(path: Path) -> Tensors:
-    try:
-        return load(read_bytes(path, "safetensors file", limits.BULK_BYTES))
-    except SafetensorError:
-        raise JaxnetError(
-            "this is no safetensors file, or it is cut short; download it again", path
-        ) from None
 
 
 def _normalization() -> Tensors:
@@ -64,18 +40,10 @@ def _normalization() -> Tensors:
 
     Folded into the next convolution it would be wrong at the borders, which timm pads after normalising.
     """
-    return {"kernel": np.diag(1 / _DEVIATION)[None, None], "bias": -_MEAN / _DEVIATION}
-
-
-def _misfit(layer: Layer, names: TensorNames, tensors: Tensors) -> str | None:
-    """Why the file's tensors do not fit the layer, if they do not."""
-    for tensor in layer.tensors():
-        name = names.get(tensor.name, tensor.name)
-        if name not in tensors:
-            return f"{name} is missing"
-        if _in_our_layout(tensors[name]).shape != tensor.shape:
-            return f"{name} is {list(tensors[name].shape)}, which does not fit layer {layer.site.index}"
-    return None
+    return {
+        "kernel": np.diag(1 / IMAGENET_DEVIATION)[None, None],
+        "bias": -IMAGENET_MEAN / IMAGENET_DEVIATION,
+    }
 
 
 def _in_our_layout(tensor: np.ndarray) -> np.ndarray:

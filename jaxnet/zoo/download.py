@@ -24,9 +24,7 @@ _log = logging.getLogger("jaxnet")
 _MIRROR_VARIABLE = "JAXNET_MODELS"
 _TIMEOUT_SECONDS = 30  # for the connection, and for each silence after it
 _CHUNK_BYTES = 2**16  # a server that sends less than one in that time is given up
-_log = logging.getLogger("jaxnet")
-
-_SILENT_WAIT_SECONDS = 1
+_SILENT_WAIT_SECONDS = 1  # for another process
 
 
 class UnreachableError(JaxnetError):

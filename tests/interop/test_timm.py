@@ -5,7 +5,6 @@ import urllib.request
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 import jaxnet
 from jaxnet.interop.timm import convert_timm
@@ -39,24 +38,3 @@ def test_the_logits_are_timms(cfg, model, tmp_path):
     images = np.random.default_rng(0).integers(256, size=(1, 224, 224, 3), dtype=np.uint8)
     *_, logits, _ = jaxnet.load(cfg, tmp_path / "net.weights").layer_outputs(images)
     np.testing.assert_allclose(logits.ravel()[::125], RECORDED[model], rtol=0, atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("tensors", "cause"),
-    [
-        ({"conv_stem.weight": np.zeros(1)}, "they have other layers"),
-        ({"conv1.weight": np.zeros(1)}, "bn1.bias is missing"),
-        ({"bn1.bias": np.zeros(32)}, r"bn1.bias is \[32\], which does not fit layer 1"),
-    ],
-)
-def test_the_weights_of_another_net_are_refused(tensors, cause, tmp_path):
-    save_file(tensors, tmp_path / "model.safetensors")
-    with pytest.raises(jaxnet.JaxnetError, match=f"not timm's weights for resnet18.cfg: {cause}"):
-        convert_timm(tmp_path / "model.safetensors", ROOT / "cfgs/resnet18.cfg", tmp_path / "net.weights")
-    assert not (tmp_path / "net.weights").exists()
-
-
-def test_a_file_of_another_kind_is_refused(tmp_path):
-    (tmp_path / "model.safetensors").write_text("<html>Not found</html>")
-    with pytest.raises(jaxnet.JaxnetError, match="no safetensors file"):
-        convert_timm(tmp_path / "model.safetensors", ROOT / "cfgs/resnet18.cfg", tmp_path / "net.weights")

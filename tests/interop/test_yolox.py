@@ -16,22 +16,27 @@ from jaxnet.network.calibration import candidates_after_calibration
 from tests.interop.tiny_yolox import CLASSES, Style, cell_grid, tiny_yolox
 
 PLAIN = Style()
+FEEDS = {
+    "bgr": lambda rgb: rgb[..., ::-1],
+    "normalised-rgb": lambda rgb: (rgb / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
+    "rgb": lambda rgb: rgb / 255,
+}
 
 
-def original_predictions(path, images):
+def original_predictions(path, images, trained_on="bgr"):
     """Relative boxes, objectness and scores of an export without decoding, for RGB images."""
     _, height, width, _ = images.shape
     session = onnxruntime.InferenceSession(path)
     name = session.get_inputs()[0].name
-    bgr = images[..., ::-1].transpose(0, 3, 1, 2).astype(np.float32)
-    rows = np.concatenate([session.run(None, {name: image[None]})[0] for image in bgr])
+    fed = FEEDS[trained_on](images).transpose(0, 3, 1, 2).astype(np.float32)
+    rows = np.concatenate([session.run(None, {name: image[None]})[0] for image in fed])
     corners, strides = cell_grid(height, width)
     pixels = np.concatenate([rows[..., :2] + corners, np.exp(rows[..., 2:4])], axis=2) * strides
     return pixels / [width, height, width, height], rows[..., 4], rows[..., 4:5] * rows[..., 5:]
 
 
-def assert_same_predictions(model, path, images):
-    boxes, _, scores = original_predictions(path, images)
+def assert_same_predictions(model, path, images, trained_on="bgr"):
+    boxes, _, scores = original_predictions(path, images, trained_on)
     found = candidates_after_calibration(model, images)  # the import has compiled this
     assert scores.std() > 1e-3
     np.testing.assert_allclose(found.cxcywh, boxes, atol=2e-3)
@@ -133,6 +138,22 @@ def test_a_foreign_node_is_refused_by_name(
     node.CopyFrom(helper.make_node(new_operator, node.input, node.output, "culprit", **attributes))
     del model.graph.output[0].type.tensor_type.shape.dim[:]
     assert f"({new_operator} 'culprit') {cause}" in refusal(model, tmp_path, capsys)
+
+
+@pytest.mark.parametrize("verbose", [False, True], ids=["fused", "unfused"])
+def test_a_net_for_normalised_pixels_is_not_taken_for_one_for_bgr(verbose, tmp_path, capsys):
+    model = tiny_yolox(Style(pixel_spread=2, verbose=verbose))
+    assert "--trained-on normalised-rgb" in refusal(model, tmp_path, capsys)
+
+
+@pytest.mark.parametrize(("trained_on", "pixel_spread"), [("normalised-rgb", 2), ("rgb", 0.5)])
+def test_a_net_for_other_pixels_gives_its_boxes_once_they_are_named(trained_on, pixel_spread, tmp_path):
+    path = tmp_path / "net.onnx"
+    onnx.save(tiny_yolox(Style(pixel_spread=pixel_spread)), path)
+    assert main(["import", str(path), "--out", str(tmp_path / "net"), "--trained-on", trained_on]) == 0
+    model = load_imported(tmp_path / "net")
+    assert not model.spec.training_problems + model.spec.training_notices
+    assert_same_predictions(model, path, noise_images(), trained_on)
 
 
 def test_another_decoding_fails_the_check(tmp_path, capsys):

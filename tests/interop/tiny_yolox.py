@@ -18,6 +18,7 @@ class Style:
     Attributes:
         verbose: Weights come from Constant nodes, Identity nodes lie between, and batch norm is not fused.
         reach: About how far the centres lie from their cells, in cells.
+        pixel_spread: About how far the values of the pixels that it is made for lie apart.
     """
 
     opset: int = 11
@@ -29,6 +30,7 @@ class Style:
     verbose: bool = False
     decoded: bool = False
     reach: float = 0.5
+    pixel_spread: float = 128
 
 
 def tiny_yolox(style):
@@ -48,7 +50,7 @@ class _Builder:
     def build(self):
         style = self.style
         image = self.name()
-        x = self.conv(self.focus(image), WIDTH, 3, gain=1 / 128)
+        x = self.conv(self.focus(image), WIDTH, 3, gain=1 / style.pixel_spread)
         x = self.csp(self.conv(x, 2 * WIDTH, 3, stride=2), style.depth)
         fine = self.conv(x, 2 * WIDTH, 3, stride=2)
         middle = self.conv(fine, 3 * WIDTH, 3, stride=2)

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
+import onnx
 import pytest
 
 import jaxnet
@@ -14,17 +15,18 @@ from jaxnet.projects.model_files import resolve_model
 from jaxnet.zoo import darknet_files
 from jaxnet.zoo.catalog import ZOO
 from jaxnet.zoo.coco import COCO_NAMES
+from tests.interop.tiny_yolox import Style, tiny_yolox
 
 
 @pytest.fixture
 def importer(project, monkeypatch):
     """Stands in for the import of a YOLOX file, and gives the miniature net."""
 
-    def copy_the_net(onnx, stem):
-        shutil.copy("net.cfg", f"{stem}.cfg")
-        shutil.copy("net.weights", f"{stem}.weights")
+    def copy_the_net(onnx, cfg, trained_on):
+        shutil.copy("net.cfg", cfg)
+        shutil.copy("net.weights", cfg.with_suffix(".weights"))
 
-    Path("mine.onnx").write_bytes(b"one net")
+    onnx.save(tiny_yolox(Style()), "mine.onnx")
     mock = Mock(side_effect=copy_the_net)
     monkeypatch.setattr(darknet_files, "import_model", mock)
     return mock
@@ -96,8 +98,18 @@ def test_an_onnx_file_is_imported_once_for_each_content(importer):
     assert first.names is None
     assert resolve_model(shutil.copy("mine.onnx", "copy.ONNX")) == first
     assert importer.call_count == 1
-    Path("mine.onnx").write_bytes(b"two net")
+    onnx.save(tiny_yolox(Style(reach=2)), "mine.onnx")
     assert resolve_model("mine.onnx").weights != first.weights
+
+
+def test_one_graph_with_other_weights_beside_it_is_another_model(importer):
+    paths = [Path("first/net.onnx"), Path("second/net.onnx")]
+    for reach, path in enumerate(paths):
+        path.parent.mkdir()
+        model = tiny_yolox(Style(reach=reach))
+        onnx.save(model, path, save_as_external_data=True, location="tensors.bin", size_threshold=0)
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+    assert resolve_model(paths[0]).weights != resolve_model(paths[1]).weights
 
 
 def test_a_damaged_conversion_is_made_again(importer):
@@ -108,8 +120,8 @@ def test_a_damaged_conversion_is_made_again(importer):
 
 
 def test_a_failed_conversion_leaves_nothing(importer, cache):
-    def fail_halfway(onnx, stem):
-        shutil.copy("net.cfg", f"{stem}.cfg")
+    def fail_halfway(onnx, cfg, trained_on):
+        shutil.copy("net.cfg", cfg)
         raise JaxnetError("cannot be expressed", onnx)
 
     importer.side_effect = fail_halfway

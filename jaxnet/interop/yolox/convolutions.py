@@ -9,7 +9,6 @@ from jaxnet.layers.ops.batch_norm import EPSILON
 
 # The operators with which exporters write Focus. Each only moves pixels.
 _MOVING_OPERATORS = ("Slice", "Concat", "Gather", "Reshape", "Transpose", "SpaceToDepth")
-_WHITE = 255
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def reads_image(graph: Graph, convolution: Convolution) -> bool:
 
 
 def as_first_layer(graph: Graph, convolution: Convolution) -> Convolution:
-    """Folds in Focus, and the change from Darknet's RGB in 0..1 to YOLOX's BGR in 0..255.
+    """Folds in Focus, and the mixing of Darknet's RGB in 0..1 into what the net takes.
 
     Focus turns each block of 2x2 pixels into 12 channels. A 3x3 convolution after it is a 6x6 one at
     stride 2 on the image.
@@ -94,7 +93,7 @@ def as_first_layer(graph: Graph, convolution: Convolution) -> Convolution:
     return replace(
         convolution,
         source=graph.input,
-        kernel=kernel[:, :, ::-1] * _WHITE,
+        kernel=graph.pixel_format.mixing @ kernel,
         stride=convolution.stride * block,
         padding=convolution.padding * block,
     )

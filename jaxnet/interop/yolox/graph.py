@@ -4,21 +4,35 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxnet.errors import JaxnetError
 from jaxnet.extras import require
 from jaxnet.formats import limits
-from jaxnet.formats.files import reading
-from jaxnet.interop.onnx_session import import_runtime
+from jaxnet.formats.files import read_bytes
+from jaxnet.interop.onnx_session import channels_first, import_runtime, open_session
+from jaxnet.interop.timm import IMAGENET_DEVIATION, IMAGENET_MEAN
 
 _log = logging.getLogger("jaxnet")
 
 _PURPOSE = "importing an ONNX file"
 _USUAL_SIDE = 640  # of YOLOX's larger models
-_ONLY_FATAL_MESSAGES = 4  # a log level of ONNX Runtime
+
+
+class PixelFormat(NamedTuple):
+    """What a net takes: `(rgb - mean) @ mixing`, of RGB in 0..1."""
+
+    mean: np.ndarray
+    mixing: np.ndarray
+
+
+PIXEL_FORMATS = {
+    "bgr": PixelFormat(np.zeros(3), 255 * np.eye(3)[::-1]),  # YOLOX from release 0.1.1 on
+    "normalised-rgb": PixelFormat(IMAGENET_MEAN, np.diag(1 / IMAGENET_DEVIATION)),  # before that
+    "rgb": PixelFormat(np.zeros(3), np.eye(3)),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +51,26 @@ class Node:
     attributes: dict[str, Any]
 
 
+def read_onnx(path: Path) -> Any:
+    """The `onnx.ModelProto`, with any tensors that its exporter kept in other files."""
+    onnx = require("onnx", "onnx", _PURPOSE)
+    not_onnx = "this is no ONNX model, or it is cut short; check the path, or download the file again"
+    try:
+        model = onnx.load_model_from_string(read_bytes(path, "ONNX file", limits.BULK_BYTES))
+    except require("google.protobuf.message", "onnx", _PURPOSE).DecodeError:
+        raise JaxnetError(not_onnx, path) from None
+    if not model.graph.node:
+        raise JaxnetError(not_onnx, path)
+    if any(entry.key == "jaxnet_format" for entry in model.metadata_props):
+        raise JaxnetError("jaxnet exported this file; use the cfg and weights that it came from", path)
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        cause = f"its weights are in another file, which cannot be read ({error})"
+        raise JaxnetError(f"{cause}; put that file beside this one", path) from None
+    return model
+
+
 class Graph:
     """The graph of a net with one image as its input.
 
@@ -50,11 +84,12 @@ class Graph:
         shapes: Of the input and of each node's output.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, pixel_format: PixelFormat) -> None:
         self.path = path
+        self.pixel_format = pixel_format
         self._onnx = require("onnx", "onnx", _PURPOSE)
-        self._runtime = import_runtime(_PURPOSE)
-        self._model = self._read_model()
+        import_runtime(_PURPOSE)
+        self._model = read_onnx(path)
         self.input, self.input_shape = self._read_input()
         self._aliases: dict[str, str] = {}
         self._producers: dict[str, Node] = {}
@@ -87,6 +122,11 @@ class Graph:
         of_each_image = self._run_each(images, tensors)
         return [np.stack([batch[0] for batch in batches]) for batches in zip(*of_each_image, strict=True)]
 
+    def run_on_rgb(self, images: np.ndarray, tensors: Sequence[str]) -> list[np.ndarray]:
+        """`run` for uint8 RGB images `[n, height, width, 3]`."""
+        mean, mixing = self.pixel_format
+        return self.run(channels_first((images / 255 - mean) @ mixing), tensors)
+
     def _run_each(
         self, images: np.ndarray, tensors: Sequence[str], extra_nodes: Sequence[Any] = ()
     ) -> list[list[np.ndarray]]:
@@ -96,40 +136,13 @@ class Graph:
         model.graph.node.extend(extra_nodes)
         del model.graph.output[:]
         model.graph.output.extend(self._onnx.ValueInfoProto(name=tensor) for tensor in tensors)
-        options = self._runtime.SessionOptions()
-        options.log_severity_level = _ONLY_FATAL_MESSAGES
-        options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         batches = [np.broadcast_to(image, self.input_shape).astype(np.float32) for image in images]
         try:
-            content = model.SerializeToString()
-            session = self._runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+            session = open_session(model.SerializeToString(), optimize=False)
             return [session.run(list(tensors), {self.input: batch}) for batch in batches]
         except Exception as error:  # its errors have no other common base
             cause = f"ONNX Runtime cannot run this file ({str(error).strip()})"
             raise JaxnetError(f"{cause}; export it again, or upgrade onnxruntime", self.path) from None
-
-    def _read_model(self) -> Any:
-        not_onnx = "this is no ONNX model, or it is cut short; check the path, or download the file again"
-        decode_error = require("google.protobuf.message", "onnx", _PURPOSE).DecodeError
-        with reading(self.path, "ONNX file") as file:
-            limits.BULK_BYTES.enforce(self.path.stat().st_size, "the ONNX file", self.path)
-            try:
-                model = self._onnx.load_model_from_string(file.read())
-            except decode_error:
-                raise JaxnetError(not_onnx, self.path) from None
-        if not model.graph.node:
-            raise JaxnetError(not_onnx, self.path)
-        if any(entry.key == "jaxnet_format" for entry in model.metadata_props):
-            raise JaxnetError(
-                "jaxnet exported this file; use the cfg and weights that it came from", self.path
-            )
-        try:
-            self._onnx.load_external_data_for_model(model, str(self.path.parent))
-        except (OSError, ValueError, self._onnx.checker.ValidationError) as error:
-            cause = f"its weights are in another file, which cannot be read ({error})"
-            raise JaxnetError(f"{cause}; put that file beside this one", self.path) from None
-        return model
 
     def _read_input(self) -> tuple[str, tuple[int, int, int, int]]:
         graph = self._model.graph

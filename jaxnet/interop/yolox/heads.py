@@ -65,11 +65,6 @@ def decodes_boxes(graph: Graph, heads: list[Head]) -> bool:
     return any(node.operator == "Exp" for node in ending)
 
 
-def run_on_rgb(graph: Graph, images: np.ndarray, tensors: list[str]) -> list[np.ndarray]:
-    """`Graph.run` for RGB images `[n, height, width, 3]` in 0..255. YOLOX takes them as BGR."""
-    return graph.run(images[..., ::-1].transpose(0, 3, 1, 2), tensors)
-
-
 def _match_head(graph: Graph, node: Node) -> Head | None:
     """The head that ends in this node, if it joins a box, a sigmoid of one channel and another sigmoid."""
     if node.operator != "Concat" or len(node.inputs) != 3 or node.attributes["axis"] not in (1, -3):
@@ -103,7 +98,7 @@ def _convolution_before_sigmoid(graph: Graph, tensor: str) -> Node | None:
 
 def choose_scale_x_y(graph: Graph, heads: list[Head], images: np.ndarray) -> int:
     """The scale under which the sigmoid is straight enough for offsets well beyond those of these images."""
-    box_maps = run_on_rgb(graph, images, [head.box.output for head in heads])
+    box_maps = graph.run_on_rgb(images, [head.box.output for head in heads])
     from_cell_middle = [np.abs(box_map[:, :2] - 0.5).max() for box_map in box_maps]
     offsets = _MARGIN * np.array(from_cell_middle, np.float64)
     cells_across = np.array([min(box_map.shape[2:]) for box_map in box_maps])

@@ -12,8 +12,8 @@ import numpy as np
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.files import require_writable, write_lines
 from jaxnet.formats.weights import Header
-from jaxnet.interop.yolox.graph import Graph
-from jaxnet.interop.yolox.heads import Head, choose_scale_x_y, decodes_boxes, find_heads, run_on_rgb
+from jaxnet.interop.yolox.graph import PIXEL_FORMATS, Graph
+from jaxnet.interop.yolox.heads import Head, choose_scale_x_y, decodes_boxes, find_heads
 from jaxnet.interop.yolox.layers import CfgLayer, lay_out
 from jaxnet.network.calibration import (
     candidates_after_calibration,
@@ -26,6 +26,10 @@ from jaxnet.network.spec import read_cfg
 from jaxnet.network.weights import initial_variables
 from jaxnet.runtime.compiler import enable_compile_cache
 
+_log = logging.getLogger("jaxnet")
+
+_TOLERANCE = 2e-3  # of a score, and of a box in fractions of the input
+_MOST_FIRST_SPREAD = 10  # YOLOX-Nano's is 0.8, and would be 46 if it had been trained on normalised pixels
 _CALIBRATION_IMAGES = 8
 _CHECKED_IMAGES = 2
 _LEAST_VARIANCE = 0.03  # leaves over nine in ten of YOLOX-Nano's filters at norm 1
@@ -34,9 +38,8 @@ _ABOUT = (
     "# YOLOX (Ge, Liu, Wang, Li and Sun, 2021), imported from ONNX by jaxnet. It takes RGB in 0..1.",
     "# Each head has one anchor, as large as a cell. Its large scale_x_y lets a centre lie far from it.",
 )
-_log = logging.getLogger("jaxnet")
 
-_TOLERANCE = 2e-3  # of a score, and of a box in fractions of the input
+# Of the generated images, which stand in for photographs.
 _SHAPES = 600  # in each image
 _SMALLEST_RADIUS = 0.008  # as a share of the longer side
 _LARGEST_RADIUS = 0.4
@@ -46,12 +49,16 @@ _SHADING = 15
 _GRAIN = 3
 
 
-def import_model(onnx: StrPath, out: StrPath) -> tuple[Path, Path]:
+def import_model(onnx: StrPath, out: StrPath, trained_on: str | None = None) -> tuple[Path, Path]:
     """Turns a YOLOX ONNX file into a cfg and weights that can be trained, and returns their paths.
 
     Args:
         out: The STEM of STEM.cfg and STEM.weights, or either of those names. Neither file may exist.
+        trained_on: The pixels that the net takes: `bgr` in 0..255, `normalised-rgb` by ImageNet's mean and
+            deviation, or `rgb` in 0..1. It must be given unless the weights are those of a net for `bgr`.
     """
+    if trained_on not in (None, *PIXEL_FORMATS):
+        raise JaxnetError(f"trained_on is one of {', '.join(PIXEL_FORMATS)}, not {trained_on!r}")
     stem = Path(out).with_suffix("") if Path(out).suffix in (".cfg", ".weights") else Path(out)
     if os.path.isdir(stem):
         example = stem / Path(onnx).stem
@@ -62,16 +69,18 @@ def import_model(onnx: StrPath, out: StrPath) -> tuple[Path, Path]:
             raise JaxnetError("this file exists already; move it away, or choose another name", path)
     require_writable(cfg.parent)
 
-    graph = Graph(Path(onnx))
+    graph = Graph(Path(onnx), PIXEL_FORMATS[trained_on or "bgr"])
     heads = find_heads(graph)
     is_decoded = decodes_boxes(graph, heads)
     _, _, height, width = graph.input_shape
-    images = stand_in_images(_CALIBRATION_IMAGES, height, width)
+    images = _stand_in_images(_CALIBRATION_IMAGES, height, width)
     layers = lay_out(graph, heads, choose_scale_x_y(graph, heads, images[:_CHECKED_IMAGES]))
+    if trained_on is None:
+        _require_bgr_weights(graph, images[:_CHECKED_IMAGES])
     lines = _cfg_lines(layers, height, width)
     model = recalibrate_batch_norm(_build_model(lines, layers), images)
     model = lengthen_quiet_filters(model, _LEAST_VARIANCE)
-    check_import(model, graph, heads, is_decoded, images[:_CHECKED_IMAGES])
+    _check_import(model, graph, heads, is_decoded, images[:_CHECKED_IMAGES])
 
     model.save(weights)
     try:
@@ -80,6 +89,22 @@ def import_model(onnx: StrPath, out: StrPath) -> tuple[Path, Path]:
         weights.unlink()
         raise
     return cfg, weights
+
+
+def _require_bgr_weights(graph: Graph, images: np.ndarray) -> None:
+    """Raises if the first layer was trained on far smaller values than 0..255.
+
+    Its batch norm gives each channel a spread near 1 on the pixels that it was trained on.
+    """
+    first = next(node for node in graph.nodes if node.operator == "Conv")
+    norms = (node for node in graph.nodes if node.operator == "BatchNormalization")
+    normalized = next((node for node in norms if node.inputs[0] == first.output), first)
+    (feature_maps,) = graph.run_on_rgb(images, [normalized.output])
+    spreads = feature_maps.std(axis=(0, 2, 3))
+    if np.median(spreads) > _MOST_FIRST_SPREAD:
+        cause = "its first layer was not trained on BGR in 0..255, and the file does not say on what"
+        choices = "normalised-rgb, as YOLOX before release 0.1.1 was, or with rgb (in 0..1) or bgr"
+        raise JaxnetError(f"{cause}; run `jaxnet import` with --trained-on {choices}", graph.path)
 
 
 def _cfg_lines(layers: list[CfgLayer], height: int, width: int) -> list[str]:
@@ -105,7 +130,9 @@ def _build_model(lines: list[str], layers: list[CfgLayer]) -> Model:
     return Model(spec, initial_variables(spec, 0, tensors), None, "float32", Header())
 
 
-def check_import(model: Model, graph: Graph, heads: list[Head], is_decoded: bool, images: np.ndarray) -> None:
+def _check_import(
+    model: Model, graph: Graph, heads: list[Head], is_decoded: bool, images: np.ndarray
+) -> None:
     """Raises unless every cell gives the original's box and scores.
 
     Args:
@@ -113,7 +140,7 @@ def check_import(model: Model, graph: Graph, heads: list[Head], is_decoded: bool
         images: uint8 RGB `[n, height, width, 3]`.
     """
     _, _, height, width = graph.input_shape
-    (rows,) = run_on_rgb(graph, images, graph.outputs)
+    (rows,) = graph.run_on_rgb(images, graph.outputs)
     pixels = rows[..., :4] if is_decoded else _decode(rows, heads, height, width)
     boxes = pixels / [width, height, width, height]
     scores = rows[..., 4:5] * rows[..., 5:]
@@ -141,7 +168,7 @@ def _decode(rows: np.ndarray, heads: list[Head], height: int, width: int) -> np.
         return np.concatenate([rows[..., :2] + corners, np.exp(rows[..., 2:4])], axis=2) * strides
 
 
-def stand_in_images(count: int, height: int, width: int) -> np.ndarray:
+def _stand_in_images(count: int, height: int, width: int) -> np.ndarray:
     """uint8 `[count, height, width, 3]`, the same in each call.
 
     They follow the dead leaves model: shapes of all sizes that cover each other have the edges, flat areas

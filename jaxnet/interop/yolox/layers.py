@@ -18,7 +18,6 @@ from jaxnet.interop.yolox.heads import Head, class_count, for_stretched_sigmoid
 
 _LEAKY_BY_SLOPE = {0.1: "leaky", 0.01: "relie"}
 _CONVOLUTIONS = ("Conv", "BatchNormalization")
-_IMAGE = -1  # its index among the layers
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class CfgLayer:
     weights: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def read_layer(graph: Graph, node: Node) -> CfgLayer:
+def _read_layer(graph: Graph, node: Node) -> CfgLayer:
     """The layer whose output is that of the node. A convolution, its norm and its activation are one."""
     match node.operator:
         case "Conv" | "BatchNormalization":
@@ -53,7 +52,7 @@ def read_layer(graph: Graph, node: Node) -> CfgLayer:
     raise graph.refusal(node, "has no counterpart among the layers of a YOLOX cfg")
 
 
-def prediction_layer(convolution: Convolution) -> CfgLayer:
+def _prediction_layer(convolution: Convolution) -> CfgLayer:
     """One of a head's three last convolutions, which have a bias and nothing else."""
     options = {**_convolution_options(convolution), "activation": "linear"}
     return CfgLayer("convolutional", (convolution.source,), options, convolution.plain_weights())
@@ -153,9 +152,9 @@ def lay_out(graph: Graph, heads: list[Head], scale_x_y: int) -> list[CfgLayer]:
         objectness = read_convolution(graph, head.objectness)
         classes = read_convolution(graph, head.classes)
         predictions = [
-            layout.add(head.box, prediction_layer(box)),
-            layout.add(head.objectness, prediction_layer(objectness)),
-            layout.add(head.classes, prediction_layer(classes)),
+            layout.add(head.box, _prediction_layer(box)),
+            layout.add(head.objectness, _prediction_layer(objectness)),
+            layout.add(head.classes, _prediction_layer(classes)),
         ]
         layout.add_route(predictions)
         options = {
@@ -169,13 +168,20 @@ def lay_out(graph: Graph, heads: list[Head], scale_x_y: int) -> list[CfgLayer]:
     return layout.layers
 
 
+def _subtracting_layer(mean: np.ndarray) -> CfgLayer:
+    """Subtracts the mean colour, and is not trained. Folding it in would spoil the zero padding."""
+    options = {"filters": 3, "size": 1, "activation": "linear", "learning_rate": 0, "stopbackward": 1}
+    return CfgLayer("convolutional", (), options, {"kernel": np.eye(3)[None, None], "bias": -mean})
+
+
 class _Layout:
     """Goes depth first. That keeps the routes few, and makes the order of the file's nodes irrelevant."""
 
     def __init__(self, graph: Graph) -> None:
-        self.layers: list[CfgLayer] = []
+        mean = graph.pixel_format.mean
+        self.layers = [_subtracting_layer(mean)] if mean.any() else []
         self._graph = graph
-        self._indices = {graph.input: _IMAGE}  # of the layer that gives each tensor
+        self._indices = {graph.input: self._last}  # of the layer that gives each tensor
 
     def add(self, node: Node, layer: CfgLayer) -> int:
         """Adds the layer that stands for a node, after all that it needs, and returns its index."""
@@ -189,7 +195,7 @@ class _Layout:
             producer = self._graph.producer(missing[0])
             if producer is None or producer.output != missing[0]:
                 raise self._graph.refusal(reader, "reads something other than a feature map")
-            waiting.append((producer, read_layer(self._graph, producer)))
+            waiting.append((producer, _read_layer(self._graph, producer)))
         return self._last
 
     def add_route(self, indices: Sequence[int]) -> None:
@@ -202,8 +208,8 @@ class _Layout:
     def _place(self, node: Node, layer: CfgLayer) -> None:
         """Appends a layer whose sources are all in place."""
         sources = [self._indices[tensor] for tensor in layer.sources]
-        is_first_convolution = not self.layers and "batch_normalize" in layer.options
-        if _IMAGE in sources and not is_first_convolution:
+        is_first_convolution = len(self._indices) == 1 and "batch_normalize" in layer.options
+        if self._graph.input in layer.sources and not is_first_convolution:
             raise self._graph.refusal(node, "reads the image, as only the first convolution can")
         if layer.kind == "route":
             self.add_route(sources)
