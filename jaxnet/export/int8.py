@@ -25,9 +25,9 @@ from jaxnet.interop.onnx_session import channels_first, import_runtime, open_ses
 
 _log = logging.getLogger("jaxnet")
 
-_TRIAL_IMAGES = 8
 Outputs = Sequence[np.ndarray]
 
+_TRIAL_IMAGES = 8
 _HARMLESS = 0.015  # a `distortion`; it costs YOLOX-Nano about 0.005 of AP
 # What may stay float, so that the file is still small and fast.
 _MOST_FLOAT_WEIGHTS = 0.1
@@ -53,7 +53,7 @@ def quantize(proto: onnx.ModelProto, images: Sequence[np.ndarray], cfg: Path) ->
     if not calibration.is_finite:
         raise JaxnetError("the net's feature maps are not finite on these images; train it for longer", cfg)
     trial_images = images[:: max(len(images) // _TRIAL_IMAGES, 1)][:_TRIAL_IMAGES]
-    sensitive = find_sensitive_layers(net, calibration, trial_images)
+    sensitive = _find_sensitive_layers(net, calibration, trial_images)
     layers = [layer for layer in net.layers if layer not in sensitive]
     convolutions = sum(node.op_type == "Conv" for node in proto.graph.node)
     message = "%d of %d convolutions are int8; the first, the last ones and %d sensitive ones stay float32"
@@ -119,7 +119,7 @@ def _root_logger_kept() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
-def find_sensitive_layers(
+def _find_sensitive_layers(
     net: FloatNet, calibration: Calibration, images: Sequence[np.ndarray]
 ) -> list[Layer]:
     """The layers to keep in float, judged by the outputs for some images."""
