@@ -14,6 +14,7 @@ from jaxnet.errors import Faults, JaxnetError, warn
 from jaxnet.interop.onnx_session import channels_first, has_runtime, open_session, run_session
 from jaxnet.layers.onnx_graph import OPSET, Node, concatenate
 from jaxnet.network.model import Model
+from jaxnet.network.module import Network
 from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import find_damage, weights_of
 from jaxnet.release import VERSION
@@ -183,7 +184,7 @@ def check_export(model: Model, content: bytes, threshold: float) -> None:
 def _run_jaxnet(model: Model, images: np.ndarray, threshold: float) -> np.ndarray:
     """jaxnet's outputs in full precision, as one flat array in the order of the export's."""
     heads = model.spec.detectors
-    method = "candidates" if heads else "__call__"
+    method = Network.candidates if heads else Network.__call__
     result = jax.device_get(replace(model, precision="float32").run(method, images))
     if not heads:
         (output,) = result
