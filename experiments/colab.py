@@ -1,6 +1,6 @@
-"""Runs each notebook, with its own install cell, in a fresh venv that has the JAX of Colab's published image.
+"""Runs each notebook, with its own install cell, in a fresh venv with the libraries of Colab's published image.
 
-    python3.12 experiments/colab.py ../shared/data
+    python3.13 experiments/colab.py ../shared/data
 
 It needs a package index and the public data, and nothing installed. The notebooks take jaxnet from a git
 address, from a wheel's path and from an uploaded wheel. Downloads have local stand-ins, and trainings are cut
@@ -18,8 +18,10 @@ from pathlib import Path
 
 _CHECKOUT = Path(__file__).parents[1]
 _PACKAGE_FILES = ("LICENSE", "README.md", "pyproject.toml", "cfgs", "jaxnet")
+# As github.com/googlecolab/backend-info lists them.
+_PYTHON = (3, 13)
 _IMAGE = (
-    *("jax==0.7.2", "flax==0.11.2", "jax-cuda12-plugin==0.7.2", "numpy==2.0.2"),
+    *("jax==0.7.2", "flax==0.11.2", "jax-cuda12-plugin==0.7.2", "numpy==2.1.3", "protobuf==5.29.6"),
     *("pip", "ipykernel", "nbclient"),
 )
 _FIRST_LINE = "import numpy"
@@ -85,6 +87,8 @@ def main() -> None:
     parser.add_argument("--notebooks", nargs="+", choices=_NOTEBOOKS, default=_NOTEBOOKS)
     parser.add_argument("--uv", help="its path; it makes the venvs faster, and the notebooks still use pip")
     arguments = parser.parse_args()
+    if sys.version_info[:2] != _PYTHON:
+        parser.error("run it with Python {}.{}, which decides the JAX that Colab gets".format(*_PYTHON))
     data = arguments.data.resolve()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from tests.support import ROOT
 ADDRESS = "https://example.org/someone/jaxnet"
 PLACEHOLDER = "https://github.com/OWNER/jaxnet"
 IMAGE = {"jax": "0.7.2", "jaxlib": "0.7.2", "jax-cuda12-plugin": "0.7.2"}
-UPGRADED = {"jax": "0.12.1", "jaxlib": "0.12.1"}
+UPGRADED = {"jax": "0.12.1", "jaxlib": "0.12.1", "protobuf": "6.33.0"}
 
 
 def install_cells():
@@ -27,6 +28,7 @@ def install_cells():
 def run_cell(monkeypatch, tmp_path):
     """Runs the cell on a made-up machine, and returns the words of each call of pip."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "google.protobuf", raising=False)
     monkeypatch.delenv("TPU_ACCELERATOR_TYPE", raising=False)
 
     def run(repository=ADDRESS, installed=IMAGE, has_gpu=False, imported=()):
@@ -78,3 +80,9 @@ def test_an_imported_numpy_stays_and_an_imported_jax_needs_a_restart(run_cell):
     assert run_cell(installed=IMAGE | {"numpy": "2.0.2"}, imported=["numpy"])[0][-1] == "numpy==2.0.2"
     with pytest.raises(SystemExit, match="new jax, restart"):
         run_cell(imported=["jax"])
+
+
+def test_an_imported_protobuf_needs_a_restart_although_its_namespace_is_shared(run_cell, monkeypatch):
+    monkeypatch.setitem(sys.modules, "google.protobuf", SimpleNamespace())
+    with pytest.raises(SystemExit, match="new protobuf, restart"):
+        run_cell(installed=IMAGE | {"protobuf": "5.29.6"})
