@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 RUN := runs/yolo
 TRAINED := --cfg yolo.cfg --weights $(RUN)/yolo_final.weights --data $(RUN)/demo/demo.data
 
-.PHONY: demo test test-all examples gpu-check lint check bench fuzz install
+.PHONY: demo test test-all examples gpu-check card-kit rehearse lint check bench fuzz install
 
 demo: $(INSTALLED)
 	$(BIN)/python -m jaxnet.train --cfg yolo.cfg
@@ -48,6 +48,15 @@ $(GPU_VENV)/.installed: pyproject.toml
 	$(GPU_VENV)/bin/python -m pip install --quiet uv
 	VIRTUAL_ENV=$(GPU_VENV) $(GPU_VENV)/bin/uv pip install --quiet --editable ".[onnx]" pytest pytest-xdist $(GPU_JAX)
 	touch $@
+
+# What `python -m experiments.card` needs on a machine without network: wheels, photos and a pretrained net.
+DATA ?= ../shared/data
+card-kit:
+	$(PYTHON) -m experiments.card.kit $(DATA)
+
+# Every part of that command, in small and on the CPU.
+rehearse: $(INSTALLED) card-kit
+	$(BIN)/python -m experiments.card --rehearse
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Runs each notebook, with its own install cell, in a fresh venv with the libraries of Colab's published image.
+"""Runs each notebook, with its own install cell, in a fresh venv with Colab's Python and libraries.
 
     python3.13 experiments/colab.py ../shared/data
 

@@ -1,7 +1,6 @@
 """Times jaxnet against PyTorch, ONNX Runtime, OpenVINO, OpenCV DNN and Debian's darknet.
 
-    python -m experiments.bench          # the CPU; this takes about two hours on two cores
-    python -m experiments.bench --gpu    # the benchmark of `python -m experiments.card`
+    python -m experiments.bench    # about two hours on two cores; for a GPU, see experiments.card
 
 Each library has its own process, and they alternate for several rounds, so that a busy machine slows
 all alike. A baseline that is not installed, or that fails, is named and left out.
@@ -29,7 +28,6 @@ from experiments.bench.case import NETS, Case
 from experiments.bench.report import HEADER, Timing, draw_chart
 from experiments.bench.startup import time_starts
 from experiments.bench.worker import Worker
-from experiments.card.__main__ import main as try_card
 
 CASCADE = "frontalface_default"
 TASKS = ("train", "infer", "start", "accuracy")
@@ -207,19 +205,8 @@ class Benchmark:
         return max(0, self._deadline - time.monotonic()) if math.isfinite(self._deadline) else None
 
 
-def _words_for_card(arguments: argparse.Namespace) -> list[str]:
-    words = ["--parts=benchmark", f"--rounds={arguments.rounds}", f"--out={arguments.out / 'bench.md'}"]
-    for option in ("nets", "tasks", "without"):
-        if values := getattr(arguments, option):
-            words += [f"--{option}", *values]
-    if arguments.minutes:
-        words.append(f"--benchmark-seconds={60 * arguments.minutes}")
-    return words
-
-
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--nets", nargs="+", choices=[*NETS, CASCADE])
     parser.add_argument("--tasks", "--jobs", nargs="+", choices=TASKS)
     parser.add_argument("--without", nargs="+", default=[], metavar="WORD", help="skip rows with this word")
@@ -249,15 +236,13 @@ def _parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.against and not (arguments.against / "jaxnet" / "__main__.py").exists():
         parser.error(f"{arguments.against} is no checkout of jaxnet")
-    if arguments.against and (arguments.gpu or "start" not in (arguments.tasks or TASKS)):
-        parser.error("--against is for the task `start` on a CPU")
+    if arguments.against and "start" not in (arguments.tasks or TASKS):
+        parser.error("--against is for the task `start`")
     return arguments
 
 
 def main() -> None:
     arguments = _parse_arguments()
-    if arguments.gpu:
-        raise SystemExit(try_card(_words_for_card(arguments)))
     arguments.nets = arguments.nets or [*NETS, CASCADE]
     arguments.tasks = arguments.tasks or TASKS
     arguments.minutes = arguments.minutes or math.inf

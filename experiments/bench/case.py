@@ -34,8 +34,7 @@ class Case:
         implementation: The name of the row in the table. Its first word is the library, and the rest its
             settings, such as a precision or a `key=value` of `[net]`.
         size: The side of the net's input.
-        folder: Holds the files of `nets.prepare`, or of `fitting.make_project`.
-        updates: The length of a whole training.
+        folder: Holds the files of `nets.prepare`.
     """
 
     net: str
@@ -45,7 +44,6 @@ class Case:
     batch: int
     gpu: bool
     folder: str
-    updates: int = 0
 
     @property
     def library(self) -> str:

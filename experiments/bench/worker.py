@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import import_module
@@ -33,10 +33,8 @@ _WORKLOADS = {
     "matmul": ("baselines", "matmul"),
     "prepare": ("nets", "prepare"),
     "export": ("nets", "export"),
-    "project": ("fitting", "make_project"),
-    "fit": ("fitting", "training"),
 }
-_PREPARATIONS = ("prepare", "export", "project")  # these only write files
+_PREPARATIONS = ("prepare", "export")  # these only write files
 # What `jaxnet.tune_process` sets, for the row that shows how much of the speed-up is owed to the allocator.
 _KEPT_MEMORY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}
 
@@ -44,10 +42,10 @@ _KEPT_MEMORY = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_T
 class Worker:
     """The benchmark's handle on a worker process."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, python: Sequence[str] = (sys.executable, "-m")) -> None:
         self.case = case
         self._log = case.file(f"{case.task} {case.implementation}.log")
-        command = [sys.executable, "-m", __name__, json.dumps(asdict(case))]
+        command = [*python, __name__, json.dumps(asdict(case))]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 command,
@@ -60,17 +58,10 @@ class Worker:
 
     def ask(self, timeout: float | None = None) -> dict[str, Any]:
         """Has the worker run one round, and returns its answer."""
-        self.request()
-        return self.answer(timeout)
-
-    def request(self) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # `answer` tells why it has ended
+        assert self._process.stdin and self._process.stdout
+        with suppress(BrokenPipeError):  # its log tells why it has ended
             os.write(self._process.stdin.fileno(), b"\n")
-
-    def answer(self, timeout: float | None) -> dict[str, Any]:
-        assert self._process.stdout
-        readable, _, _ = select([self], [], [], timeout)
+        readable, _, _ = select([self._process.stdout], [], [], timeout)
         if not readable:
             raise TimeoutError("the time ran out")
         line = self._process.stdout.readline()
@@ -78,36 +69,21 @@ class Worker:
             raise ChildProcessError(self.log_tail().rpartition("\n")[2] or "it was killed")
         return json.loads(line)
 
-    def fileno(self) -> int:
-        """Lets `select` wait for an answer."""
-        assert self._process.stdout
-        return self._process.stdout.fileno()
-
     def log_tail(self) -> str:
         return "\n".join(self._log.read_text(errors="replace").strip().splitlines()[-_LOG_LINES:])
 
-    def pause(self) -> None:
-        self._signal(signal.SIGSTOP)
-
-    def resume(self) -> None:
-        self._signal(signal.SIGCONT)
-
     def close(self) -> None:
-        self._signal(signal.SIGKILL)
-        self._process.communicate()
-
-    def _signal(self, number: int) -> None:
         # For a process that has ended, macOS raises the second.
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
 
 
 def _environment(case: Case) -> dict[str, str]:
-    """Gives a worker empty caches of compiled code, and has it share a GPU's memory with the others."""
+    """Gives a worker empty caches of compiled code."""
     environment = os.environ | {
         "XDG_CACHE_HOME": str(case.file(f"cache {case.task} {case.implementation}")),
         "TORCHINDUCTOR_CACHE_DIR": str(case.file("inductor")),
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     if not case.gpu or case.library in _PREPARATIONS:
         environment["JAX_PLATFORMS"] = "cpu"
@@ -125,8 +101,6 @@ def _serve(case: Case) -> None:
     for number, _ in enumerate(sys.stdin):
         if case.library in _PREPARATIONS:
             answer = work  # there is nothing to time
-        elif case.library == "fit":
-            answer = work() if number else {}  # it has compiled while it was set up, and times itself
         elif number == 0:
             answer = _time_round(work, min_seconds=0)
         else:
@@ -136,7 +110,7 @@ def _serve(case: Case) -> None:
 
 def _set_up(case: Case) -> Any:
     """Imports the case's workload, and no other, and returns the function to time."""
-    if case.library in ("jaxnet", "fit"):
+    if case.library == "jaxnet":
         import jaxnet
 
         jaxnet.tune_process()
@@ -156,7 +130,8 @@ def _time_round(work: Callable[[], Any], min_seconds: float) -> dict[str, float]
         elapsed = time.perf_counter() - start
         timed_itself = isinstance(result, float)
         times.append(result if timed_itself else elapsed)
-    return {"seconds": statistics.median(times), "peak_mb": _peak_bytes() / 2**20}
+    whole_round = time.perf_counter() - began
+    return {"seconds": statistics.median(times), "elapsed": whole_round, "peak_mb": _peak_bytes() / 2**20}
 
 
 def _peak_bytes() -> int:
