@@ -2,12 +2,15 @@
 
     python -m experiments.fine_tune DATA --model yolox-nano --size 320 --epochs 15 --seeds 0 1
     python -m experiments.fine_tune DATA --model yolox-nano --size 320 --epochs 15 --set mosaic=0
+    python -m experiments.fine_tune DATA --model yolox-nano --gpu-forms --precision float16
 
 Each run is `jaxnet new` and `jaxnet train` with empty caches, so the time includes importing and compiling.
-The final weights are scored. Flags that are not listed here go to `jaxnet new`.
+The final weights are scored, in float32 if they were so trained and else under `auto`.
+Flags that are not listed here go to `jaxnet new`.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -16,8 +19,6 @@ import time
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
-
-import jaxnet
 
 
 class Result(NamedTuple):
@@ -29,16 +30,23 @@ class Result(NamedTuple):
         return f"COCO AP {self.ap:.3f}, AP50 {self.ap50:.3f}, {self.minutes:.1f} minutes"
 
 
-def fine_tune(data: Path, new_flags: list[str], seed: int, project: Path) -> Result:
+def fine_tune(arguments: argparse.Namespace, new_flags: list[str], seed: int, project: Path) -> Result:
+    python = [sys.executable, "-m", *(["experiments.gpu_forms"] if arguments.gpu_forms else [])]
     with tempfile.TemporaryDirectory() as cache:
-        began = time.monotonic()
-        for words in (["new", data, "--out", project, *new_flags], ["train", project, "--seed", seed]):
-            command = [sys.executable, "-m", "jaxnet", *map(str, words)]
+
+        def jaxnet(*words: object) -> None:
+            command = [*python, "jaxnet", *map(str, words)]
             subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": cache}, stdout=sys.stderr, check=True)
+
+        began = time.monotonic()
+        jaxnet("new", arguments.data, "--out", project, *new_flags)
+        jaxnet("train", project, "--seed", seed, "--precision", arguments.precision)
         minutes = (time.monotonic() - began) / 60
-    (cfg,) = project.glob("*.cfg")
-    (final_weights,) = project.rglob("*_final.weights")
-    scores = jaxnet.evaluate(jaxnet.load(cfg, final_weights), cfg.with_suffix(".data"))
+        (final_weights,) = project.rglob("*_final.weights")
+        scores_file = project / "scores.json"
+        scoring = ["--precision", "float32" if arguments.precision == "float32" else "auto"]
+        jaxnet("evaluate", "--model", project, "--weights", final_weights, *scoring, "--json", scores_file)
+    scores = json.loads(scores_file.read_text())
     return Result(scores["coco_ap"], scores["coco_ap50"], minutes)
 
 
@@ -48,12 +56,14 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path, help="a labelled folder")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--precision", default="auto", help="of the training (%(default)s)")
+    parser.add_argument("--gpu-forms", action="store_true", help="on a CPU, through experiments.gpu_forms")
     parser.add_argument("--out", type=Path, default=Path("runs", time.strftime("fine-tune-%Y%m%d-%H%M%S")))
     arguments, new_flags = parser.parse_known_args()
     results = []
     for seed in arguments.seeds:
         project = arguments.out / f"{arguments.data.stem}-{seed}"
-        results.append(fine_tune(arguments.data, new_flags, seed, project))
+        results.append(fine_tune(arguments, new_flags, seed, project))
         print(f"seed {seed}: {results[-1]}", flush=True)
     print(f"mean: {Result(*map(mean, zip(*results, strict=True)))}")
 

@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 
 import jaxnet
+from experiments.gpu_forms import pretending_a_card
 from jaxnet.detection.nms import non_max_suppression
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.image.colour import distort
 from jaxnet.image.resize import letterbox, stretch, undo_letterbox
 from jaxnet.layers.base import Mode, StepContext
 from jaxnet.network.module import Network
+from jaxnet.training import parallel_step
 from tests.support import CASES, REFERENCE, ROOT, assert_close, assert_same_training, case_arrays, load_case
 
 # pjreddie's batch norm differentiates another variance than it computes. jaxnet takes the true gradient.
@@ -144,6 +146,18 @@ def test_three_updates(name):
     np.testing.assert_allclose(
         [update.learning_rate for update in updates], arrays["learning_rate"], rtol=1e-5
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in cases("train") if name not in WRONG_GRADIENT])
+def test_training_in_the_forms_of_a_gpu(name, monkeypatch):
+    """With the layers' plain implementations, the memory plan, and all micro-batches side by side."""
+    programs = {}  # apart from those of the other tests, whose steps are equal but were traced for a CPU
+    monkeypatch.setattr(parallel_step, "_programs_of", lambda step: programs.setdefault(step, {}))
+    with pretending_a_card():
+        test_three_updates(name)
+    (step,) = (step for step in programs if programs[step])
+    assert step.layout.micro_batches_per_pass == step.layout.subdivisions
 
 
 @pytest.mark.parametrize("name", WRONG_GRADIENT)
