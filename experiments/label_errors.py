@@ -15,17 +15,17 @@ import numpy as np
 import jaxnet
 from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.predictions import ModelDetector
+from jaxnet.detection.net_detector import NetDetector
 from jaxnet.formats.datafile import read_data
 from jaxnet.metrics.average_precision import CONFIDENT
-from jaxnet.report.label_search import search_split
-from jaxnet.tasks.detection_scores import COCO, DARKNET_MAP, detect_in_set, with_split
+from jaxnet.report.analysis import search_split
+from jaxnet.tasks.scoring import COCO, DARKNET_MAP, detect_in_set, read_for_detector, with_classes_of
 
 PLANTED = 10
 FIRST = 20
 GOAL = 8
 
-Found = Sequence[tuple[Detections, ...]]
+Found = Sequence[Sequence[Detections]]
 
 
 def pools_of_large_boxes(labels: Labels, found: Found) -> dict[str, np.ndarray]:
@@ -61,8 +61,10 @@ def count_found(valid: Dataset, found: Found, classes: int, pool: np.ndarray, se
 
 
 def main(model: str, data: str, trials: str = "50") -> None:
-    detector, valid = with_split(ModelDetector(jaxnet.load(model)), read_data(data), "valid")
-    found = list(detect_in_set(detector, valid, [DARKNET_MAP, COCO]))
+    net = NetDetector(jaxnet.load(model))
+    valid = read_for_detector(net, read_data(data), "valid")
+    detector = with_classes_of(valid, net, data)
+    found = list(detect_in_set(detector, valid, [DARKNET_MAP, COCO], None))
     print(f"| A large box is | Boxes | Mean | Range | Trials with {GOAL} or more |\n|---|---|---|---|---|")
     for name, pool in pools_of_large_boxes(valid.labels, found).items():
         counts = np.array(

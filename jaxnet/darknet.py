@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from jaxnet.detection.predictions import run_detector
+from jaxnet.detection.net_detector import NetDetector
+from jaxnet.detection.selection import Thresholds
 from jaxnet.errors import JaxnetError, printable
 from jaxnet.formats.datafile import read_data
 from jaxnet.image.boxes import xyxy_to_cxcywh
@@ -138,9 +139,12 @@ def detect_image(
     if has_tree and hier_thresh != 0.5:
         raise JaxnetError("a hier_thresh other than 0.5 is not implemented; leave it out")
     source = image.pixels if isinstance(image, _Image) else image
-    (predictions,) = run_detector(network, [source], read_image)
-    max_overlap = nms or 1
-    found = predictions.select(thresh, max_overlap, plain_overlap=True)[::-1]
+    detector = NetDetector(network)
+    detector.nms_exponent = None  # plain IoU
+    limits = Thresholds(thresh, nms or 1)
+    detector.require_thresholds(limits.score, limits.nms)
+    ((best_first,),) = detector.detections([source], read_image, [limits], None)
+    found = best_first[::-1]
     boxes = xyxy_to_cxcywh(found.xyxy).tolist()
     detections = []
     for class_id, score, box in zip(found.class_ids, found.scores.tolist(), boxes, strict=True):

@@ -1,14 +1,14 @@
 """The one error and the one warning that a user's mistake raises, and the gathering of many mistakes."""
 
 import difflib
+import os
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from os import PathLike
 
-StrPath = str | PathLike[str]
+StrPath = str | os.PathLike[str]
 
 SHOWN_OF_A_KIND = 20
 
@@ -50,6 +50,9 @@ class JaxnetError(Exception):
     def faults(self) -> tuple["JaxnetError", ...]:
         """Each mistake on its own."""
         return self._several or (self,)
+
+    def is_about(self, file: StrPath) -> bool:
+        return self.file is not None and os.path.normpath(self.file) == os.path.normpath(file)
 
     def detached(self) -> "JaxnetError":
         """Drops the frames that raised this error, which may hold whole files, and returns it."""

@@ -1,36 +1,74 @@
-"""`jaxnet.evaluate`: the scores of a model on a valid set."""
+"""`jaxnet.evaluate`: the scores of a model on labelled data. An exported model is scored without JAX."""
 
+import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypedDict, cast
 
+from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.sources.entries import read_dataset
+from jaxnet.detection.detect import AnyModel, as_detector
 from jaxnet.detection.detector import Detector
-from jaxnet.errors import StrPath
-from jaxnet.formats.datafile import read_data
+from jaxnet.detection.tiles import Tiled
+from jaxnet.errors import JaxnetError, StrPath, warn
+from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.formats.files import require_writable
-from jaxnet.report.page import require_page_writable
-from jaxnet.tasks.detection_scores import evaluate_detector
-from jaxnet.tasks.scoring import EvaluationOptions
+from jaxnet.formats.outputs import OutputKind, require_replaceable
+from jaxnet.formats.results import write_json
+from jaxnet.metrics.operating_points import box_confusion
+from jaxnet.metrics.plots import save_plots
+from jaxnet.metrics.scores import SCORES, Scores
+from jaxnet.report.analysis import Analysis, SearchedSplit, search_split, suspect_records
+from jaxnet.report.page import require_page_writable, write_page
+from jaxnet.tasks.scoring import (
+    COCO,
+    DARKNET_MAP,
+    EvaluationOptions,
+    detect_in_set,
+    read_for_detector,
+    score,
+    with_classes_of,
+)
 
-if TYPE_CHECKING:
-    from jaxnet.network.model import Model
+_log = logging.getLogger("jaxnet")
+
+_SPLITS = ("valid", "train")
+_SCORES_JSON = OutputKind.starting_with(
+    "a file of scores from `evaluate`", rb'\s*\{\s*"(%b)":' % "|".join(SCORES).encode()
+)
+
+
+class EvaluateOptions(TypedDict, total=False):
+    """The keyword arguments of `evaluate`, for the methods that pass them on."""
+
+    split: str
+    devices: int | None
+    plots: StrPath | None
+    report: StrPath | None
+    json: StrPath | None
+    crops: int
+    tile: bool
 
 
 def evaluate(
-    model: "Model | Detector",
+    model: AnyModel,
     data: StrPath,
     *,
+    split: str = "valid",
     devices: int | None = None,
     plots: StrPath | None = None,
     report: StrPath | None = None,
+    json: StrPath | None = None,
     crops: int = 1,
     tile: bool = False,
-) -> dict[str, Any]:
-    """Scores the `valid` entry of a `.data` file.
+) -> Scores:
+    """Scores a model on a split of a `.data` file or a `data.yaml`. Their classes are matched by name.
 
     Args:
+        split: `valid` or `train`.
         devices: How many devices to use; by default all.
         plots: A folder for precision-recall curves and a confusion matrix.
         report: For a detector, a folder for `index.html`: its errors, doubtful labels, and what to do next.
+        json: A file for the scores. It replaces only earlier scores.
         crops: For a classifier, 1 scores the centre of each image, and 10 the mean of ten crops.
         tile: For a detector, as in `detect`.
 
@@ -40,17 +78,74 @@ def evaluate(
         `recall` and `f1`; `classes`; and with a report, `suspects`. `docs/commands.md` lists the keys, and
         `docs/tasks.md` those of the other tasks.
     """
-    plot_folder = None if plots is None else Path(plots)
-    if plot_folder:
-        require_writable(plot_folder)
-    report_folder = None if report is None else Path(report)
-    if report_folder:
-        require_page_writable(report_folder)
+    options = EvaluationOptions(
+        plots=None if plots is None else Path(plots),
+        report=None if report is None else Path(report),
+        crops=crops,
+        tile=tile,
+    )
+    require_replaceable(json, _SCORES_JSON, [data])
+    if json:
+        require_writable(Path(json).parent)
+    if options.plots:
+        require_writable(options.plots)
+    if options.report:
+        require_page_writable(options.report)
     data_file = read_data(data)
-    options = EvaluationOptions(plots=plot_folder, report=report_folder, crops=crops, tile=tile)
-    if isinstance(model, Detector):
-        return evaluate_detector(model, data_file, devices, options)
-    # Not above, since an exported model needs no JAX.
-    from jaxnet.tasks.registry import choose_task
+    _require_split(data_file, split)
+    if isinstance(model, Detector) or model.spec.detectors:
+        scores = _evaluate_detector(as_detector(model), data_file, split, devices, options)
+    else:
+        from jaxnet.tasks.registry import choose_task  # not above, since it imports JAX
 
-    return choose_task(model.spec, data_file).evaluate(model, data_file, devices, options)
+        scores = choose_task(model.spec, data_file).evaluate(model, data_file, split, devices, options)
+    if json:
+        write_json(json, scores)
+    return cast(Scores, scores)
+
+
+def _require_split(data: DataFile, split: str) -> None:
+    if split not in _SPLITS:
+        raise JaxnetError(f"the split to score is {' or '.join(_SPLITS)}, not {split!r}")
+    if split == "valid" and "valid" not in data and "train" in data:
+        cure = "add `valid = <path>`, or score the training images with --split train, which flatters the net"
+        raise JaxnetError(f"has no valid entry; {cure}", data.file)
+
+
+def _evaluate_detector(
+    detector: Detector, data: DataFile, split: str, devices: int | None, options: EvaluationOptions
+) -> dict[str, Any]:
+    options.require_only(("plots", "report", "tile"), "boxes", detector.file)
+    dataset = read_for_detector(detector, data, split)
+    detector = with_classes_of(dataset, detector, data.file)
+    if options.tile:
+        detector = Tiled(detector)
+    scored = score(detector, dataset, devices)
+    scores = {**scored.all_scores(), "images": len(dataset)}
+    if options.plots:
+        _, curves = scored.by_class
+        save_plots(options.plots, scored.names, curves, box_confusion(scored.for_darknet, scored.labels))
+    if options.report:
+        threshold = scores["best_threshold"]
+        found = zip(scored.for_darknet, scored.for_coco, strict=True)
+        searched = search_split(split, dataset, found, threshold)
+        has_other_train = "train" in data and data.values("train") != data.values(split)
+        train = _search_training_split(detector, data, threshold, devices) if has_other_train else None
+        analysis = Analysis(detector, data.file, scores, scored.for_darknet, searched, train)
+        write_page(analysis, options.report)
+        scores["suspects"] = suspect_records(analysis.splits, analysis.names)
+    return scores
+
+
+def _search_training_split(
+    detector: Detector, data: DataFile, threshold: float, devices: int | None
+) -> SearchedSplit | None:
+    """Its likely label errors, by a detector that has the data's classes. A fault in it stops no report."""
+    try:
+        train = read_dataset(data, "train", LabelRequirements(detector.classes, detector.names, boxes=True))
+        _log.info("Looking for label errors in the %s training images", f"{len(train):,}")
+        found = detect_in_set(detector, train, [DARKNET_MAP._replace(score=threshold), COCO], devices)
+        return search_split("train", train, found, threshold)
+    except JaxnetError as error:
+        warn(f"the report leaves out the training images, because of this: {error.faults[0]}")
+        return None

@@ -11,13 +11,13 @@ import pytest
 
 import jaxnet
 from experiments.gpu_forms import pretending_a_card
-from jaxnet.detection.nms import non_max_suppression
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.image.colour import distort
 from jaxnet.image.resize import letterbox, stretch, undo_letterbox
 from jaxnet.layers.base import Mode, StepContext
 from jaxnet.network.module import Network
 from jaxnet.training import parallel_step
+from tests.detection.support import non_max_suppression
 from tests.support import CASES, REFERENCE, ROOT, assert_close, assert_same_training, case_arrays, load_case
 
 # pjreddie's batch norm differentiates another variance than it computes. jaxnet takes the true gradient.

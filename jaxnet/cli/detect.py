@@ -4,12 +4,11 @@ import argparse
 import re
 import shlex
 import time
-from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import jaxnet
-from jaxnet import api
+from jaxnet import api, choices
 from jaxnet.cli import flags, profile
 from jaxnet.cli.failures import Failures
 from jaxnet.errors import JaxnetError, printable
@@ -35,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--agnostic-nms", action="store_true", help="let a box suppress those of other classes too"
     )
     parser.add_argument(
-        "--save-labels", choices=api.LABEL_FORMATS, help="also save the images as a labelled set, in --out"
+        "--save-labels",
+        choices=choices.LABEL_FORMATS,
+        help="also save the images as a labelled set, in --out",
     )
     parser.add_argument("--track", action="store_true", help="give each object an id that it keeps in a clip")
     parser.add_argument(
@@ -89,70 +90,38 @@ def _parse_line(text: str) -> tuple[float, ...]:
 
 def run(arguments: argparse.Namespace) -> int:
     flags.tune_process(arguments)
-    sources = api.images_and_videos(arguments.sources)
-    api.require_replaceable(arguments.json, api.RESULT_JSON, sources)
-    return _detect(sources, arguments)
-
-
-def _detect(sources: list[Path | str], arguments: argparse.Namespace) -> int:
-    failures = Failures()
-    model = _load_model_or_cascade(arguments)
-    has_names = bool(arguments.cascade or getattr(model, "names", None))
-    search = _search_with(model, arguments)
-    writing = api.writing_detections(search, arguments.out, arguments.json, arguments.save_labels)
-    writer = None
-    try:
-        with profile.tracing(arguments.profile), writing as writer:
-            _work_through(writer, sources, arguments.outlines, has_names, failures)
-    finally:  # Ctrl-C is how a camera ends
-        if writer and writer.prelabels:
-            _print_prelabels(writer.prelabels, has_names)
-        if writer and writer.counts_file and writer.counts_file.exists():
-            print(printable(f"Crossed the line: {_describe_counts(writer.counts)} -> {writer.counts_file}"))
-    print(f"Wrote {printable(writer.result_file)}")
-    if not has_names:
-        print("The classes go by their numbers; --names or --data gives them names")
-    return failures.exit_code
-
-
-def _work_through(
-    writer: "api.DetectionWriter",
-    sources: list[Path | str],
-    outlines: bool,
-    has_names: bool,
-    failures: Failures,
-) -> None:
-    with closing(writer.each(sources, outlines)) as results:
-        clock = _Clock()
-        for count, result in enumerate(results, 1):
-            if isinstance(result, api.UnreadableImage):
-                failures.report(result.error)
-            elif isinstance(result, api.VideoInProgress):
-                with failures.of_source(result.source):
-                    _follow_video(result)
-            elif not writer.prelabels:
-                found = _describe(result.findings.detections, has_names)
-                print(printable(f"{result.image}: {found} -> {result.picture}"))
-            elif clock.is_time_to_print():  # pre-labels are listed at the end, in another order
-                print(f"{count} of {len(sources)}", flush=True)
-
-
-def _search_with(
-    model: "jaxnet.Model | jaxnet.ExportedModel | jaxnet.Cascade", arguments: argparse.Namespace
-) -> "api.Search":
     line, *other_lines = arguments.line or [None]
     if other_lines:
         raise JaxnetError("--line is given more than once; run the command once for each line")
-    detector = api.BatchDetector(
+    model = _load_model_or_cascade(arguments)
+    job = jaxnet.DetectionJob(
         model,
+        arguments.sources,
+        arguments.out,
         arguments.thresh,
-        arguments.nms,
-        arguments.devices,
-        arguments.tile,
+        json=arguments.json,
+        labels=arguments.save_labels,
+        track=arguments.track,
+        line=line,
+        outlines=arguments.outlines,
+        nms=arguments.nms,
+        tile=arguments.tile,
         classes=arguments.classes and ",".join(arguments.classes),
         agnostic_nms=arguments.agnostic_nms,
+        devices=arguments.devices,
     )
-    return api.Search(detector, arguments.track, line, for_labels=bool(arguments.save_labels))
+    printer = _Printer(job, has_names=bool(model.names), has_line=bool(line))
+    try:
+        with profile.tracing(arguments.profile):
+            job.run(printer.on_source, printer.on_frame)
+    finally:  # Ctrl-C is how a camera ends
+        printer.print_prelabels()
+        if job.counts_file:
+            print(printable(f"Crossed the line: {_describe_counts(job.counts)} -> {job.counts_file}"))
+    print(f"Wrote {printable(job.result_file)}")
+    if not model.names:
+        print("The classes go by their numbers; --names or --data gives them names")
+    return printer.failures.exit_code
 
 
 def _load_model_or_cascade(
@@ -173,61 +142,66 @@ def _load_model_or_cascade(
     raise JaxnetError("give either --cfg and --weights, or --model, or --cascade with its options")
 
 
-def _describe(detections: "jaxnet.Detections", has_names: bool) -> str:
-    prefix = "" if has_names else "class "
-    counts = Counter(detections.names).most_common()
-    return ", ".join(f"{count} x {prefix}{name}" for name, count in counts) or "nothing"
+class _Printer:
+    """Prints a line for each source, and now and then one for a long video or a large set."""
+
+    def __init__(self, job: "jaxnet.DetectionJob", has_names: bool, has_line: bool) -> None:
+        self.failures = Failures()
+        self._job = job
+        self._class_prefix = "" if has_names else "class "
+        self._has_line = has_line
+        self._sources_done = 0
+        self._frames_done = 0  # of the video at hand
+        self._video_status = ""
+        self._video_start = self._last_printed = time.monotonic()
+
+    def on_source(self, saved: "jaxnet.SavedSource") -> None:
+        self._sources_done += 1
+        if saved.detections is None:
+            if saved.out:
+                print(printable(f"{self._video_status or saved.source} -> {saved.out}"))
+            self._frames_done = 0
+            self._video_status = ""
+        elif self._job.prelabels:  # which are listed at the end, in another order
+            self._print_now_and_then(f"{self._sources_done} of {len(self._job.sources)}")
+        else:
+            print(printable(f"{saved.source}: {self._describe(saved.detections)} -> {saved.out}"))
+        if saved.error:
+            self.failures.report(saved.error)
+
+    def on_frame(self, video: str, frame: "jaxnet.Frame") -> None:
+        if not self._frames_done:  # the clocks start here, since the first frame has waited for the compiler
+            self._video_start = self._last_printed = time.monotonic()
+        rate = self._frames_done / max(time.monotonic() - self._video_start, 1e-9)
+        self._frames_done += 1
+        self._video_status = f"{video}: {self._frames_done} frames at {rate:.1f} a second"
+        if self._has_line:
+            self._video_status += f"; {_describe_counts(frame.counts)}"
+        self._print_now_and_then(self._video_status)
+
+    def print_prelabels(self) -> None:
+        prelabels = self._job.prelabels
+        if not prelabels or not prelabels.review_list.exists():
+            return
+        ranked = prelabels.least_certain_first()
+        print("The least certain images first:")
+        for each in ranked[:_LEAST_CERTAIN_SHOWN]:
+            print(printable(f"  {each.certainty:.2f}  {each.image.name}: {self._describe(each.detections)}"))
+        if len(ranked) > _LEAST_CERTAIN_SHOWN:
+            print(printable(f"  and {len(ranked) - _LEAST_CERTAIN_SHOWN} more, in {prelabels.review_list}"))
+        folder = printable(shlex.quote(str(prelabels.folder)))
+        print(f"Wrote model-labelled images to {folder}. Correct them, then: jaxnet add PROJECT {folder}")
+
+    def _describe(self, detections: "jaxnet.Detections") -> str:
+        counts = detections.counts().items()
+        return ", ".join(f"{count} x {self._class_prefix}{name}" for name, count in counts) or "nothing"
+
+    def _print_now_and_then(self, line: str) -> None:
+        if time.monotonic() - self._last_printed > _SECONDS_BETWEEN_LINES:
+            self._last_printed = time.monotonic()
+            print(printable(line), flush=True)
 
 
 def _describe_counts(counts: dict[str, dict[str, int]]) -> str:
     rows = (f"{name} {count['in']} in, {count['out']} out" for name, count in counts.items())
     return "; ".join(rows) or "nothing"
-
-
-def _print_prelabels(prelabels: "api.PrelabelSet", has_names: bool) -> None:
-    ranked = prelabels.least_certain_first()
-    if not prelabels.review_list.exists():
-        return
-    print("The least certain images first:")
-    for each in ranked[:_LEAST_CERTAIN_SHOWN]:
-        print(
-            printable(f"  {each.certainty:.2f}  {each.image.name}: {_describe(each.detections, has_names)}")
-        )
-    if len(ranked) > _LEAST_CERTAIN_SHOWN:
-        print(printable(f"  and {len(ranked) - _LEAST_CERTAIN_SHOWN} more, in {prelabels.review_list}"))
-    folder = shlex.quote(str(prelabels.folder))
-    print(
-        printable(f"Wrote model-labelled images to {folder}. Correct them, then: jaxnet add PROJECT {folder}")
-    )
-
-
-class _Clock:
-    def __init__(self) -> None:
-        self._last_printed = time.monotonic()
-
-    def is_time_to_print(self) -> bool:
-        now = time.monotonic()
-        is_time = now - self._last_printed > _SECONDS_BETWEEN_LINES
-        if is_time:
-            self._last_printed = now
-        return is_time
-
-
-def _follow_video(video: "api.VideoInProgress") -> None:
-    """Runs through the frames, and prints their count and rate now and then, with any counts at a line."""
-    line = video.source
-    try:
-        for count, findings in enumerate(video.frames, 1):
-            if count == 1:  # the clocks start here, since the first frame has waited for the compiler
-                start = time.monotonic()
-                clock = _Clock()
-            rate = (count - 1) / max(time.monotonic() - start, 1e-9)
-            line = f"{video.source}: {count} frames at {rate:.1f} a second"
-            if findings.line:
-                line += f"; {_describe_counts(findings.counts)}"
-            if clock.is_time_to_print():
-                print(printable(line), flush=True)
-    finally:
-        video.frames.close()
-        if video.out.exists():
-            print(printable(f"{line} -> {video.out}"))

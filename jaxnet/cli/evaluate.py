@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_weights(parser)
     flags.add_data(parser)
+    parser.add_argument("--split", choices=("valid", "train"), default="valid", help="to score (%(default)s)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
     parser.add_argument(
         "--report", type=Path, metavar="DIR", help="write a page on a detector's errors and what to do next"
@@ -38,7 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     flags.tune_process(arguments)
-    api.require_replaceable(arguments.json, api.SCORES_JSON)
     scores = _evaluate(arguments)
     if "map50" in scores:
         _print_detector_scores(scores)
@@ -46,22 +46,23 @@ def run(arguments: argparse.Namespace) -> None:
         _print_other_scores(scores)
     if arguments.report:
         print(f"The report is in {printable(arguments.report / 'index.html')}; open it in a browser")
-    if arguments.json:
-        api.write_json(arguments.json, scores)
 
 
 def _evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
     model, data = _model_and_data(arguments)
     with profile.tracing(arguments.profile):
-        return jaxnet.evaluate(
+        scores = jaxnet.evaluate(
             model,
             data,
+            split=arguments.split,
+            json=arguments.json,
             devices=arguments.devices,
             plots=arguments.plots,
             report=arguments.report,
             crops=arguments.crops,
             tile=arguments.tile,
         )
+    return dict(scores)
 
 
 def _model_and_data(arguments: argparse.Namespace) -> "tuple[jaxnet.Model | jaxnet.ExportedModel, Path]":

@@ -1,6 +1,5 @@
 """Mistakes as the commands report them."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +29,6 @@ class Failures:
         try:
             yield
         except JaxnetError as error:
-            if error.file is None or os.path.normpath(error.file) != os.path.normpath(source):
+            if not error.is_about(source):
                 raise
             self.report(error)

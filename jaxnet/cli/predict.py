@@ -6,7 +6,7 @@ from pathlib import Path
 import jaxnet
 from jaxnet import api
 from jaxnet.cli import flags
-from jaxnet.cli.failures import Failures
+from jaxnet.cli.failures import FAILED, print_error
 from jaxnet.errors import printable
 
 
@@ -27,27 +27,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     jaxnet.tune_process()
-    sources = api.image_files(arguments.sources)
-    api.require_replaceable(arguments.json, api.ANSWERS_JSON, sources)
-    return _predict(sources, arguments)
-
-
-def _predict(sources: list[Path], arguments: argparse.Namespace) -> int:
     files = flags.model_files(arguments)
     model = flags.load_named_model(files, arguments)
     data = arguments.data or files.data or api.data_beside(files.cfg)
-    failures = Failures()
-    with api.json_list(arguments.json) as add_item:
-        for source in sources:
-            with failures.of_source(source):
-                prediction = api.predict_file(model, source, arguments.out, top=arguments.top, data=data)
-                print_prediction(source, prediction)
-                add_item({"filename": str(source), "answer": prediction.answer})
-    return failures.exit_code
+    results = jaxnet.save_predictions(
+        model,
+        arguments.sources,
+        arguments.out,
+        top=arguments.top,
+        data=data,
+        json=arguments.json,
+        on_source=print_prediction,
+    )
+    return FAILED if any(result.error for result in results) else 0
 
 
-def print_prediction(source: Path, prediction: "api.SavedPrediction") -> None:
-    """Prints the answer, or where it was saved."""
+def print_prediction(prediction: "jaxnet.SavedPrediction") -> None:
+    """Prints the answer, or where it was saved, or why there is none."""
+    if prediction.error:
+        print_error(prediction.error)
+        return
     answer = prediction.answer
     if prediction.picture:
         line = f"-> {prediction.picture}"
@@ -57,4 +56,4 @@ def print_prediction(source: Path, prediction: "api.SavedPrediction") -> None:
         line = answer
     else:
         line = ", ".join(f"{name} {score:.1%}" for name, score in answer)
-    print(printable(f"{source}: {line}"), flush=True)
+    print(printable(f"{prediction.source}: {line}"), flush=True)

@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from jaxnet.api.outputs import RESULT_JSON
-from jaxnet.detection.detect import BatchDetector, detect
+from jaxnet.detection.detect import Pipeline, detect
 from jaxnet.detection.detections import Detections, draw_boxes
-from jaxnet.detection.search import Search
-from jaxnet.detection.thresholds import NMS_LIMIT
-from jaxnet.detection.video import draw_labels, draw_nothing, watch
+from jaxnet.detection.job import RESULT_JSON
+from jaxnet.detection.job import result_json as result_json
+from jaxnet.detection.video import draw_labels, draw_nothing, process_clip
 from jaxnet.errors import JaxnetError, JaxnetWarning, StrPath, warn
 from jaxnet.formats.cfg import PJREDDIE
 from jaxnet.formats.files import clean_path, write_lines
 from jaxnet.formats.labels import find_label, read_labels
 from jaxnet.formats.outputs import OutputKind, opening_of, require_replaceable
+from jaxnet.image.decoding import list_images as list_images
 from jaxnet.image.decoding import read_image
 from jaxnet.image.drawing import save_picture
 from jaxnet.network.model import Model
@@ -59,7 +59,11 @@ def typed_path(line: str) -> str | None:
 def require_test_outputs(result_file: str, images: Sequence[str]) -> None:
     """Raises unless `predictions.jpg` and any `result_file` may be written, given that `images` are read."""
     require_replaceable(_PREDICTIONS, _ANY_JPEG, images)
-    require_replaceable(result_file, RESULT_JSON, images)
+    require_result_file(result_file, images)
+
+
+def require_result_file(result_file: str, inputs: Sequence[str] = ()) -> None:
+    require_replaceable(result_file, RESULT_JSON, inputs)
 
 
 def detect_and_draw(model: Model, image: str, threshold: float) -> tuple[Detections, float]:
@@ -96,7 +100,7 @@ def demo_boxes(detections: Detections) -> Iterator[DemoBox]:
         yield DemoBox([(name, score) for _, name, score in sorted(classes)], xywh)
 
 
-def save_labels(image: str, detections: Detections, replace_labels: bool) -> None:
+def write_label_file(image: str, detections: Detections, replace_labels: bool) -> None:
     """Writes the image's label file: each box once, with its best class, and clipped for training."""
     existing = find_label(image)
     if existing and not replace_labels:
@@ -141,10 +145,10 @@ def demo_frames(
         picture_prefix: Unless empty, each frame is also saved as `<prefix>_00000001.jpg` and so on.
         draw: Whether the video and the pictures get their bounding boxes.
     """
-    search = Search(BatchDetector(model, threshold, NMS_LIMIT, devices))
-    with closing(watch(search, source, out, draw_labels if draw else draw_nothing)) as frames:
-        for number, (pixels, findings, _) in enumerate(frames, 1):
-            detections = findings.detections
+    pipeline = Pipeline(model, threshold, devices=devices)
+    with closing(process_clip(pipeline, source, out, draw_labels if draw else draw_nothing)) as frames:
+        for number, (pixels, result, _) in enumerate(frames, 1):
+            detections = result.detections
             if picture_prefix:
                 picture = draw_boxes(pixels, detections) if draw else Image.fromarray(pixels)
                 _save_frame(picture, Path(f"{picture_prefix}_{number:08}.jpg"))

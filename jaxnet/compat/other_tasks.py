@@ -9,9 +9,9 @@ from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cfg import PJREDDIE
 from jaxnet.formats.datafile import DataFile, Entry, read_data
 from jaxnet.network.model import Model
-from jaxnet.tasks.base import EvaluationOptions
 from jaxnet.tasks.go.gtp import Engine
 from jaxnet.tasks.registry import choose_task
+from jaxnet.tasks.scoring import EvaluationOptions, scored_split
 from jaxnet.tasks.text import TextTask, text_rows
 
 _BUILT_IN_FILES = {"text": "data/shakespeare.txt", "writing": "figures.list"}
@@ -56,7 +56,7 @@ def is_pjreddie(model: Model) -> bool:
 def validate(model: Model, data: DataFile, devices: int | None, crops: int) -> tuple[int, dict[str, Any]]:
     """Scores the `valid` entry. Returns the number of samples, and the scores of `jaxnet.evaluate`."""
     task_class = choose_task(model.spec, data)
-    scores = task_class.evaluate(model, data, devices, EvaluationOptions(crops=crops))
+    scores = task_class.evaluate(model, data, scored_split(data), devices, EvaluationOptions(crops=crops))
     return scores[task_class.unit], scores
 
 

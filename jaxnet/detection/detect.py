@@ -1,50 +1,64 @@
-"""`detect` and `detect_all`: one way to find objects with a net, a net on tiles, or a Haar cascade."""
+"""`detect` and `detect_all`, and the pipeline behind them and behind videos, counts and pre-labels."""
 
+import itertools
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from PIL import Image
 
-from jaxnet.data.loader import prefetch
-from jaxnet.detection import tiles
-from jaxnet.detection.class_choice import Classes, choose_classes
-from jaxnet.detection.detections import Detections
-from jaxnet.detection.detector import Detector, Item
-from jaxnet.detection.nms import suppress_across_classes
-from jaxnet.detection.thresholds import (
-    NMS_LIMIT,
-    SCORE_THRESHOLD,
-    Thresholds,
-    require_fractions,
-)
+from jaxnet.detection.counting import IN, OUT, Counts, Line, LineCounter
+from jaxnet.detection.detections import Detections, ImageFile
+from jaxnet.detection.detector import Detector
+from jaxnet.detection.selection import Classes, Thresholds, choose_classes, suppress_across_classes
+from jaxnet.detection.tiles import Tiled
+from jaxnet.detection.tracking import Tracker, require_tracker
 from jaxnet.errors import JaxnetError
-from jaxnet.image.decoding import ImageLike, ImageReader, read_image
-from jaxnet.image.deep_pixels import PixelRange
+from jaxnet.image.boxes import pairwise_iou
+from jaxnet.image.decoding import ImageLike, ImageReader, Item, read_image
+from jaxnet.image.drawing import draw_counting_line
 from jaxnet.image.notebook_html import in_notebook
 
-if TYPE_CHECKING:  # these import JAX, which an exported model does without
-    from jaxnet.detection.haar.cascade import Cascade
+if TYPE_CHECKING:  # it imports JAX, which an exported model does without
     from jaxnet.network.model import Model
 
-    AnyModel: TypeAlias = Model | Detector | Cascade
+AnyModel: TypeAlias = "Model | Detector"
+Note = TypeVar("Note")
 
-_FAINT_SCORE = 0.1
+_FAINT_SCORE = 0.1  # down to this, a box that scores too low makes a pre-label less certain
+_SAME_OBJECT = 0.8  # boxes of two classes with a higher IoU are one object. A rider and a bicycle have less
+
+
+class DetectOptions(TypedDict, total=False):
+    """The options that all ways to detect share.
+
+    Attributes:
+        nms: Non-maximum suppression drops a box whose IoU with a better one of its class is above this. By
+            default it is an export's own, or 0.45. A cascade groups its windows instead.
+        tile: Also runs the net on overlapping tiles of the image, at full size and at each halving of
+            it, to find small objects.
+        classes: Keeps only these, each given by its name or its id.
+        agnostic_nms: Then also drops a box that overlaps a better one of another class by more than `nms`.
+        devices: How many devices share the images or tiles; by default all. A cascade runs on one.
+    """
+
+    nms: float | None
+    tile: bool
+    classes: Classes | None
+    agnostic_nms: bool
+    devices: int | None
 
 
 def detect(
-    model: "AnyModel",
+    model: AnyModel,
     image: ImageLike,
     threshold: float | None = None,
     *,
-    nms: float | None = None,
-    tile: bool = False,
-    classes: Classes | None = None,
-    agnostic_nms: bool = False,
+    keep_image: bool | None = False,
+    **options: Unpack[DetectOptions],
 ) -> Detections:
     """Finds the objects in one image, as `darknet detector test` does.
 
@@ -52,54 +66,51 @@ def detect(
         model: From `load`, `fit` or `load_cascade`.
         image: A path, a file's bytes, an open file, a Pillow image or a uint8 RGB array.
         threshold: Only scores above it are kept. A bounding box is listed once for each class that passes.
-            A model's own threshold comes before the default.
-        nms: Non-maximum suppression drops a box whose IoU with a better one of its class is above this.
-            A model's own limit comes before the default. A cascade groups its windows instead.
-        tile: Also runs the net on overlapping tiles of the image, at full size and at each halving of
-            it, to find small objects.
-        classes: Keeps only these, each given by its name or its id.
-        agnostic_nms: Then also drops a box that overlaps a better one of another class by more than `nms`.
+            By default it is the model's `threshold`, or with tiles its `tile_threshold`, or else 0.25.
+        keep_image: Gives the result a copy of the pixels, for `draw` and `crops`. Without it the result is
+            small, and remembers only an image's path. None keeps the pixels of an image that is no file.
+            In a notebook they are always kept.
+        options: `nms`, `tile`, `classes`, `agnostic_nms` and `devices`; see `DetectOptions`.
     """
     if isinstance(image, list | tuple | Generator):
         raise JaxnetError("detect takes one image; for several, loop over detect_all(model, images)")
-    detector = BatchDetector(model, threshold, nms, None, tile, classes, agnostic_nms)
-    if not in_notebook():
-        return detector.one(image)
-    if hasattr(image, "read"):  # the file may be closed by the time that the notebook draws on it
-        image = read_image(image, pixel_range=detector.pixel_range)
-    return replace(detector.one(image), _image=image)
+    pipeline = Pipeline(model, threshold, **options)
+    file = ImageFile.of(image)
+    if keep_image is None:
+        keep_image = file is None
+    if not (keep_image or in_notebook()):
+        return replace(pipeline.one(image), _file=file)
+    _, _, channels = pipeline.detector.input_shape
+    if hasattr(image, "read"):  # an open file can be read only once
+        image = read_image(image, channels, pipeline.detector.pixel_range)
+    # A copy, since the caller may fill its array again.
+    pixels = read_image(image, 3, pipeline.detector.pixel_range).copy()
+    return replace(pipeline.one(pixels if channels == 3 else image), _pixels=pixels)
 
 
 def detect_all(
-    model: "AnyModel",
+    model: AnyModel,
     images: Iterable[ImageLike],
     threshold: float | None = None,
-    *,
-    nms: float | None = None,
-    tile: bool = False,
-    devices: int | None = None,
-    classes: Classes | None = None,
-    agnostic_nms: bool = False,
+    **options: Unpack[DetectOptions],
 ) -> Iterator[Detections]:
     """Yields what `detect` finds in each image, in order. No image is read until you loop over it.
 
     It is faster than a loop over `detect`: threads read the next images while the net runs, and an
-    accelerator takes them in batches.
+    accelerator takes them in batches. The results keep no pixels, so any number of them fit in memory.
 
     Args:
-        model: From `load`, `fit` or `load_cascade`.
+        model, threshold, options: As in `detect`.
         images: Any iterable of what `detect` takes, such as a list, a generator or an array
             `[images, height, width, channels]`. Only a few batches are drawn ahead.
-        threshold, nms, classes, agnostic_nms: As in `detect`.
-        tile: Also runs the net on overlapping tiles of each image, to find small objects.
-        devices: How many devices share the images; by default all. A cascade runs on one.
     """
     if is_one_image(images):
         raise JaxnetError(
             "detect_all takes an iterable of images, but got one path or image; "
             "pass a list such as [image] or sorted(folder.glob('*.jpg')), or call detect"
         )
-    return BatchDetector(model, threshold, nms, devices, tile, classes, agnostic_nms).each(images, read_image)
+    pairs = Pipeline(model, threshold, **options).paired(images, ImageFile.of)
+    return (replace(found, _file=file) for file, found in pairs)
 
 
 def is_one_image(source: object) -> bool:
@@ -109,128 +120,150 @@ def is_one_image(source: object) -> bool:
     return isinstance(source, str | bytes | bytearray | os.PathLike | Image.Image) or hasattr(source, "read")
 
 
-def as_detector(model: "AnyModel") -> "Detector | Cascade":
-    """Any net as a `Detector`. A cascade stays as it is."""
+def as_detector(model: AnyModel) -> Detector:
     if isinstance(model, Detector):
         return model
-    from jaxnet.detection.predictions import ModelDetector
-    from jaxnet.network.model import Model
+    from jaxnet.detection.net_detector import NetDetector  # not above, since it imports JAX
 
-    return ModelDetector(model) if isinstance(model, Model) else model
+    return NetDetector(model)
 
 
-@dataclass(frozen=True)
-class BatchDetector:
-    """A model together with the options of `detect_all`.
+class LoadedDetector(Detector):
+    """A detector that a user holds in place of a `Model`."""
+
+    def detect(
+        self,
+        image: ImageLike,
+        threshold: float | None = None,
+        *,
+        keep_image: bool | None = None,
+        **options: Unpack[DetectOptions],
+    ) -> Detections:
+        """Finds the objects in one image, as `Model.detect` does."""
+        return detect(self, image, threshold, keep_image=keep_image, **options)
+
+
+class FrameResult(NamedTuple):
+    """What a pipeline makes of one image or frame.
 
     Attributes:
-        keeps_faint: Whether it also gives the boxes that score a little too low, down to 0.1.
+        with_faint: The detector's boxes, of which `detections` are some.
+        counts: The crossings of `line` in the clip so far.
     """
 
-    model: "AnyModel"
-    threshold: float | None = None
-    nms: float | None = None
-    devices: int | None = None
-    tile: bool = False
-    classes: Classes | None = None
-    agnostic_nms: bool = False
-    keeps_faint: bool = False
+    detections: Detections
+    with_faint: Detections
+    line: Line | None
+    counts: Counts
 
     @property
-    def pixel_range(self) -> PixelRange | None:
-        detector = as_detector(self.model)
-        return detector.pixel_range if isinstance(detector, Detector) else None
+    def certainty(self) -> float:
+        """That of the weakest decision, from 0 to 1.
 
-    @property
-    def limits(self) -> Thresholds:
-        """The thresholds that were given, and for the others the model's own."""
-        detector = as_detector(self.model)
-        own = Thresholds(SCORE_THRESHOLD, NMS_LIMIT)
-        if isinstance(detector, Detector):
-            own = Thresholds(detector.tile_threshold if self.tile else detector.threshold, detector.nms)
-        score = own.score if self.threshold is None else self.threshold
-        return Thresholds(score, own.nms if self.nms is None else self.nms)
+        For a detection it is the score, less that of a second class for the same object. For an object that
+        scored too low, it is 1 less that score.
+        """
+        found, others = self.detections, self.with_faint
+        is_same = pairwise_iou(found.xyxy, others.xyxy) > _SAME_OBJECT
+        is_rival = is_same & (found.class_ids[:, None] != others.class_ids[None])
+        leads = found.scores - np.where(is_rival, others.scores[None], 0).max(axis=1, initial=0)
+        left_out = others.scores[~is_same.any(axis=0)]
+        return float(np.concatenate([leads, 1 - left_out]).min(initial=1).clip(0, 1))
 
-    @property
-    def class_names(self) -> tuple[str, ...]:
-        detector = as_detector(self.model)
-        return detector.class_names() if isinstance(detector, Detector) else (detector.name,)
+    def draw(self, image: ImageLike) -> np.ndarray:
+        """A copy of the image with the boxes, and with the line and its counts if there is one."""
+        return self.with_line(np.asarray(self.detections.draw(image)))
 
-    @cached_property
-    def chosen_ids(self) -> list[int] | None:
-        """The ids of `classes`."""
-        return None if self.classes is None else choose_classes(self.classes, self.class_names)
+    def with_line(self, pixels: np.ndarray) -> np.ndarray:
+        if not self.line:
+            return pixels
+        size = self.detections.image_size
+        rows = {name: f"{count[IN]} in, {count[OUT]} out" for name, count in self.counts.items()}
+        rows = rows or {"all": "0 in, 0 out"}
+        return np.asarray(draw_counting_line(pixels, self.line.ends(size), self.line.inwards(size), rows))
+
+
+class Pipeline:
+    """A model with the options of `detect_frames`. Its clips have no track id in common.
+
+    Args:
+        for_labels: Whether the detections are to become labels, which need a `certainty`.
+    """
+
+    def __init__(
+        self,
+        model: AnyModel,
+        threshold: float | None = None,
+        *,
+        nms: float | None = None,
+        tile: bool = False,
+        classes: Classes | None = None,
+        agnostic_nms: bool = False,
+        devices: int | None = None,
+        track: bool = False,
+        line: Sequence[float] | None = None,
+        for_labels: bool = False,
+    ) -> None:
+        detector = as_detector(model)
+        if threshold is None:
+            threshold = detector.tile_threshold if tile else detector.threshold
+        self.limits = Thresholds(threshold, detector.nms if nms is None else nms)
+        detector.require_thresholds(self.limits.score, self.limits.nms)
+        self.detector = Tiled(detector) if tile else detector
+        self.tile = tile
+        self.chosen_ids = None if classes is None else choose_classes(classes, detector.class_names)
+        self.line = None if line is None else Line.checked(line)
+        self.track = track or self.line is not None
+        if self.track:
+            require_tracker()
+        self._agnostic_nms = agnostic_nms
+        self._devices = devices
+        self._for_labels = for_labels
+        self._track_ids = itertools.count(1)
+
+    def each(self, items: Iterable[Item], read: ImageReader[Item]) -> Iterator[Detections]:
+        """Yields the detections of each item in order, while later items are under way."""
+        limits = self.limits
+        if self._for_labels:
+            limits = limits._replace(score=min(limits.score, _FAINT_SCORE))
+        for (found,) in self.detector.detections(items, read, [limits], self._devices):
+            if self.chosen_ids:
+                found = found[np.isin(found.class_ids, self.chosen_ids)]
+            if self._agnostic_nms:
+                found = suppress_across_classes(found, limits.nms)
+            yield replace(found, _pixel_range=self.detector.pixel_range)
 
     def one(self, image: ImageLike) -> Detections:
         """The detections in a single image."""
         (found,) = self.each([image], read_image)
         return found
 
-    def each(self, items: Iterable[Item], read: ImageReader[Item]) -> Iterator[Detections]:
-        """Yields the detections of each item in order, while later items are under way."""
-        all_found = self._of_all_classes(items, read)
-        if chosen_ids := self.chosen_ids:
-            all_found = (found[np.isin(found.class_ids, chosen_ids)] for found in all_found)
-        if self.agnostic_nms:
-            limit = self.limits.nms
-            all_found = (suppress_across_classes(found, limit) for found in all_found)
-        return all_found
+    def paired(
+        self, images: Iterable[ImageLike], note: Callable[[Any], Note]
+    ) -> Generator[tuple[Note, Detections], None, None]:
+        """Yields a note that was taken of each image, such as its path, with its detections."""
+        notes = deque[Note]()
 
-    def _of_all_classes(self, items: Iterable[Item], read: ImageReader[Item]) -> Iterator[Detections]:
-        detector = as_detector(self.model)
-        given = self.limits
-        limits = given._replace(score=min(given.score, _FAINT_SCORE)) if self.keeps_faint else given
-        if not isinstance(detector, Detector):
-            require_fractions(given.score, given.nms)
-            if self.tile:
-                raise JaxnetError("a cascade already looks at all scales; leave out tile")
-            rgb_images = prefetch(lambda item: read(item, 3, None), items, ahead=1)
-            return (found[found.scores > limits.score] for found in map(detector._find, rgb_images))
-        detector.require_thresholds(given.score, given.nms)
-        if self.tile:
-            results = detect_in_tiles(detector, items, read, [limits], self.devices)
-            all_found = (found for (found,) in results)
-        else:
-            all_predictions = detector.predictions(items, read, self.devices)
-            all_found = (predictions.select(*limits) for predictions in all_predictions)
-        return (replace(found, _pixel_range=detector.pixel_range) for found in all_found)
+        def noted(image: ImageLike) -> ImageLike:
+            notes.append(note(image))
+            return image
 
+        # A list stays one, since a net chooses its devices by the length.
+        items = list(map(noted, images)) if isinstance(images, list | tuple) else map(noted, images)
+        for found in self.each(items, read_image):
+            yield notes.popleft(), found
 
-def detect_in_tiles(
-    detector: Detector,
-    items: Iterable[Item],
-    read: ImageReader[Item],
-    limits: Sequence[Thresholds],
-    devices: int | None,
-    as_labelled: bool = False,
-) -> Iterator[tuple[Detections, ...]]:
-    """Runs the net on the tiles of each item, and yields its merged detections for each of `limits`.
+    def start_clip(self, rate: float) -> Callable[[Detections], FrameResult]:
+        """Returns the function that takes each frame's detections in turn, and tracks and counts them."""
+        tracker = Tracker(rate, self._track_ids) if self.track else None
+        counter = LineCounter(self.line) if self.line else None
 
-    The tiles of all items form one stream, so that batches stay full across images.
+        def follow(with_faint: Detections) -> FrameResult:
+            found = with_faint
+            if tracker or self._for_labels:  # which need one box for each object
+                found = suppress_across_classes(found[found.scores > self.limits.score], _SAME_OBJECT)
+            if tracker:
+                found = tracker.update(found)
+            return FrameResult(found, with_faint, self.line, counter.update(found) if counter else {})
 
-    Args:
-        limits: They share one run of the net.
-        as_labelled: As in `Detector.predictions`.
-    """
-    height, width, channels = detector.input_shape
-    under_way = deque[tiles.Tile]()
-
-    def tile_pixels() -> Iterator[np.ndarray]:
-        for item in items:
-            for tile in tiles.cut_tiles(read(item, channels, detector.pixel_range), width, height):
-                under_way.append(tile)
-                yield tile.pixels
-
-    image_tiles: list[tiles.Tile] = []
-    selections: list[list[Detections]] = []  # by tile, and then by limit
-    for predictions in detector.predictions(tile_pixels(), read_image, devices, as_labelled):
-        tile = under_way.popleft()
-        image_tiles.append(tile)
-        selections.append([predictions.select(*limit) for limit in limits])
-        if tile.is_whole_image:  # which is the last tile of its item
-            yield tuple(
-                tiles.merge_tiles(image_tiles, [by_limit[number] for by_limit in selections], limit.nms)
-                for number, limit in enumerate(limits)
-            )
-            image_tiles = []
-            selections = []
+        return follow

@@ -1,21 +1,44 @@
 """The bounding boxes that were found in an image."""
 
+import json
+import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from jaxnet.errors import StrPath
+from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.extras import require
 from jaxnet.image import notebook_html
 from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.decoding import ImageLike, read_image
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.image.drawing import draw_labelled_boxes
 
+if TYPE_CHECKING:
+    import supervision
+
 _JSON_BOX_KEYS = ("center_x", "center_y", "width", "height")
 _JSON_DECIMALS = 6
+_PIXEL_DECIMALS = 2
+
+
+class ImageFile(NamedTuple):
+    """An image's file as it was when it was searched. Detections keep this, and not its pixels."""
+
+    path: str
+    size_and_time: tuple[int, int]
+
+    @classmethod
+    def of(cls, image: object) -> "ImageFile | None":
+        """None unless the image is the path of a file."""
+        if not isinstance(image, str | os.PathLike) or not os.path.isfile(image):
+            return None
+        status = os.stat(image)
+        return cls(os.path.abspath(image), (status.st_size, status.st_mtime_ns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +62,15 @@ class Detections:
     names: tuple[str, ...]
     image_size: tuple[int, int]
     track_ids: np.ndarray | None = None
-    _image: Any = field(default=None, repr=False)  # kept only in a notebook, to draw the boxes on
+    _file: ImageFile | None = field(default=None, repr=False)
+    _pixels: np.ndarray | None = field(default=None, repr=False)
     _pixel_range: PixelRange | None = field(default=None, repr=False)  # to draw the image as the net saw it
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def __iter__(self) -> Iterator["Detections"]:
+        return (self[row] for row in range(len(self)))
 
     def __getitem__(self, which: Any) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[which])
@@ -79,6 +106,61 @@ class Detections:
         """Yields `(class_id, xyxy, score)` for each detection, as plain Python numbers."""
         return zip(self.class_ids.tolist(), self.xyxy.tolist(), self.scores.tolist(), strict=True)
 
+    def counts(self) -> dict[str, int]:
+        """How many there are of each class, the commonest first."""
+        return dict(Counter(self.names).most_common())
+
+    def draw(self, image: ImageLike | None = None, *, font: StrPath | None = None) -> Image.Image:
+        """A copy of the image with the boxes, as from `draw_boxes`.
+
+        Args:
+            image: Needed only if the image was no file, and its pixels were not kept. See `jaxnet.detect`.
+        """
+        return draw_boxes(self._own_image() if image is None else image, self, font=font)
+
+    def crops(self, image: ImageLike | None = None) -> list[Image.Image]:
+        """The part of the image within each box, of at least one pixel. `image` is as in `draw`."""
+        pixels = read_image(self._own_image() if image is None else image, pixel_range=self._pixel_range)
+        height, width, _ = pixels.shape
+        crops = []
+        for left, top, right, bottom in np.rint(self.relative_xyxy * (width, height, width, height)).tolist():
+            crops.append(Image.fromarray(pixels[_span(top, bottom, height), _span(left, right, width)]))
+        return crops
+
+    def _own_image(self) -> ImageLike:
+        if self._pixels is not None:
+            return self._pixels
+        if self._file is None:
+            cure = "pass it, as in found.draw(image), or call model.detect(image), which keeps it"
+            raise JaxnetError(f"these detections have not kept their image; {cure}")
+        if ImageFile.of(self._file.path) != self._file:
+            cause = "has changed or gone since it was searched"
+            raise JaxnetError(f"{cause}; pass the image, or detect with keep_image=True", self._file.path)
+        return self._file.path
+
+    def to_json(self) -> str:
+        """A JSON list of each one's `name`, `class_id`, `score`, `xyxy` in pixels, and any `track_id`."""
+        entries = [
+            {
+                "name": name,
+                "class_id": class_id,
+                "score": round(score, _JSON_DECIMALS),
+                "xyxy": [round(value, _PIXEL_DECIMALS) for value in xyxy],
+            }
+            for (class_id, xyxy, score), name in zip(self.rows(), self.names, strict=True)
+        ]
+        return json.dumps(self._with_track_ids(entries))
+
+    def to_supervision(self) -> "supervision.Detections":
+        """A copy for the library supervision, with the names as `data["class_name"]`."""
+        return require("supervision", "supervision", "to_supervision").Detections(
+            xyxy=self.xyxy.copy(),
+            confidence=self.scores.copy(),
+            class_id=self.class_ids.copy(),
+            tracker_id=None if self.track_ids is None else self.track_ids.copy(),
+            data={"class_name": np.array(self.names, str)},
+        )
+
     def as_frame(self, frame_id: int, filename: str | None = None) -> dict[str, Any]:
         """The detections as an entry of Darknet's `result.json`.
 
@@ -90,7 +172,7 @@ class Detections:
         frame: dict[str, Any] = {"frame_id": frame_id}
         if filename:
             frame["filename"] = filename
-        frame["objects"] = [
+        objects = [
             {
                 "class_id": class_id,
                 "name": name,
@@ -99,10 +181,13 @@ class Detections:
             }
             for (class_id, _, score), name, box in zip(self.rows(), self.names, boxes, strict=True)
         ]
+        return {**frame, "objects": self._with_track_ids(objects)}
+
+    def _with_track_ids(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if self.track_ids is not None:
-            for entry, track_id in zip(frame["objects"], self.track_ids.tolist(), strict=True):
+            for entry, track_id in zip(entries, self.track_ids.tolist(), strict=True):
                 entry["track_id"] = track_id
-        return frame
+        return entries
 
     def _repr_html_(self) -> str:
         """What a notebook shows: a table, under the annotated image if that was kept."""
@@ -111,10 +196,16 @@ class Detections:
             for name, (_, xyxy, score) in zip(self.names, self.rows(), strict=True)
         )
         table = notebook_html.table_html(("name", "score", "left", "top", "right", "bottom"), rows)
-        if self._image is None:
+        if self._pixels is None:
             return table
-        picture = notebook_html.picture_html(draw_boxes(self._image, self))
+        picture = notebook_html.picture_html(self.draw())
         return picture + notebook_html.folded_html(f"{len(self)} found", table)
+
+
+def _span(start: float, end: float, length: int) -> slice:
+    """The pixels from `start` to `end` that lie inside the image, or else the nearest one."""
+    first = int(min(max(start, 0), length - 1))
+    return slice(first, int(min(max(end, first + 1), length)))
 
 
 def draw_boxes(image: ImageLike, detections: Detections, *, font: StrPath | None = None) -> Image.Image:

@@ -1,74 +1,124 @@
-"""`Detector`: what detection and scoring need of a net, whether JAX or ONNX Runtime runs it."""
+"""`Detector`: whatever offers candidate boxes, be it a net, an export, a cascade or a wrapper of these."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol, Self, TypeVar
+
+import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.thresholds import NMS_LIMIT, SCORE_THRESHOLD, require_fractions
-from jaxnet.image.decoding import ImageReader
+from jaxnet.detection.selection import (
+    NMS_LIMIT,
+    SCORE_THRESHOLD,
+    Candidates,
+    Thresholds,
+    require_fractions,
+    select,
+)
+from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.image.deep_pixels import PixelRange
-
-Item = TypeVar("Item")
-
-
-class Predictions(Protocol):
-    """What one run of a net gave for one image. It serves for any number of thresholds."""
-
-    def select(self, threshold: float, nms: float, most: int | None = None) -> Detections:
-        """The candidates that score above `threshold` and survive NMS at the limit `nms`.
-
-        Args:
-            most: Lets at most this many of the best scores into NMS, which bounds its time.
-        """
 
 
 class Detector(ABC):
-    """A net that finds bounding boxes.
+    """Finds bounding boxes.
 
     Attributes:
-        file: The cfg or ONNX file, for messages.
+        file: The cfg, ONNX or XML file, for messages.
         input_shape: `(height, width, channels)`.
-        pixel_range: The values of a deep image that become black and white, if the net states them.
         classes: How many classes it tells apart.
-        label_classes: How many classes label files have. With a `map` in the cfg, they are fewer.
         names: The class names, if they are known.
-        threshold, nms: What `detect` uses unless it is given others.
+        pixel_range: The values of a deep image that become black and white, if the net states them.
+        label_map: If the cfg has a `map`, as YOLO9000's has, the net's class for each class of the labels.
+        sees_all_scales: Whether tiles would be of no use to it.
+        threshold, tile_threshold, nms: What `detect` uses unless it is given others.
     """
 
     file: Path
     input_shape: tuple[int, int, int]
-    pixel_range: PixelRange | None
     classes: int
-    label_classes: int
     names: tuple[str, ...] | None
+    pixel_range: PixelRange | None = None
+    label_map: Sequence[int] = ()
+    sees_all_scales = False
     threshold: float = SCORE_THRESHOLD
     tile_threshold: float = SCORE_THRESHOLD
     nms: float = NMS_LIMIT
 
     @abstractmethod
-    def predictions(
+    def candidates(
         self,
         items: Iterable[Item],
         read: ImageReader[Item],
-        devices: int | None = None,
-        as_labelled: bool = False,
-    ) -> Iterator[Predictions]:
-        """Runs the net on each image, while threads read those that follow.
+        limits: Sequence[Thresholds],
+        devices: int | None,
+    ) -> Iterator[Sequence[Candidates]]:
+        """Yields each image's candidates for each of `limits`, while threads read the images that follow.
 
-        Args:
-            as_labelled: Whether to give the classes of the label files, where the cfg has a `map` for them.
+        All limits share one run of the net. Candidates that would not pass may be left out.
         """
 
-    @abstractmethod
-    def with_names(self, names: tuple[str, ...] | None) -> Self:
-        """A copy with these class names."""
+    def detections(
+        self,
+        items: Iterable[Item],
+        read: ImageReader[Item],
+        limits: Sequence[Thresholds],
+        devices: int | None,
+    ) -> Iterator[list[Detections]]:
+        """Yields each image's detections under each of `limits`."""
+        names = self.class_names
+        for offers in self.candidates(items, read, limits, devices):
+            yield [select(offer, limit, names) for offer, limit in zip(offers, limits, strict=True)]
 
-    def class_names(self, as_labelled: bool = False) -> tuple[str, ...]:
-        """The name of each class of `predictions`, or its number if there are no names."""
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The name of each class, or its number if there are no names."""
         return self.names or tuple(map(str, range(self.classes)))
+
+    def for_labels(self) -> "Detector":
+        """The detector of the classes that its label files have. Only with a `label_map` is it another."""
+        return self
 
     def require_thresholds(self, threshold: float, nms: float) -> None:
         """Raises unless it can detect with the thresholds that a user has chosen."""
         require_fractions(threshold, nms)
+
+
+class Wrapper(Detector):
+    """A detector that works through another, and starts with that one's input and classes."""
+
+    def __init__(self, inner: Detector) -> None:
+        self.inner = inner
+        self.file = inner.file
+        self.input_shape = inner.input_shape
+        self.pixel_range = inner.pixel_range
+        self.classes = inner.classes
+        self.names = inner.names
+
+
+class ClassMap(Wrapper):
+    """Gives another detector's boxes under other classes, and leaves out those that have none.
+
+    Args:
+        inner_ids: For each of `names`, the inner detector's class, or None if it has no such class.
+    """
+
+    def __init__(self, inner: Detector, names: Sequence[str], inner_ids: Iterable[int | None]) -> None:
+        super().__init__(inner)
+        self.classes = len(names)
+        self.names = tuple(names)
+        self._own_ids = np.full(inner.classes, -1)
+        for own_id, inner_id in enumerate(inner_ids):
+            if inner_id is not None:
+                self._own_ids[inner_id] = own_id
+
+    def candidates(
+        self,
+        items: Iterable[Item],
+        read: ImageReader[Item],
+        limits: Sequence[Thresholds],
+        devices: int | None,
+    ) -> Iterator[Sequence[Candidates]]:
+        for offers in self.inner.candidates(items, read, limits, devices):
+            mapped = (replace(offer, class_ids=self._own_ids[offer.class_ids]) for offer in offers)
+            yield [offer[offer.class_ids >= 0] for offer in mapped]

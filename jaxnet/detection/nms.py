@@ -2,61 +2,51 @@
 
 import numpy as np
 
-from jaxnet.detection.detections import Detections
 from jaxnet.image.boxes import pairwise_iou
 
 _BLOCK = 256  # candidates that are compared with each other at once
 
 
 def non_max_suppression(
-    xyxy: np.ndarray, scores: np.ndarray, limit: float, exponent: float | None = None
+    xyxy: np.ndarray,
+    scores: np.ndarray,
+    class_ids: np.ndarray | None,
+    limit: float,
+    exponent: float | None = None,
 ) -> np.ndarray:
-    """Greedy non-maximum suppression, class by class.
+    """Greedy non-maximum suppression. Returns bool `[n]`: the boxes that survive.
 
     Args:
-        xyxy: `[boxes, 4]`.
-        scores: `[boxes, classes]`, zero where a box is no candidate for the class.
+        xyxy, scores: `[n, 4]` and `[n]`.
+        class_ids: `[n]`. A box suppresses only those of its class. With None, classes play no part.
         limit: A box is suppressed if it overlaps a better one by more than this.
         exponent: For DIoU-NMS, where overlap is IoU - (centre distance² / enclosing diagonal²) ** exponent.
             Without one, overlap is plain IoU.
-
-    Returns:
-        `scores` with the suppressed entries set to zero.
     """
-    # A candidate is a pair of box and class. They are sorted by class, and then from best to worst.
-    rows, classes = np.nonzero(scores)
-    order = np.lexsort((-scores[rows, classes], classes))
-    rows = rows[order]
-    classes = classes[order]
-    boxes = xyxy[rows]
+    classes = np.zeros(len(scores), int) if class_ids is None else class_ids
+    order = np.lexsort((-scores, classes))  # by class, and then from best to worst
 
     def conflicts(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """bool `[first, second]`: the pairs of candidates that are of one class and overlap too much."""
-        too_close = _overlap_exceeds(boxes[first], boxes[second], limit, exponent)
+        """bool `[first, second]`: the pairs of boxes that are of one class and overlap too much."""
+        too_close = _overlap_exceeds(xyxy[first], xyxy[second], limit, exponent)
         return too_close & (classes[first, None] == classes[second])
 
-    # A few candidates are compared all at once. Many go class by class and in blocks, since an untrained
+    # A few boxes are compared all at once. Many go class by class and in blocks, since an untrained
     # net offers tens of thousands.
-    groups = [np.arange(len(rows))]
-    if len(rows) > _BLOCK:
-        class_starts = np.flatnonzero(np.diff(classes)) + 1
-        groups = np.split(np.arange(len(rows)), class_starts)
+    groups = [order]
+    if len(order) > _BLOCK:
+        groups = np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
 
-    result = np.zeros_like(scores)
+    survives = np.zeros(len(scores), bool)
     for waiting in groups:
         while len(waiting):
             block = waiting[:_BLOCK]
             waiting = waiting[_BLOCK:]
             kept = block[_greedy_survivors(conflicts(block, block))]
-            result[rows[kept], classes[kept]] = scores[rows[kept], classes[kept]]
+            survives[kept] = True
             if len(waiting):
                 waiting = waiting[~conflicts(kept, waiting).any(axis=0)]
-    return result
-
-
-def suppress_across_classes(found: Detections, limit: float) -> Detections:
-    """Class-agnostic NMS: drops each box whose IoU with a better one of any class is above `limit`."""
-    return found[non_max_suppression(found.xyxy, found.scores[:, None], limit)[:, 0] > 0]
+    return survives
 
 
 def _greedy_survivors(conflicts: np.ndarray) -> np.ndarray:

@@ -5,16 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Unpack
 from unicodedata import normalize
 
 import numpy as np
 from PIL import Image
 
-from jaxnet.detection.class_choice import Classes
-from jaxnet.detection.detect import BatchDetector
+from jaxnet.detection.detect import AnyModel, DetectOptions, FrameResult, Pipeline
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.search import Findings, Search
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats import limits
 from jaxnet.formats.annotations import Annotation
@@ -25,9 +23,6 @@ from jaxnet.formats.results import write_table
 from jaxnet.image.decoding import IMAGE_SUFFIXES, list_images, read_image
 from jaxnet.image.drawing import save_picture
 from jaxnet.image.video import DEFAULT_RATE
-
-if TYPE_CHECKING:
-    from jaxnet.detection.detect import AnyModel
 
 # Where a list of images would be misread: control codes, backslashes, quotes, and some starts and ends.
 _UNSAFE_IN_A_STEM = re.compile(r"""[\x00-\x1f\x7f\\"\ud800-\udfff]|^[\s.#~']|[\s.']$""")
@@ -43,16 +38,12 @@ class Prelabel(NamedTuple):
 
 
 def save_labels(
-    model: "AnyModel",
+    model: AnyModel,
     images: StrPath | Iterable[StrPath],
     out: StrPath,
     format: str = "darknet",
     threshold: float | None = None,
-    *,
-    nms: float | None = None,
-    tile: bool = False,
-    classes: Classes | None = None,
-    agnostic_nms: bool = False,
+    **options: Unpack[DetectOptions],
 ) -> dict[Path, float]:
     """Copies images into a new set, with what `detect` finds as their labels. `add_to_project` reads it.
 
@@ -61,7 +52,7 @@ def save_labels(
         images: A folder or an image file, or several.
         out: A new or empty folder.
         format: `darknet`, `coco` or `voc`.
-        threshold, nms, tile, classes, agnostic_nms: As in `detect`.
+        threshold, options: As in `detect`.
 
     Returns:
         For each copy the model's certainty, from 0 to 1. The least certain comes first.
@@ -70,10 +61,10 @@ def save_labels(
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
         raise JaxnetError("save_labels copies image files; give it their paths, or their folder")
     files = [file for source in sources for file in list_images(source)]
-    search = Search(BatchDetector(model, threshold, nms, None, tile, classes, agnostic_nms), for_labels=True)
-    follow = search.start_clip(DEFAULT_RATE)
-    with writing_prelabels(Path(out), format, search.detector.class_names) as prelabels:
-        for file, found in zip(files, search.detector.each(files, read_image), strict=True):
+    pipeline = Pipeline(model, threshold, for_labels=True, **options)
+    follow = pipeline.start_clip(DEFAULT_RATE)
+    with writing_prelabels(Path(out), format, pipeline.detector.class_names) as prelabels:
+        for file, found in zip(files, pipeline.each(files, read_image), strict=True):
             prelabels.add_file(file, follow(found))
     return {each.image: each.certainty for each in prelabels.least_certain_first()}
 
@@ -92,17 +83,17 @@ class PrelabelSet:
         self._stems: list[str] = []  # `_label_files` reads each as it comes
         self._label_files = unused_paths(folder / self._layout.image_folder, self._stems, ".txt")
 
-    def add_file(self, image: Path, findings: Findings) -> None:
+    def add_file(self, image: Path, result: FrameResult) -> None:
         """The copy keeps each byte, so that `add` knows an image that the project has already."""
         suffix = image.suffix.lower()  # Label Studio's converter passes over `.JPG`
         copy = self._new_path(image.stem, suffix if suffix in IMAGE_SUFFIXES else ".jpg")
-        self._enter(copy, str(image), findings)
+        self._enter(copy, str(image), result)
         with atomic_write(copy) as file:
             file.write(read_bytes(image, "image", limits.BULK_BYTES))
 
-    def add_frame(self, pixels: np.ndarray, stem: str, video: str, findings: Findings) -> None:
+    def add_frame(self, pixels: np.ndarray, stem: str, video: str, result: FrameResult) -> None:
         copy = self._new_path(stem, ".jpg")
-        self._enter(copy, video, findings)
+        self._enter(copy, video, result)
         save_picture(Image.fromarray(pixels), copy)
 
     def least_certain_first(self) -> list[Prelabel]:
@@ -122,11 +113,11 @@ class PrelabelSet:
         ]
         write_table(self.review_list, [REVIEW_COLUMNS, *rows])
 
-    def _enter(self, copy: Path, source: str, findings: Findings) -> None:
-        clipped = findings.detections.clipped()
+    def _enter(self, copy: Path, source: str, result: FrameResult) -> None:
+        clipped = result.detections.clipped()
         top_left, bottom_right = np.hsplit(clipped.xyxy, 2)
         has_area = (bottom_right - top_left >= 1).all(axis=1)
-        self._prelabels.append(Prelabel(copy, source, clipped[has_area], findings.certainty))
+        self._prelabels.append(Prelabel(copy, source, clipped[has_area], result.certainty))
 
     def _annotation(self, prelabel: Prelabel) -> Annotation:
         annotation = Annotation("", "", prelabel.image.name, prelabel.detections.image_size)

@@ -6,15 +6,20 @@ probably only a part of its object.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from jaxnet.detection.detections import Detections
+from jaxnet.detection.detector import Detector, Wrapper
 from jaxnet.detection.nms import non_max_suppression
+from jaxnet.detection.selection import Candidates, Thresholds
+from jaxnet.errors import JaxnetError
 from jaxnet.image.boxes import pairwise_iou
+from jaxnet.image.decoding import ImageReader, Item, read_image
 
 _OVERLAP = 0.25  # the least share of a tile that its neighbour covers too
 _SEAM_MARGIN = 0.02  # a box that ends within this share of a tile's size from a seam is a fragment
@@ -42,6 +47,48 @@ class Tile(NamedTuple):
     @property
     def is_whole_image(self) -> bool:
         return not self.seams.any()
+
+
+class Tiled(Wrapper):
+    """Runs another detector on the tiles of each image, and merges what it finds.
+
+    The tiles of all images form one stream, so that batches stay full across images.
+    """
+
+    def __init__(self, inner: Detector) -> None:
+        if inner.sees_all_scales:
+            raise JaxnetError("a cascade already looks at all scales; leave out tile")
+        super().__init__(inner)
+
+    def candidates(
+        self,
+        items: Iterable[Item],
+        read: ImageReader[Item],
+        limits: Sequence[Thresholds],
+        devices: int | None,
+    ) -> Iterator[Sequence[Candidates]]:
+        height, width, channels = self.input_shape
+        under_way = deque[Tile]()
+
+        def tile_pixels() -> Iterator[np.ndarray]:
+            for item in items:
+                for tile in cut_tiles(read(item, channels, self.pixel_range), width, height):
+                    under_way.append(tile)
+                    yield tile.pixels
+
+        tiles: list[Tile] = []  # of the image at hand
+        found: list[list[Detections]] = []  # by tile, and then by limit
+        for in_tile in self.inner.detections(tile_pixels(), read_image, limits, devices):
+            tiles.append(under_way.popleft())
+            found.append(in_tile)
+            if tiles[-1].is_whole_image:  # which is the last tile of its image
+                by_limit = zip(zip(*found, strict=True), limits, strict=True)
+                yield [
+                    Candidates.without_overlaps(merge_tiles(tiles, each, limit.nms))
+                    for each, limit in by_limit
+                ]
+                tiles = []
+                found = []
 
 
 def halve(image: np.ndarray) -> np.ndarray:
@@ -109,7 +156,8 @@ def merge_tiles(tiles: Sequence[Tile], found: Sequence[Detections], nms: float) 
         scores[excess] = 0
         _join_fragments(xyxy, scores, fragments, tile_xyxy, levels)
         _drop_covered_fragments(xyxy, scores, fragments, complete=rows[~is_fragment[rows]])
-        scores[rows] = non_max_suppression(xyxy[rows], scores[rows, None], nms)[:, 0]
+        rows = rows[scores[rows] > 0]
+        scores[rows] *= non_max_suppression(xyxy[rows], scores[rows], None, nms)
 
     _, _, width, height = map(int, tiles[-1].xyxy)
     merged = Detections(xyxy.astype(np.float32), scores, class_ids, names, (width, height))

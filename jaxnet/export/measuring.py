@@ -10,21 +10,18 @@ import numpy as np
 
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.loader import prefetch
-from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.onnx_metadata import ExportMetadata
 from jaxnet.interop.onnx_model import ExportedModel, fit_to_net
 from jaxnet.interop.onnx_session import has_runtime, open_session, run_session
-from jaxnet.metrics.coco import coco_scores
 from jaxnet.metrics.scores import SCORES
 from jaxnet.network.model import Model
 from jaxnet.tasks.base import FileTask
 from jaxnet.tasks.classification import ClassificationTask, class_probabilities
 from jaxnet.tasks.detection import DetectionTask
-from jaxnet.tasks.detection_scores import COCO, detect_in_set
 from jaxnet.tasks.registry import choose_task
-from jaxnet.tasks.scoring import scored_split
+from jaxnet.tasks.scoring import COCO, score, scored_split, with_classes_of
 
 _TASKS = (DetectionTask, ClassificationTask)
 _CALIBRATION_IMAGES = 64
@@ -72,7 +69,7 @@ class ExportData:
             cause = "has no train list, so int8 is calibrated on the images that score it"
             warn(f"{cause}, which flatters it a little", self.data.file)
             split = "valid"
-        dataset = self._read(split)
+        dataset = self._task.read_for(self.model, self.data, split)
         return list(self._inputs(dataset, _spread(len(dataset), _CALIBRATION_IMAGES)))
 
     def compare(self, contents: dict[str, bytes], file: Path) -> list[ExportFigures]:
@@ -93,7 +90,7 @@ class ExportData:
         return choose_task(self.model.spec, self.data)
 
     def _measure(self, contents: dict[str, bytes], file: Path) -> list[ExportFigures]:
-        valid = self._read(scored_split(self.data))
+        valid = self._task.read_for(self.model, self.data, scored_split(self.data))
         valid = valid.pick(_spread(len(valid), _SCORED_IMAGES))
         (image,) = self._inputs(valid, [0])
         times = milliseconds_of(list(contents.values()), image)
@@ -101,14 +98,6 @@ class ExportData:
             ExportFigures(form, self._score(content, file, valid), len(valid), len(content), milliseconds)
             for (form, content), milliseconds in zip(contents.items(), times, strict=True)
         ]
-
-    def _read(self, split: str) -> Dataset:
-        spec = self.model.spec
-        scan = Scan()
-        names = self.model.names if spec.label_classes == spec.classes else None
-        dataset = self._task.read(spec, self.data, split, names, scan)
-        scan.faults.raise_any()
-        return dataset
 
     def _inputs(self, dataset: Dataset, indices: Iterable[int]) -> Iterator[np.ndarray]:
         options = self.model.spec.options
@@ -130,15 +119,16 @@ class ExportData:
     def _score_boxes(self, detector: ExportedModel, valid: Dataset) -> dict[str, float]:
         """If one form has NMS built in, the other is given the same limit."""
         limits = COCO._replace(nms=detector.nms) if self.metadata.has_nms else COCO
-        found = [detections for (detections,) in detect_in_set(detector, valid, [limits])]
-        scores = coco_scores(found, list(valid.labels), detector.classes)
+        scores = score(with_classes_of(valid, detector, self.data.file), valid, None, limits).coco(
+            by_size=False
+        )
         return {name: scores[name] for name in ("coco_ap", "coco_ap50")}
 
 
 def judge_reduced_form(original: ExportFigures, reduced: ExportFigures, path: Path, is_int8: bool) -> None:
     """Warns if float16 or int8 scores notably less, or int8 is slower. The first may not replace a file."""
-    name, score = next(iter(reduced.scores.items()))
-    loss = original.scores[name] - score
+    name, reduced_score = next(iter(reduced.scores.items()))
+    loss = original.scores[name] - reduced_score
     if loss > _NOTABLE_LOSS:
         cause = f"{reduced.form} loses {loss:.3f} of {SCORES[name].label}"
         cure = "--half is more exact" if is_int8 else "export it in float32"

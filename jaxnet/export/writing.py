@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxnet.detection.predictions import class_names, last_head
-from jaxnet.detection.thresholds import NMS_LIMIT, SCORE_THRESHOLD, require_fractions
+from jaxnet.detection.net_detector import NetDetector, last_head
+from jaxnet.detection.selection import NMS_LIMIT, SCORE_THRESHOLD, require_fractions
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.export.measuring import ExportData, ExportFigures, judge_reduced_form
 from jaxnet.extras import require
@@ -15,9 +15,9 @@ from jaxnet.formats.files import atomic_write, require_writable
 from jaxnet.formats.onnx_metadata import ONNX_EXPORT, ExportMetadata
 from jaxnet.formats.outputs import require_replaceable
 from jaxnet.interop.onnx_session import import_runtime
-from jaxnet.network.model import Model
-from jaxnet.tasks.detection_scores import COCO
+from jaxnet.network.model import Model, require_net
 from jaxnet.tasks.registry import choose_task
+from jaxnet.tasks.scoring import COCO
 
 
 def export_onnx(
@@ -49,6 +49,7 @@ def export_onnx(
     Returns:
         With `data`, the figures of the float32 original and then, if it differs, of the file.
     """
+    require_net(model)
     _check_options(model, with_nms, half, int8, data)
     require_replaceable(path, ONNX_EXPORT)
     require_writable(Path(path).parent)
@@ -120,7 +121,7 @@ def _metadata(model: Model, threshold: float, nms: float) -> ExportMetadata:
         head = spec.detectors[-1]
         return replace(
             metadata,
-            names=class_names(model),
+            names=NetDetector(model).class_names,
             resize="letterbox" if spec.letter_box else "stretch",
             threshold=threshold,
             nms=nms,

@@ -1,15 +1,60 @@
-"""Writing results as JSON and CSV."""
+"""Writing results as JSON and CSV, under names that no other process takes meanwhile."""
 
 import csv
 import io
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from jaxnet.errors import JaxnetError, StrPath, printable
-from jaxnet.formats.files import atomic_write
+from jaxnet.formats.files import atomic_write, unused_paths, writing
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class NewNames:
+    """Gives out unused names in a folder, each to only one of all the processes and threads that write there.
+
+    A name is claimed by creating a hidden file, which only one can do. A claim that a killed process leaves
+    behind only makes others take the next name.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._stem = ""
+        self._unused_by_suffix: dict[str, Iterator[Path]] = {}
+        self._claimed: set[Path] = set()
+
+    def claim(self, stem: str, suffix: str) -> Path:
+        """The first of `stem`, `stem-2` and so on that is free. It is held until `release` or `close`."""
+        self._stem = stem
+        stems = iter(lambda: self._stem, None)
+        unused = self._unused_by_suffix.setdefault(suffix, unused_paths(self._folder, stems, suffix))
+        with writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            while True:
+                path = next(unused)
+                with suppress(FileExistsError):
+                    _claim_file(path).touch(exist_ok=False)
+                    self._claimed.add(path)
+                    if not os.path.lexists(path):  # another may have claimed, written and released it by now
+                        return path
+
+    def release(self, path: Path) -> None:
+        """Call it once the file is written."""
+        self._claimed.discard(path)
+        with suppress(OSError):
+            _claim_file(path).unlink()
+
+    def close(self) -> None:
+        for path in list(self._claimed):
+            self.release(path)
+
+
+def _claim_file(path: Path) -> Path:
+    return path.with_name(f".{path.name}~")
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -119,6 +119,18 @@ def list_images(source: StrPath) -> list[Path]:
     if not images:
         raise JaxnetError("the folder holds no images (folders inside it are not searched)", source)
     return sorted(images)
+
+
+def list_files(sources: StrPath | Iterable[StrPath]) -> list[Path]:
+    """The given files, with each folder replaced by the images in it.
+
+    A dead link, as a shell's `*.jpg` lists it, counts as one more unreadable image and not as a typo.
+    """
+    files = []
+    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
+        is_dead_link = os.path.islink(source) and not os.path.exists(source)
+        files += [Path(source)] if is_dead_link else list_images(source)
+    return files
 
 
 @contextmanager

@@ -1,25 +1,24 @@
 """A detector that jaxnet exported, run as it is by ONNX Runtime. Nothing here imports JAX."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Self
 
 import numpy as np
 
 from jaxnet.data.loader import prefetch
-from jaxnet.detection.detections import Detections
-from jaxnet.detection.detector import Detector, Item, Predictions
-from jaxnet.detection.selection import Selector, are_passing
-from jaxnet.detection.thresholds import Thresholds
+from jaxnet.detection.detect import LoadedDetector
+from jaxnet.detection.detector import Detector
+from jaxnet.detection.selection import Candidates, Thresholds
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.onnx_metadata import ExportMetadata
 from jaxnet.image.boxes import xyxy_to_cxcywh
-from jaxnet.image.decoding import ImageReader
+from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.image.resize import centre_crop, letterbox, stretch
 from jaxnet.interop.onnx_session import open_session, run_session
@@ -29,7 +28,7 @@ _RESIZES = {"letterbox": letterbox, "centre_crop": centre_crop}
 _ORIGINAL = "the project, or the cfg and weights, that it was made from"
 
 
-class ExportedModel(Detector):
+class ExportedModel(LoadedDetector):
     """A detector from `export_onnx`, which ONNX Runtime runs on the CPU. Made by `load`.
 
     `detect`, `detect_all`, `detect_video` and `evaluate` take it in place of a `Model`.
@@ -56,7 +55,8 @@ class ExportedModel(Detector):
         self.file = file
         self.input_shape = (metadata.height, metadata.width, self._session.get_inputs()[0].shape[1])
         self.pixel_range = PixelRange(*metadata.pixel_range) if metadata.pixel_range else None
-        self.classes = self.label_classes = len(metadata.names)
+        self.classes = len(metadata.names)
+        self.label_map = metadata.label_map or ()
         are_numbers = metadata.names == tuple(map(str, range(self.classes)))
         self.names = None if are_numbers else metadata.names
         if metadata.threshold is not None and metadata.nms is not None:
@@ -70,45 +70,45 @@ class ExportedModel(Detector):
     def __repr__(self) -> str:
         return f"ExportedModel({str(self.file)!r})"
 
-    @property
-    def spec(self) -> NoReturn:
-        """Raises, for all that needs the layers of a `Model`."""
-        raise only_runs(self.file)
-
     def with_names(self, names: tuple[str, ...] | None) -> Self:
         named = copy.copy(self)
         named.names = names
         return named
 
-    def predictions(
+    def candidates(
         self,
         items: Iterable[Item],
         read: ImageReader[Item],
-        devices: int | None = None,
-        as_labelled: bool = False,
-    ) -> Iterator[Predictions]:
+        limits: Sequence[Thresholds],
+        devices: int | None,
+    ) -> Iterator[Sequence[Candidates]]:
         if devices not in (None, 1):
             raise JaxnetError("runs on the CPU, in ONNX Runtime; leave out devices", self.file)
-        if as_labelled and self._metadata.label_map:
-            raise JaxnetError(f"its cfg has a `map` of classes, so evaluate {_ORIGINAL}", self.file)
+        metadata = self._metadata
         height, width, channels = self.input_shape
-        letterbox_size = (width, height) if self._metadata.resize == "letterbox" else None
-        names = self.class_names()
+        letterbox_size = (width, height) if metadata.resize == "letterbox" else None
 
-        def prepare(item: Item) -> tuple[np.ndarray, Selector]:
+        def prepare(item: Item) -> tuple[np.ndarray, tuple[int, int]]:
             pixels = read(item, channels, self.pixel_range)
             image_height, image_width = pixels.shape[:2]
-            selector = Selector((image_width, image_height), letterbox_size, names)
-            return fit_to_net(pixels, self._metadata), selector
+            return fit_to_net(pixels, metadata), (image_width, image_height)
 
         with closing(prefetch(prepare, items, _IMAGES_AHEAD)) as prepared:
-            for image, selector in prepared:
+            for image, image_size in prepared:
                 outputs = [output[0] for output in run_session(self._session, image[None])]
-                if self._metadata.has_nms:
-                    yield _Rows(outputs[0], selector)
-                else:
-                    cxcywh, scores = outputs
-                    yield _Candidates(cxcywh, scores, self._metadata.nms_exponent, selector)
+                cxcywh, scores = _boxes_and_scores(outputs[0], self.classes) if metadata.has_nms else outputs
+                offers = (
+                    Candidates.of_net(
+                        cxcywh, scores, limit, image_size, letterbox_size, metadata.nms_exponent
+                    )
+                    for limit in limits
+                )
+                yield [replace(offer, needs_nms=not metadata.has_nms) for offer in offers]
+
+    def for_labels(self) -> Detector:
+        if self.label_map:
+            raise JaxnetError(f"its cfg has a `map` of classes, so evaluate {_ORIGINAL}", self.file)
+        return self
 
     def require_thresholds(self, threshold: float, nms: float) -> None:
         super().require_thresholds(threshold, nms)
@@ -131,39 +131,13 @@ def fit_to_net(pixels: np.ndarray, metadata: ExportMetadata) -> np.ndarray:
     return resize(pixels, metadata.width, metadata.height).interpolate(channels=pixels.shape[2])
 
 
+def _boxes_and_scores(rows: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Puts rows `(x1, y1, x2, y2, score, class)` of `detections` into the form of the plain outputs."""
+    xyxy, scores, class_ids = np.hsplit(rows[np.isfinite(rows).all(axis=1)], [4, 5])
+    return xyxy_to_cxcywh(xyxy), scores * (class_ids == np.arange(classes))
+
+
 def only_runs(export: StrPath) -> JaxnetError:
     """The error for any use of an exported file but to run it."""
     cause = "was exported by jaxnet. Only `detect` and `evaluate` take an export, and only a detector's"
     return JaxnetError(f"{cause}; give {_ORIGINAL}", export)
-
-
-@dataclass(frozen=True)
-class _Candidates:
-    """One image's rows of the outputs `boxes` and `scores`."""
-
-    cxcywh: np.ndarray
-    scores: np.ndarray
-    nms_exponent: float | None
-    selector: Selector
-
-    def select(self, threshold: float, nms: float, most: int | None = None) -> Detections:
-        passing = are_passing(self.cxcywh, self.scores, threshold)
-        thresholds = Thresholds(threshold, nms, most)
-        return self.selector.select(self.cxcywh[passing], self.scores[passing], thresholds, self.nms_exponent)
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """One image's rows `(x1, y1, x2, y2, score, class)` of the output `detections`, after its NMS."""
-
-    rows: np.ndarray
-    selector: Selector
-
-    def select(self, threshold: float, nms: float, most: int | None = None) -> Detections:
-        xyxy, scores, class_ids = np.hsplit(self.rows[np.isfinite(self.rows).all(axis=1)], [4, 5])
-        cxcywh = xyxy_to_cxcywh(xyxy)
-        passing = are_passing(cxcywh, scores, threshold)
-        relative_xyxy = self.selector.relative_xyxy(cxcywh[passing])
-        return self.selector.as_detections(
-            relative_xyxy, scores[passing, 0], class_ids[passing, 0].astype(int)
-        )

@@ -1,8 +1,9 @@
 """COCO's average precision, computed by pycocotools."""
 
-import io
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ _IOU_COUNT = 10  # from .50 to .95
 _IOU_50 = 0
 _IOU_75 = 5
 _HOPELESS_IOU = 0.49  # safely below the least of them
+
+_silencing = threading.Lock()  # threads that replaced `sys.stdout` at once would each restore the other's
 
 
 class _Boxes(NamedTuple):
@@ -103,7 +106,7 @@ def _ap_of_one_class(labelled: _Boxes, predicted: _Boxes, areas: Sequence[tuple[
     # Ranks stand in for the scores, so that equal scores keep the order of their own images.
     ranked = predicted.take(np.argsort(-predicted.scores, kind="stable"))
     ranked = ranked._replace(scores=-np.arange(len(ranked.scores)))
-    with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
+    with _silenced():  # pycocotools prints its progress
         image_ids = [0, *np.unique(labelled.image_ids).tolist()]
         scorer = COCOeval(_coco_dataset(labelled, image_ids), _coco_dataset(ranked, image_ids), "bbox")
         scorer.params.areaRng = areas
@@ -112,6 +115,27 @@ def _ap_of_one_class(labelled: _Boxes, predicted: _Boxes, areas: Sequence[tuple[
         scorer.accumulate()
     precision = scorer.eval["precision"]  # [IoUs, recalls, classes, areas, maxDets]
     return precision[:, :, 0, :, 0].mean(axis=1).T
+
+
+class _OutputOfOtherThreads:
+    """Stands in for `sys.stdout`, and drops only what the thread that made it prints."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stdout
+        self._silenced_thread = threading.get_ident()
+
+    def write(self, text: str) -> int:
+        is_dropped = threading.get_ident() == self._silenced_thread or self._stream is None
+        return len(text) if is_dropped else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    with _silencing, redirect_stdout(_OutputOfOtherThreads()):
+        yield
 
 
 def _coco_dataset(boxes: _Boxes, image_ids: Sequence[int]) -> Any:

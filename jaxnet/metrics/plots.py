@@ -11,7 +11,7 @@ from jaxnet.formats.files import unused_path
 from jaxnet.formats.results import write_table
 from jaxnet.image.drawing import chart_figure, escape_label
 from jaxnet.metrics.average_precision import Curve
-from jaxnet.metrics.confusion import BACKGROUND, Confusion
+from jaxnet.metrics.operating_points import BACKGROUND, Confusion
 
 _log = logging.getLogger("jaxnet")
 _COLOURED_CURVES = 10

@@ -1,6 +1,6 @@
-"""The validation scores that a training run can record, by their keys in its history."""
+"""The scores by their keys: those that `evaluate` returns, and those that a training run can record."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 
 class Score(NamedTuple):
@@ -28,3 +28,50 @@ SCORES = {
     "rmse": Score("RMS error", fraction=False, sign=-1),
     "nats": Score("nats a character", fraction=False, sign=-1),
 }
+
+
+class ClassScores(TypedDict):
+    """One class of a detector: its AP at an IoU of 0.5, its labelled boxes, and its detections above 0.25."""
+
+    name: str
+    ap: float
+    truths: int
+    true_positives: int
+    false_positives: int
+
+
+class Scores(TypedDict, total=False):
+    """What `evaluate` returns. Each task has only its own keys, which `docs/tasks.md` lists."""
+
+    # The size of the set, which is one of these.
+    images: int
+    rows: int
+    positions: int
+    characters: int
+    # A detector.
+    map50: float
+    coco_ap: float
+    coco_ap50: float
+    coco_ap75: float
+    coco_ap_small: float
+    coco_ap_medium: float
+    coco_ap_large: float
+    best_threshold: float
+    precision: float
+    recall: float
+    f1: float
+    classes: list[ClassScores]
+    suspects: list[dict[str, Any]]
+    # The other tasks. A classifier whose data has `top = 3` also has `top3`.
+    top1: float
+    top5: float
+    mean_ap: float
+    exact: float
+    each_character: float
+    mean_iou: float
+    psnr: float
+    bicubic_psnr: float
+    rmse: float
+    r2: float
+    nats: float
+    bits: float

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE
 from jaxnet.formats.datafile import given_names
 from jaxnet.formats.outputs import require_replaceable
 from jaxnet.formats.weights import CUT_WEIGHTS, WEIGHTS, Header
+from jaxnet.image.decoding import ImageLike
 from jaxnet.image.notebook_html import folded_html
 from jaxnet.image.resize import BilinearNeighbours
 from jaxnet.layers.base import Shape
@@ -27,6 +28,14 @@ from jaxnet.network.summary import summarize
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
 from jaxnet.runtime.compiler import enable_compile_cache
 from jaxnet.runtime.precision import Precisions, choose_precisions
+
+if TYPE_CHECKING:
+    from jaxnet.detection.detect import DetectOptions
+    from jaxnet.detection.detections import Detections
+    from jaxnet.evaluation import EvaluateOptions
+    from jaxnet.export.measuring import ExportFigures
+    from jaxnet.metrics.scores import Scores
+    from jaxnet.prediction import Prediction
 
 
 @dataclass
@@ -86,6 +95,53 @@ class Model:
         """How many updates it has been trained for."""
         return self.seen // self.spec.options.rows
 
+    # What these four call is built on `Model`, so each imports it when it is called.
+
+    def detect(
+        self,
+        image: ImageLike,
+        threshold: float | None = None,
+        *,
+        keep_image: bool | None = None,
+        **options: "Unpack[DetectOptions]",
+    ) -> "Detections":
+        """Finds the objects in one image, as `jaxnet.detect` does.
+
+        The result can `draw` itself: it remembers a file's path, and copies any other image's pixels.
+        `keep_image=False` saves that copy.
+        """
+        from jaxnet.detection.detect import detect
+
+        return detect(self, image, threshold, keep_image=keep_image, **options)
+
+    def predict(self, source: ImageLike, *, top: int = 5, data: StrPath | None = None) -> "Prediction":
+        """Runs a net that is no detector on one input. See `jaxnet.predict`."""
+        from jaxnet.prediction import predict
+
+        return predict(self, source, top=top, data=data)
+
+    def evaluate(self, data: StrPath, **options: "Unpack[EvaluateOptions]") -> "Scores":
+        """Scores it on a `.data` file or a `data.yaml`. See `jaxnet.evaluate`."""
+        from jaxnet.evaluation import evaluate
+
+        return evaluate(self, data, **options)
+
+    def export(
+        self,
+        path: StrPath,
+        threshold: float | None = None,
+        *,
+        nms: float | None = None,
+        with_nms: bool = False,
+        half: bool = False,
+        int8: bool = False,
+        data: StrPath | None = None,
+    ) -> "list[ExportFigures]":
+        """Writes it as ONNX. See `jaxnet.export_onnx`."""
+        from jaxnet.export.writing import export_onnx
+
+        return export_onnx(self, path, threshold, nms=nms, with_nms=with_nms, half=half, int8=int8, data=data)
+
     def layer_outputs(self, images: ArrayLike) -> list[np.ndarray]:
         """Each layer's output in inference, channels last.
 
@@ -142,6 +198,13 @@ class Model:
         totals = last_line.partition(";")[0]
         title = f"{self.spec.file.name} at iteration {self.iteration}: {totals}"
         return folded_html(title, f"<pre>{html.escape(table)}</pre>")
+
+
+def require_net(model: object) -> None:
+    """Raises for an export or a cascade, where the layers and weights of a `Model` are needed."""
+    if not isinstance(model, Model):
+        cause = f"this needs a Model from `load` or `fit`, not {type(model).__name__}"
+        raise JaxnetError(f"{cause}. Only `detect` and `evaluate` take an export or a cascade")
 
 
 def checked_inputs(inputs: ArrayLike, shape: Shape) -> np.ndarray:

@@ -62,21 +62,12 @@ class Network(nn.Module):
 
     def candidates(self, images: ArrayLike) -> Candidates:
         """The decoded boxes of all heads, before any threshold."""
-        return _decode(self.spec, self(images))
-
-    def mapped_candidates(self, images: ArrayLike) -> Candidates:
-        """The decoded boxes of all heads, with scores for the classes of the cfg's `map` file."""
-        return _decode(self.spec, self(images), mapped=True)
+        return decode_heads(self.spec, self(images))
 
     def top_candidates(self, images: ArrayLike) -> TopCandidates:
         """`candidates`, with the best of them picked out on the device."""
         outputs = self(images)
-        return TopCandidates.of(_decode(self.spec, outputs), outputs)
-
-    def top_mapped_candidates(self, images: ArrayLike) -> TopCandidates:
-        """`mapped_candidates`, with the best of them picked out on the device."""
-        outputs = self(images)
-        return TopCandidates.of(_decode(self.spec, outputs, mapped=True), outputs)
+        return TopCandidates.of(decode_heads(self.spec, outputs), outputs)
 
     def head_inputs(self, images: ArrayLike, context: StepContext) -> list[jax.Array]:
         """The forward pass of training: the feature map that enters each head, for a recipe's loss."""
@@ -172,7 +163,8 @@ def _route_before_pool(layer: Layer, spec: NetSpec) -> Route | None:
     return None
 
 
-def _decode(spec: NetSpec, head_outputs: Sequence[jax.Array], mapped: bool = False) -> Candidates:
+def decode_heads(spec: NetSpec, head_outputs: Sequence[jax.Array], mapped: bool = False) -> Candidates:
+    """The candidates of all heads as one. If `mapped`, they score the classes of the cfg's `map`."""
     of_each_head = [
         head.mapped_candidates(output) if mapped else head.candidates(output)
         for head, output in zip(spec.detectors, head_outputs, strict=True)

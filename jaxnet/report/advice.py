@@ -1,9 +1,9 @@
-"""What to do next, from the findings of a report."""
+"""What to do next, from the analysis of a report."""
 
 from typing import NamedTuple
 
 from jaxnet.metrics.error_causes import Cause
-from jaxnet.report.findings import Findings
+from jaxnet.report.analysis import Analysis
 
 _FIRM_DOUBT = 0.5
 _POOR_F1 = 0.2  # below it, the model's disagreements say little of the labels
@@ -49,18 +49,18 @@ class Step(NamedTuple):
     section: str
 
 
-def next_steps(findings: Findings) -> list[Step]:
+def next_steps(analysis: Analysis) -> list[Step]:
     """The steps that apply, the cheapest first."""
-    if findings.scored.point.f1 < _POOR_F1:
-        return [_start_over(findings)]
+    if analysis.scored.point.f1 < _POOR_F1:
+        return [_start_over(analysis)]
     advisers = (_threshold, _labels, _costliest_cause, _weak_classes, _small_objects, _fit, _few_boxes)
-    return [step for adviser in advisers if (step := adviser(findings))]
+    return [step for adviser in advisers if (step := adviser(analysis))]
 
 
-def _start_over(findings: Findings) -> Step:
+def _start_over(analysis: Analysis) -> Step:
     return Step(
         "Train further, or check the data",
-        f"The model gets little right: its best F1 is {findings.scored.point.f1:.2f}. "
+        f"The model gets little right: its best F1 is {analysis.scored.point.f1:.2f}. "
         "Until that rises, the likely label errors below mean little.",
         "See that these are the trained weights, and that the classes are in the model's order. "
         "`jaxnet check` and `jaxnet preview` show what training reads.",
@@ -68,8 +68,8 @@ def _start_over(findings: Findings) -> Step:
     )
 
 
-def _threshold(findings: Findings) -> Step:
-    point = findings.scored.point
+def _threshold(analysis: Analysis) -> Step:
+    point = analysis.scored.point
     return Step(
         f"Detect with a threshold of {point.threshold:.2f}",
         f"It has the best F1: {point.precision:.0%} of the detections are right, "
@@ -79,10 +79,10 @@ def _threshold(findings: Findings) -> Step:
     )
 
 
-def _labels(findings: Findings) -> Step | None:
+def _labels(analysis: Analysis) -> Step | None:
     counts = {
         split.title: sum(each.suspect.doubt >= _FIRM_DOUBT for each in split.suspects)
-        for split in findings.splits
+        for split in analysis.splits
     }
     total = sum(counts.values())
     if not total:
@@ -96,19 +96,19 @@ def _labels(findings: Findings) -> Step | None:
     )
 
 
-def _costliest_cause(findings: Findings) -> Step | None:
-    cause, cost, _ = findings.causes[0]
+def _costliest_cause(analysis: Analysis) -> Step | None:
+    cause, cost, _ = analysis.causes[0]
     if cost < _NOTABLE_COST:
         return None
     reason = f"Without these errors, the mean AP50 would be {cost:.3f} higher."
-    if cause == Cause.WRONG_CLASS and findings.confusions:
-        (true, predicted), _ = findings.confusions[0]
+    if cause == Cause.WRONG_CLASS and analysis.confusions:
+        (true, predicted), _ = analysis.confusions[0]
         reason += f" Most often, {true} is taken for {predicted}."
     return Step(f"Work on the costliest error: {CAUSE_TITLES[cause]}", reason, _CURES[cause], "causes")
 
 
-def _weak_classes(findings: Findings) -> Step | None:
-    measured = [row for row in findings.classes if row.boxes >= _ENOUGH_BOXES]
+def _weak_classes(analysis: Analysis) -> Step | None:
+    measured = [row for row in analysis.classes if row.boxes >= _ENOUGH_BOXES]
     mean_ap50 = sum(row.ap50 for row in measured) / max(len(measured), 1)
     weak = [row for row in measured if row.ap50 < _WEAK_SHARE * mean_ap50][:_CLASSES_NAMED]
     if not weak:
@@ -122,9 +122,9 @@ def _weak_classes(findings: Findings) -> Step | None:
     )
 
 
-def _small_objects(findings: Findings) -> Step | None:
-    all_boxes = sum(row.boxes for row in findings.sizes)
-    common = [(row, row.ap) for row in findings.sizes if row.ap is not None]
+def _small_objects(analysis: Analysis) -> Step | None:
+    all_boxes = sum(row.boxes for row in analysis.sizes)
+    common = [(row, row.ap) for row in analysis.sizes if row.ap is not None]
     common = [(row, ap) for row, ap in common if row.boxes >= _NOTABLE_SHARE * all_boxes]
     if len(common) < 2:
         return None
@@ -132,7 +132,7 @@ def _small_objects(findings: Findings) -> Step | None:
     largest, largest_ap = common[-1]
     if smallest_ap >= _WEAK_SHARE * largest_ap:
         return None
-    height, width, _ = findings.detector.input_shape
+    height, width, _ = analysis.detector.input_shape
     return Step(
         "Give the smaller objects more pixels",
         f"{smallest.boxes / all_boxes:.0%} of the boxes are {smallest.name}. "
@@ -142,11 +142,11 @@ def _small_objects(findings: Findings) -> Step | None:
     )
 
 
-def _fit(findings: Findings) -> Step | None:
-    if not findings.train:
+def _fit(analysis: Analysis) -> Step | None:
+    if not analysis.train:
         return None
-    train_f1 = findings.train.point.f1
-    valid_f1 = findings.scored.point.f1
+    train_f1 = analysis.train.point.f1
+    valid_f1 = analysis.scored.point.f1
     reason = f"F1 is {train_f1:.2f} on the training images, and {valid_f1:.2f} on the validation images."
     if train_f1 - valid_f1 > _WIDE_F1_GAP:
         cure = "New and varied photos will help more than a longer training on these."
@@ -159,8 +159,8 @@ def _fit(findings: Findings) -> Step | None:
     return None
 
 
-def _few_boxes(findings: Findings) -> Step | None:
-    box_counts = [score["truths"] for score in findings.scores["classes"]]
+def _few_boxes(analysis: Analysis) -> Step | None:
+    box_counts = [score["truths"] for score in analysis.scores["classes"]]
     rare = sum(count < _ENOUGH_BOXES for count in box_counts)
     if not rare:
         return None

@@ -11,8 +11,7 @@ from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.metrics.error_causes import Cause
 from jaxnet.release import VERSION
 from jaxnet.report.advice import CAUSE_TITLES, next_steps
-from jaxnet.report.findings import Findings, JudgedImage
-from jaxnet.report.label_search import SearchedSplit, suspect_record
+from jaxnet.report.analysis import Analysis, JudgedImage, SearchedSplit, suspect_record
 from jaxnet.report.pictures import Picture, suspect_picture, truth_and_prediction
 
 REPORT_PAGE = "index.html"
@@ -56,13 +55,13 @@ def require_page_writable(folder: Path) -> None:
     require_replaceable(folder / REPORT_PAGE, _REPORT)
 
 
-def write_page(findings: Findings, folder: Path) -> None:
+def write_page(analysis: Analysis, folder: Path) -> None:
     page = _template().render(
-        findings=findings,
-        steps=next_steps(findings),
-        galleries=[_gallery(findings, split) for split in findings.splits],
-        pairs=[_pair(findings, image) for image in findings.worst_images[:_WORST_IMAGES]],
-        confusions=findings.confusions[:_CONFUSIONS],
+        analysis=analysis,
+        steps=next_steps(analysis),
+        galleries=[_gallery(analysis, split) for split in analysis.splits],
+        pairs=[_pair(analysis, image) for image in analysis.worst_images[:_WORST_IMAGES]],
+        confusions=analysis.confusions[:_CONFUSIONS],
         cause_titles=CAUSE_TITLES,
         cause_meanings=_CAUSE_MEANINGS,
         version=VERSION,
@@ -93,21 +92,21 @@ def _template() -> Any:
     return environment.get_template("page.html")
 
 
-def _gallery(findings: Findings, split: SearchedSplit) -> _Gallery:
+def _gallery(analysis: Analysis, split: SearchedSplit) -> _Gallery:
     shown = split.suspects[:_LISTED_SUSPECTS]
-    records = [suspect_record(split, located, findings.names) for located in shown]
+    records = [suspect_record(split, located, analysis.names) for located in shown]
     pictures = [
-        suspect_picture(_pixels(findings, split, image), suspect, split.dataset.labels[image], findings.names)
+        suspect_picture(_pixels(analysis, split, image), suspect, split.dataset.labels[image], analysis.names)
         for image, suspect in shown[:_PICTURED_SUSPECTS]
     ]
     return _Gallery(split, list(zip(records, pictures, strict=False)), records[len(pictures) :])
 
 
-def _pair(findings: Findings, image: JudgedImage) -> _Pair:
-    pixels = _pixels(findings, findings.scored, image.image)
-    path = findings.scored.dataset.images.name(image.image)
-    return _Pair(path, image, truth_and_prediction(pixels, image, findings.names))
+def _pair(analysis: Analysis, image: JudgedImage) -> _Pair:
+    pixels = _pixels(analysis, analysis.scored, image.image)
+    path = analysis.scored.dataset.images.name(image.image)
+    return _Pair(path, image, truth_and_prediction(pixels, image, analysis.names))
 
 
-def _pixels(findings: Findings, split: SearchedSplit, image: int) -> np.ndarray:
-    return split.dataset.images.decode(image, 3, findings.detector.pixel_range)
+def _pixels(analysis: Analysis, split: SearchedSplit, image: int) -> np.ndarray:
+    return split.dataset.images.decode(image, 3, analysis.detector.pixel_range)

@@ -16,7 +16,7 @@ from jaxnet.metrics.average_precision import label_classes, label_xyxy
 from jaxnet.metrics.error_causes import Cause
 from jaxnet.metrics.suspects import Suspect
 from jaxnet.report.advice import CAUSE_TITLES
-from jaxnet.report.findings import JudgedImage
+from jaxnet.report.analysis import JudgedImage
 
 _JPEG_SIDE = 640
 _JPEG_QUALITY = 75

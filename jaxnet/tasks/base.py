@@ -4,23 +4,26 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from typing import Any, ClassVar, Generic
 
 import jax
 import numpy as np
+from PIL import Image
 
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import Split, data_splits
 from jaxnet.errors import JaxnetError, JaxnetWarning
+from jaxnet.formats.class_names import list_names, match_classes
 from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
 from jaxnet.network.options.augmentation import ALL_AUGMENTATIONS
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.scoring import EvaluationOptions, scored_split
 from jaxnet.training.task import OwnRows, Task
+
+Prediction = list[tuple[str, float]] | str | Image.Image | list[str] | list[float]  # see `jaxnet.predict`
 
 
 class FileTask(Task, ABC, Generic[Split]):
@@ -174,28 +177,28 @@ class FileTask(Task, ABC, Generic[Split]):
 
     @classmethod
     def evaluate(
-        cls, model: Model, data: DataFile, devices: int | None, options: EvaluationOptions
+        cls, model: Model, data: DataFile, split: str, devices: int | None, options: EvaluationOptions
     ) -> dict[str, Any]:
-        """Reads the valid set, and returns its scores and, as the last entry, its size."""
+        """Reads a split, and returns its scores and, as the last entry, its size."""
         options.require_only(cls.evaluation_options, cls.name, model.spec.file)
-        model, valid = cls.with_valid(model, data)
-        scores = cls.report_with_options(model, valid, devices, data, options)
-        return {**scores, cls.unit: len(valid)}
+        samples = cls.read_for(model, data, split)
+        return {**cls.report_with_options(model, samples, devices, data, options), cls.unit: len(samples)}
 
     @classmethod
-    def with_valid(cls, model: Model, data: DataFile) -> tuple[Model, Split]:
-        """Reads the samples to score. Returns the model with their class names, and the samples."""
-        spec = model.spec
-        # With a `map` in the cfg, the labels count other classes than the model's names do.
-        names = model.names if spec.label_classes == spec.classes else None
+    def read_for(cls, model: Model, data: DataFile, split: str) -> Split:
+        """Reads a split to score a model on. Only detectors and classifiers take classes in another order."""
         scan = Scan()
-        valid = cls.read(spec, data, scored_split(data), names, scan)
+        samples = cls.read(model.spec, data, split, model.names, scan)
         scan.faults.raise_any()
-        named_model = replace(model, names=cls.shown_names(spec, data, valid) or model.names)
-        return named_model, valid
+        if cls.has_classes and model.names and samples.names:
+            matches = match_classes(model.names, samples.names, data.file)
+            if matches != list(range(len(matches))):
+                cause = f"its classes must be in the model's order, which is {list_names(model.names)}"
+                raise JaxnetError(f"{cause}; reorder them, or name the model's with --names", data.file)
+        return samples
 
     @classmethod
-    def predict(cls, model: Model, source: Any, data: DataFile | None, top: int) -> Any:
+    def predict(cls, model: Model, source: Any, data: DataFile | None, top: int) -> Prediction:
         """Runs the net on one input. `jaxnet.predict` says what each task returns."""
         command = "detect" if model.spec.detectors else "generate"
         raise JaxnetError(f"this net is for `{command}`, not for `predict`", model.spec.file)

@@ -9,16 +9,15 @@ import numpy as np
 from PIL import Image
 
 from jaxnet.data.augment.classification import augment_classes, smooth_one_hot
-from jaxnet.data.dataset import Dataset, LabelRequirements
+from jaxnet.data.dataset import Dataset
 from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan
-from jaxnet.data.sources.entries import read_dataset
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.datafile import DataFile
 from jaxnet.image.resize import BilinearNeighbours, ten_crops
 from jaxnet.layers.heads.softmax import Softmax
 from jaxnet.metrics.average_precision import Curve
-from jaxnet.metrics.confusion import Confusion
+from jaxnet.metrics.operating_points import Confusion
 from jaxnet.metrics.plots import save_plots
 from jaxnet.network.batched import batched_outputs
 from jaxnet.network.model import Model
@@ -26,7 +25,13 @@ from jaxnet.network.options.augmentation import DETECTORS_ONLY, MIXING
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.base import best_of, class_name
 from jaxnet.tasks.image_task import Drawn, ImageTask, captioned
-from jaxnet.tasks.scoring import EvaluationOptions
+from jaxnet.tasks.scoring import (
+    EvaluationOptions,
+    in_model_order,
+    read_labelled,
+    read_to_score,
+    warn_of_unknown_classes,
+)
 
 _USUAL_TOP = 5  # top-1 and top-5 accuracy are always reported
 
@@ -66,9 +71,15 @@ class ClassificationTask(ImageTask):
     def read(
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
-        with scan.faults.collecting():
-            names = data.class_names(spec.classes, "labels") or names
-        return read_dataset(data, split, LabelRequirements(spec.classes, names, boxes=False), scan)
+        return read_labelled(data, split, spec.classes, names, boxes=False, scan=scan)
+
+    @classmethod
+    def read_for(cls, model: Model, data: DataFile, split: str) -> Dataset:
+        classes = model.spec.classes
+        dataset = read_to_score(data, split, classes, model.names, boxes=False)
+        dataset = in_model_order(dataset, model.names, data.file)
+        warn_of_unknown_classes((dataset.names or ())[classes:], data.file)
+        return dataset
 
     @classmethod
     def shown_names(cls, spec: NetSpec, data: DataFile, split: Dataset) -> tuple[str, ...] | None:
@@ -108,7 +119,8 @@ class ClassificationTask(ImageTask):
         true_classes = valid.labels.rows[:, 0].astype(int)
         best_classes, probabilities = cls._best_classes(model, valid, devices, crops, max(top, _USUAL_TOP))
         if plots:
-            _save_plots(plots, model, true_classes, best_classes, probabilities)
+            names = valid.names or tuple(map(str, range(model.spec.classes)))
+            _save_plots(plots, names, true_classes, best_classes, probabilities)
         hits = best_classes == true_classes[:, None]
         return {f"top{k}": float(hits[:, :k].any(axis=1).mean()) for k in sorted({1, top, _USUAL_TOP})}
 
@@ -166,18 +178,21 @@ def _ten_crop_outputs(model: Model, valid: Dataset, devices: int | None) -> Iter
 
 
 def _save_plots(
-    folder: Path, model: Model, true_classes: np.ndarray, best_classes: np.ndarray, probabilities: np.ndarray
+    folder: Path,
+    names: tuple[str, ...],
+    true_classes: np.ndarray,
+    best_classes: np.ndarray,
+    probabilities: np.ndarray,
 ) -> None:
     """Saves precision-recall curves and the confusion matrix, from the results of `_best_classes`."""
     ranking = np.argsort(-probabilities.ravel(), kind="stable")
     ranked_hits = (best_classes == true_classes[:, None]).ravel()[ranking]
     ranked_classes = best_classes.ravel()[ranking]
-    image_counts = np.bincount(true_classes, minlength=model.spec.classes)
+    image_counts = np.bincount(true_classes, minlength=len(names))
     curves = [
         Curve.of(ranked_hits[ranked_classes == class_id], count)
         for class_id, count in enumerate(image_counts)
     ]
-    names = model.names or [str(class_id) for class_id in range(len(image_counts))]
     predicted_classes = best_classes[:, 0]
     confusion = Confusion(zip(true_classes.tolist(), predicted_classes.tolist(), strict=True))
     save_plots(folder, names, curves, confusion)

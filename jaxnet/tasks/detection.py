@@ -1,7 +1,7 @@
 """Object detection: a detector's training batches and its mAP."""
 
 import itertools
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -13,41 +13,27 @@ from jaxnet.data.augment.detection import augment_boxes, plan_windows
 from jaxnet.data.augment.mosaic import augment_with_mosaic, plan_mosaics
 from jaxnet.data.augment.options import Augmentation
 from jaxnet.data.augment.tile_table import TileTable, tabulate
-from jaxnet.data.dataset import Dataset
+from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.loader import BATCHES_AHEAD, Batch, prefetch
 from jaxnet.data.pages import StoredImage
 from jaxnet.data.scan import Scan
+from jaxnet.data.sources.entries import read_dataset
 from jaxnet.detection.detections import Detections, draw_boxes
-from jaxnet.detection.predictions import ModelDetector, RawPredictions, last_head, run_detector
+from jaxnet.detection.net_detector import NetDetector, last_head
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.cfg import PJREDDIE
 from jaxnet.formats.datafile import DataFile
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.layers.base import Shape
-from jaxnet.metrics.average_precision import score_classes
-from jaxnet.metrics.coco import coco_scores
 from jaxnet.network.model import Model
 from jaxnet.network.options.augmentation import CLASSIFIERS_ONLY
 from jaxnet.network.options.schedule import RandomSizes
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.base import class_name
-from jaxnet.tasks.detection_scores import (
-    COCO,
-    DARKNET_MAP,
-    evaluate_detector,
-    mean_ap,
-    read_boxes,
-    score_detector,
-    shown_names,
-)
 from jaxnet.tasks.image_task import Drawn, ImageTask
-from jaxnet.tasks.scoring import EvaluationOptions
+from jaxnet.tasks.scoring import COCO, read_for_detector, read_labelled, score
 from jaxnet.training.feeding.store import fall_back, try_storing
 from jaxnet.training.memory import MemoryPlan
-
-_MAX_CANDIDATES_IN_TRAINING = 10_000  # of an image; an untrained net has so many that NMS would take minutes
-_DARKNET_MAP_IN_TRAINING = DARKNET_MAP._replace(most=_MAX_CANDIDATES_IN_TRAINING)
-_COCO_IN_TRAINING = COCO._replace(most=_MAX_CANDIDATES_IN_TRAINING)
 
 _LABEL_COLUMNS = 5  # class, cx, cy, w, h
 _MOSAIC_IMAGES = 4
@@ -73,11 +59,17 @@ class DetectionTask(ImageTask):
     def read(
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
-        return read_boxes(data, split, spec.classes, spec.label_classes, names, scan)
+        if spec.label_classes != spec.classes:  # with a `map` in the cfg, the data names the net's classes
+            return read_dataset(data, split, LabelRequirements(spec.label_classes, names, boxes=True), scan)
+        return read_labelled(data, split, spec.classes, names, boxes=True, scan=scan)
+
+    @classmethod
+    def read_for(cls, model: Model, data: DataFile, split: str) -> Dataset:
+        return read_for_detector(NetDetector(model), data, split)
 
     @classmethod
     def shown_names(cls, spec: NetSpec, data: DataFile, split: Dataset) -> tuple[str, ...] | None:
-        return shown_names(data, split, spec.classes, spec.label_classes)
+        return data.class_names(spec.classes) or (split.names if spec.label_classes == spec.classes else None)
 
     def set_up(self) -> None:
         super().set_up()
@@ -194,31 +186,16 @@ class DetectionTask(ImageTask):
         return padded
 
     def score(self, model: Model, valid: Dataset | None = None) -> Mapping[str, float]:
-        valid = valid or self.valid
         with_coco = "coco_ap" in self.score_names
-        for_darknet = []
-        for_coco = []
-        for predictions in raw_predictions(model, valid, self.devices):
-            for_darknet.append(predictions.select(*_DARKNET_MAP_IN_TRAINING))
-            if with_coco:
-                for_coco.append(predictions.select(*_COCO_IN_TRAINING))
-        labels = list(valid.labels)
-        classes = model.spec.label_classes
-        class_scores, _ = score_classes(for_darknet, labels, classes)
-        scores = {"map50": mean_ap(class_scores)}
-        if with_coco:
-            return {"coco_ap": coco_scores(for_coco, labels, classes, by_size=False)["coco_ap"], **scores}
-        return scores
-
-    @classmethod
-    def evaluate(
-        cls, model: Model, data: DataFile, devices: int | None, options: EvaluationOptions
-    ) -> dict[str, Any]:
-        return evaluate_detector(ModelDetector(model), data, devices, options)
+        scored = score(
+            NetDetector(model).for_labels(), valid or self.valid, self.devices, COCO if with_coco else None
+        )
+        coco_ap = {"coco_ap": scored.coco(by_size=False)["coco_ap"]} if with_coco else {}
+        return {**coco_ap, "map50": scored.map50}
 
     @classmethod
     def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:
-        return score_detector(ModelDetector(model), valid, devices)
+        return score(NetDetector(model).for_labels(), valid, devices).all_scores()
 
     def picture(self, pixels: np.ndarray, targets: np.ndarray) -> Image.Image:
         height, width, _ = pixels.shape
@@ -230,11 +207,6 @@ class DetectionTask(ImageTask):
         names = tuple(class_name(self.train.names, class_id) for class_id in class_ids)
         no_scores = np.full(len(labels), np.nan)
         return draw_boxes(pixels, Detections(xyxy, no_scores, class_ids, names, (width, height)))
-
-
-def raw_predictions(model: Model, valid: Dataset, devices: int | None) -> Iterator[RawPredictions]:
-    """Runs the net on each image of a set, with its classes numbered as in the label files."""
-    return run_detector(model, range(len(valid)), valid.images.decode, devices, as_labelled=True)
 
 
 def _random_sizes(spec: NetSpec) -> RandomSizes | None:

@@ -1,11 +1,34 @@
-"""What the scoring of all tasks shares. Nothing here imports JAX."""
+"""Scoring a model on labelled images: matching their classes, and the scores of any `Detector`.
 
-from collections.abc import Collection
-from dataclasses import dataclass, fields
+Nothing here imports JAX.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from jaxnet.errors import JaxnetError, warn
+import numpy as np
+
+from jaxnet.data.dataset import Dataset, LabelRequirements, Labels
+from jaxnet.data.scan import Scan
+from jaxnet.data.sources.entries import read_dataset
+from jaxnet.detection.detections import Detections
+from jaxnet.detection.detector import ClassMap, Detector
+from jaxnet.detection.selection import NMS_LIMIT, Thresholds
+from jaxnet.errors import JaxnetError, StrPath, warn
+from jaxnet.formats.class_names import list_names, match_classes
 from jaxnet.formats.datafile import DataFile
+from jaxnet.metrics.average_precision import ClassScore, Curve, score_classes
+from jaxnet.metrics.coco import coco_scores
+from jaxnet.metrics.operating_points import best_point, operating_points
+
+# A trained net has far fewer candidates in an image. An untrained one has all, and NMS would take minutes.
+_MOST_CANDIDATES = 30_000
+# The thresholds of `darknet detector map`, and of `darknet detector valid`, which writes results for COCO.
+DARKNET_MAP = Thresholds(score=0.005, nms=NMS_LIMIT, most=_MOST_CANDIDATES)
+COCO = Thresholds(score=0.001, nms=0.6, most=_MOST_CANDIDATES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,3 +60,138 @@ def scored_split(data: DataFile) -> str:
         warn("has no valid list, so the score is that of the training images and flatters the net", data.file)
         return "train"
     return "valid"
+
+
+def read_labelled(
+    data: DataFile,
+    split: str,
+    classes: int,
+    names: tuple[str, ...] | None,
+    boxes: bool,
+    scan: Scan | None = None,
+) -> Dataset:
+    """Reads a split that has so many classes. `names` serve where the data has none."""
+    own_scan = scan or Scan()
+    with own_scan.faults.collecting():
+        names = data.class_names(classes, "labels") or names
+    dataset = read_dataset(data, split, LabelRequirements(classes, names, boxes), own_scan)
+    if scan is None:
+        own_scan.faults.raise_any()
+    return dataset
+
+
+def read_to_score(
+    data: DataFile, split: str, classes: int, names: tuple[str, ...] | None, boxes: bool
+) -> Dataset:
+    """Reads a split for a model of these classes. Where both have names, the data keeps its own classes."""
+    if names and data.class_names(data.classes or classes):
+        classes = data.classes or classes
+    dataset = read_labelled(data, split, classes, names, boxes)
+    # Data may have `labels`, which are the words in its paths, and other `names` to show.
+    shown = data.class_names(classes)
+    goes_by_labels = len(set(names or ()) & set(dataset.names or ())) > len(
+        set(names or ()) & set(shown or ())
+    )
+    return dataset if goes_by_labels or not shown else replace(dataset, names=shown)
+
+
+def in_model_order(dataset: Dataset, names: tuple[str, ...] | None, data: StrPath) -> Dataset:
+    """The set with its classes numbered as a model's `names` are. Those that the model lacks come last."""
+    if not names or not dataset.names:
+        return dataset
+    matches = match_classes(names, dataset.names, data)
+    if matches == list(range(len(names))):
+        return dataset
+    all_names = list(names)
+    class_ids = []
+    for name, match in zip(dataset.names, matches, strict=True):
+        class_ids.append(len(all_names) if match is None else match)
+        if match is None:
+            all_names.append(name)
+    labels = Labels(dataset.labels)
+    labels.set_class_ids(np.array(class_ids)[labels.class_ids])
+    return replace(dataset, labels=labels, names=tuple(all_names))
+
+
+def warn_of_unknown_classes(names: Sequence[str], data: StrPath) -> None:
+    if names:
+        warn(f"has classes that the model lacks, so they count as missed: {list_names(names)}", data)
+
+
+def read_for_detector(detector: Detector, data: DataFile, split: str) -> Dataset:
+    """Reads a split to score the detector on. With a `map` in the cfg, the data names the net's classes."""
+    if not detector.label_map:
+        return read_to_score(data, split, detector.classes, detector.names, boxes=True)
+    dataset = read_dataset(data, split, LabelRequirements(len(detector.label_map), None, boxes=True))
+    names = data.class_names(detector.classes) or detector.class_names
+    return replace(dataset, names=tuple(names[class_id] for class_id in detector.label_map))
+
+
+def with_classes_of(dataset: Dataset, detector: Detector, data: StrPath) -> Detector:
+    """The detector, with the classes of a set from `read_for_detector` in place of its own."""
+    if not dataset.names:
+        return detector.for_labels()
+    if detector.label_map or not detector.names:
+        return ClassMap(detector.for_labels(), dataset.names, range(len(dataset.names)))
+    matches = match_classes(detector.names, dataset.names, data)
+    pairs = zip(dataset.names, matches, strict=True)
+    warn_of_unknown_classes([name for name, match in pairs if match is None], data)
+    return ClassMap(detector, dataset.names, matches)
+
+
+@dataclass(frozen=True)
+class ScoredSet:
+    """What a detector found in a labelled set, and the scores that follow. Made by `score`.
+
+    Attributes:
+        labels, for_darknet, for_coco: Each image's labels, and its detections for each of the two measures.
+    """
+
+    names: tuple[str, ...]
+    labels: Sequence[np.ndarray]
+    for_darknet: Sequence[Detections]
+    for_coco: Sequence[Detections]
+
+    @cached_property
+    def by_class(self) -> tuple[list[ClassScore], list[Curve]]:
+        return score_classes(self.for_darknet, self.labels, len(self.names))
+
+    @property
+    def map50(self) -> float:
+        scores, _ = self.by_class
+        return sum(each.ap for each in scores) / len(scores)
+
+    def coco(self, by_size: bool = True) -> dict[str, float]:
+        return coco_scores(self.for_coco, self.labels, len(self.names), by_size)
+
+    def all_scores(self) -> dict[str, Any]:
+        """Darknet's mAP, COCO's AP, the threshold to use and the scores of each class."""
+        scores, _ = self.by_class
+        best = best_point(operating_points(self.for_darknet, self.labels))
+        return {
+            "map50": self.map50,
+            **self.coco(),
+            "best_threshold": best.threshold,
+            "precision": best.precision,
+            "recall": best.recall,
+            "f1": best.f1,
+            "classes": [
+                {"name": name, **asdict(each)} for name, each in zip(self.names, scores, strict=True)
+            ],
+        }
+
+
+def score(
+    detector: Detector, dataset: Dataset, devices: int | None, coco: Thresholds | None = COCO
+) -> ScoredSet:
+    """Runs a detector on a set that has its classes. Without `coco`, it serves only Darknet's measure."""
+    limits = [DARKNET_MAP, coco] if coco else [DARKNET_MAP]
+    for_darknet, *for_coco = zip(*detect_in_set(detector, dataset, limits, devices), strict=True)
+    return ScoredSet(detector.class_names, list(dataset.labels), for_darknet, for_coco[0] if coco else ())
+
+
+def detect_in_set(
+    detector: Detector, dataset: Dataset, limits: Sequence[Thresholds], devices: int | None
+) -> Iterator[list[Detections]]:
+    """For each image, its detections under each of `limits`."""
+    return detector.detections(range(len(dataset)), dataset.images.decode, limits, devices)

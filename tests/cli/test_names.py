@@ -12,7 +12,7 @@ from PIL import Image
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.metrics.confusion import BACKGROUND, box_confusion
+from jaxnet.metrics.operating_points import BACKGROUND, box_confusion
 
 NET = ["--cfg", "net.cfg", "--weights", "net.weights"]
 NAMES = ['=cmd|"a\\b" $\\frac{$ [/bold] ../up', "_\x1b[2J\x07\x0b\u2028 $x^$ 细胞,;"]

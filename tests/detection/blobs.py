@@ -1,6 +1,5 @@
 """A detector with no net, which finds patches of colour, and generated clips for it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -8,6 +7,7 @@ import numpy as np
 
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import Detector
+from jaxnet.detection.selection import Candidates
 
 NAMES = ("red", "green", "blue")
 WIDTH, HEIGHT = 240, 160
@@ -21,31 +21,19 @@ def detections(boxes, size=(WIDTH, HEIGHT)):
     return Detections(rows[:, :4], rows[:, 4], class_ids, tuple(NAMES[each] for each in class_ids), size)
 
 
-@dataclass
-class _Predictions:
-    found: Detections
-
-    def select(self, threshold, nms, most=None):
-        return self.found[self.found.scores > threshold]
-
-
 class BlobDetector(Detector):
     """Each channel is a class, and a patch's brightness is its score. Patches that touch become one box."""
 
     file = Path("blobs")
     input_shape = (HEIGHT, WIDTH, 3)
-    pixel_range = None
-    classes = label_classes = 3
+    classes = 3
     names = NAMES
 
-    def with_names(self, names):
-        raise NotImplementedError
-
-    def predictions(self, items, read, devices=None, as_labelled=False):
+    def candidates(self, items, read, limits, devices):
         for item in items:
             pixels = read(item, 3, None)
             boxes = [(*box, class_id) for class_id in range(3) for box in _patches(pixels[..., class_id])]
-            yield _Predictions(detections(boxes, pixels.shape[1::-1]))
+            yield [Candidates.without_overlaps(detections(boxes, pixels.shape[1::-1]))] * len(limits)
 
 
 def _patches(channel):

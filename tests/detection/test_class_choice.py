@@ -7,8 +7,7 @@ import pytest
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.detection.class_choice import choose_classes
-from jaxnet.detection.nms import suppress_across_classes
+from jaxnet.detection.selection import choose_classes, suppress_across_classes
 from tests.detection.blobs import BlobDetector, detections
 
 NAMES = ("cat", "Cat", "traffic light", "0", "tench, Tinca", "caf\u00e9")

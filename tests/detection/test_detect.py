@@ -119,7 +119,7 @@ def test_scoring_an_untrained_net_of_many_classes_takes_only_the_best_candidates
 
     def count_and_suppress_all(xyxy, scores, *limits):
         candidates.append(np.count_nonzero(scores))
-        return np.where(scores == scores.max(), scores, 0)
+        return scores == scores.max()
 
     monkeypatch.setattr("jaxnet.detection.selection.non_max_suppression", count_and_suppress_all)
     assert jaxnet.evaluate(lively(jaxnet.load("many.cfg")), "many.data", devices=1)["images"] == 1

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from jaxnet.detection.nms import non_max_suppression
+from tests.detection.support import non_max_suppression
 
 
 @pytest.mark.parametrize("count", [1, 40, 900])

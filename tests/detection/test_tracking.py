@@ -8,8 +8,7 @@ import pytest
 
 import jaxnet
 from jaxnet.detection.counting import Line, LineCounter
-from jaxnet.detection.detect import BatchDetector
-from jaxnet.detection.search import Search
+from jaxnet.detection.detect import Pipeline
 from tests.detection.blobs import HEIGHT, SIDE, WIDTH, BlobDetector, detections, path
 
 UPRIGHT = (0.5, 0.25, 0.5, 0.75)  # x = 120, from y = 40 to 120; "in" leads to the right
@@ -22,18 +21,18 @@ def boxes(centres, class_id=RED, score=0.9, side=SIDE):
 
 
 def follow(*objects, line=UPRIGHT, rate=25):
-    """The findings in each frame."""
-    step = Search(BatchDetector(BlobDetector()), line=line).start_clip(rate)
+    """The result in each frame."""
+    step = Pipeline(BlobDetector(), line=line).start_clip(rate)
     frames = itertools.zip_longest(*objects, fillvalue=[])
     return [step(detections(itertools.chain(*frame))) for frame in frames]
 
 
-def counts(findings):
-    return {name: (count["in"], count["out"]) for name, count in findings[-1].counts.items()}
+def counts(results):
+    return {name: (count["in"], count["out"]) for name, count in results[-1].counts.items()}
 
 
-def ids(findings):
-    return {track_id for each in findings for track_id in each.detections.track_ids.tolist()}
+def ids(results):
+    return {track_id for each in results for track_id in each.detections.track_ids.tolist()}
 
 
 @pytest.mark.parametrize(
@@ -58,8 +57,8 @@ def ids(findings):
 )
 @pytest.mark.parametrize("speed", [1, 4, 12])
 def test_one_object_keeps_its_id_and_is_counted_at_each_crossing(corners, expected, speed):
-    findings = follow(boxes(path(*corners, speed=speed)))
-    assert (counts(findings), ids(findings)) == (expected, {1})
+    results = follow(boxes(path(*corners, speed=speed)))
+    assert (counts(results), ids(results)) == (expected, {1})
 
 
 @pytest.mark.parametrize(
@@ -88,8 +87,8 @@ def test_jitter_on_the_line_counts_nothing(leaves_to, expected):
 def test_an_object_that_is_missed_at_the_line_is_counted(missed, rate):
     frames = boxes(path((20, 80), (220, 80), speed=2))
     frames[50 - missed // 2 : 50 - missed // 2 + missed] = [[]] * missed
-    findings = follow(frames, rate=rate)
-    assert (counts(findings), ids(findings)) == ({"red": (1, 0)}, {1})
+    results = follow(frames, rate=rate)
+    assert (counts(results), ids(results)) == ({"red": (1, 0)}, {1})
 
 
 def test_a_class_that_wavers_at_the_line_changes_no_count():
@@ -97,8 +96,8 @@ def test_a_class_that_wavers_at_the_line_changes_no_count():
     frames = boxes(centres)
     frames[23:30] = boxes(centres[23:30], GREEN)
     second_class = boxes(centres + 0.5, BLUE, score=0.5)
-    findings = follow(frames, second_class)
-    assert (counts(findings), ids(findings)) == ({"red": (1, 0)}, {1})
+    results = follow(frames, second_class)
+    assert (counts(results), ids(results)) == ({"red": (1, 0)}, {1})
 
 
 def test_an_object_that_enters_where_another_left_counts_for_its_own_class():
@@ -109,9 +108,9 @@ def test_an_object_that_enters_where_another_left_counts_for_its_own_class():
 
 def test_a_false_detection_in_an_objects_way_changes_no_count():
     ghost = boxes([(130, 84)], score=0.3)
-    findings = follow([[]] * 10 + ghost, boxes(path((20, 80), (220, 80))))
-    assert counts(findings) == {"red": (1, 0)}
-    assert ids(findings[11:]) == {1}
+    results = follow([[]] * 10 + ghost, boxes(path((20, 80), (220, 80))))
+    assert counts(results) == {"red": (1, 0)}
+    assert ids(results[11:]) == {1}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -121,9 +120,9 @@ def test_objects_that_pass_each_other_on_the_line_keep_their_ids(seed):
     rightwards = path((20, 80), (220, 80), speed=speed)
     leftwards = path((220, 80 + rng.uniform(0, 15)), (20, 80), speed=speed)
     noisy = [centres + rng.normal(0, 0.5, centres.shape) for centres in (rightwards, leftwards)]
-    findings = follow(boxes(noisy[0]), boxes(noisy[1], score=0.8))
-    assert counts(findings) == {"red": (1, 1)}
-    assert findings[0].detections.track_ids.tolist() == findings[-1].detections.track_ids.tolist() == [1, 2]
+    results = follow(boxes(noisy[0]), boxes(noisy[1], score=0.8))
+    assert counts(results) == {"red": (1, 1)}
+    assert results[0].detections.track_ids.tolist() == results[-1].detections.track_ids.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -144,9 +143,9 @@ def test_every_reported_box_has_an_id_of_its_own_even_in_noise():
     rows = np.dstack(
         [corners, corners + sizes, rng.uniform(0.3, 1, (40, 30)), rng.integers(3, size=(40, 30))]
     )
-    for findings in follow(rows.tolist()):
-        track_ids = findings.detections.track_ids.tolist()
-        assert len(set(track_ids)) == len(findings.detections) > 0
+    for results in follow(rows.tolist()):
+        track_ids = results.detections.track_ids.tolist()
+        assert len(set(track_ids)) == len(results.detections) > 0
         assert min(track_ids) > 0
 
 

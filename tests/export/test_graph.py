@@ -10,11 +10,11 @@ import pytest
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.detection.nms import non_max_suppression
 from jaxnet.export import graph
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.layers import activations
 from jaxnet.network.module import Network
+from tests.detection.support import non_max_suppression
 from tests.support import CASES, assert_close, case_arrays, lively, load_case, needed, run_onnx
 
 IN_OPENCV = """

@@ -5,10 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-from jaxnet.detection.nms import non_max_suppression
 from jaxnet.export.nms import append_nms
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.interop.onnx_session import open_session
+from tests.detection.support import non_max_suppression
 
 PASSING_ON = """
 <ir_version: 7, opset_import: ["" : 13]>

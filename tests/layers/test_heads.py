@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxnet
+from jaxnet.detection.net_detector import top_mapped_candidates
 from jaxnet.layers.base import Mode
 from jaxnet.layers.heads.base import MASKED
 from jaxnet.network.module import Network
@@ -84,7 +85,9 @@ def test_a_tree_names_the_most_specific_likely_class(tree_folder, write_cfg, dia
         model.run(Network.candidates, REGION_INPUT).scores.ravel(), score * np.eye(6)[class_id], 1e-6
     )
     assert_close(
-        model.run(Network.mapped_candidates, REGION_INPUT).scores.ravel(), [0.5 * 0.6, 0.5 * 0.125], 1e-6
+        model.run(top_mapped_candidates, REGION_INPUT).everything.scores.ravel(),
+        [0.5 * 0.6, 0.5 * 0.125],
+        1e-6,
     )
 
 

@@ -9,11 +9,11 @@ import pytest
 from jax import monitoring
 
 import jaxnet
-from jaxnet.detection.predictions import run_detector
 from jaxnet.image.resize import BilinearNeighbours, stretch
 from jaxnet.layers.base import Mode
 from jaxnet.layers.heads import detector
 from jaxnet.network.compiled import fold
+from jaxnet.network.module import Network
 from jaxnet.runtime import compiler as runtime
 from tests.support import assert_close, lively
 
@@ -71,11 +71,12 @@ def test_for_cuda_inference_takes_bytes_and_has_no_batch_norm(write_cfg):
 @pytest.mark.parametrize("passing", [5, 200, 256, 257, 700])
 def test_the_shortlist_loses_no_box(write_cfg, passing):
     model = lively(jaxnet.load(write_cfg(NET)))
-    (predictions,) = run_detector(model, [PIXELS], jaxnet.read_image)
-    scores = predictions.row.fetch(predictions.row.results.everything.scores)
+    height, width, _ = model.spec.options.input_shape
+    images = jax.tree.map(lambda array: array[None], stretch(PIXELS, width, height))
+    scores = np.asarray(model.run(Network.top_candidates, images).everything.scores[0])
     assert len(scores) > 700 > detector.TOP_CANDIDATES
     threshold = float(np.sort(scores.max(axis=1))[-passing - 1])
-    found = predictions.select(threshold, nms=1)
+    found = jaxnet.detect(model, PIXELS, threshold, nms=1)
     np.testing.assert_array_equal(found.scores, np.sort(scores[scores > threshold])[::-1])
 
 

@@ -5,7 +5,6 @@ import io
 import json
 from html.parser import HTMLParser
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from PIL import Image
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.detection.detector import Detector
+from jaxnet.detection.selection import Candidates
 from jaxnet.errors import JaxnetWarning
 from jaxnet.report import page
 from tests.metrics.support import SIDE, detected, labelled, random_scenes
@@ -36,16 +36,11 @@ class Prepared(Detector):
     def __init__(self, found, names):
         self.found = found
         self.names = tuple(names)
-        self.classes = self.label_classes = len(names)
+        self.classes = len(names)
 
-    def predictions(self, items, read, devices=None, as_labelled=False):
+    def candidates(self, items, read, limits, devices):
         for item in items:
-            found = self.found[read(item, 3, None)[0, 0, 0]]
-            found = detected(*np.column_stack([found.class_ids, found.xyxy, found.scores]), names=self.names)
-            yield SimpleNamespace(select=lambda least, *_, found=found: found[found.scores > least])
-
-    def with_names(self, names):
-        return self
+            yield [Candidates.without_overlaps(self.found[read(item, 3, None)[0, 0, 0]])] * len(limits)
 
 
 class Page(HTMLParser):

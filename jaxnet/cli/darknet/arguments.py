@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jaxnet
-from jaxnet import api, compat
+from jaxnet import choices, compat
 from jaxnet.errors import JaxnetError, did_you_mean
 
 # Each flag with its default, which also gives its type. A switch is False.
@@ -18,7 +18,7 @@ COMMON_FLAGS: Flags = {
     "-dont_show": False,
     "-clear": False,
     # Those with two dashes are jaxnet's own.
-    "--dialect": api.DEFAULT_DIALECT,
+    "--dialect": choices.DIALECTS[0],
     "--precision": "auto",
     "--set": "",
     "--steps": -1,

@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from jaxnet.cli.darknet import detecting, measuring, other_tasks, training
+from jaxnet.cli.darknet import detector, other_tasks, training
 from jaxnet.cli.darknet.arguments import COMMON_FLAGS, Command, is_switch, parse
 
 FAMILIES = {
     "detector": {
         "train": Command("DATA CFG [WEIGHTS]", training.train_detector, training.DETECTOR_FLAGS),
-        "test": Command("DATA CFG WEIGHTS [IMAGE]", detecting.test, detecting.TEST_FLAGS),
-        "demo": Command("DATA CFG WEIGHTS [VIDEO]", detecting.demo, detecting.DEMO_FLAGS),
-        "map": Command("DATA CFG WEIGHTS", measuring.mean_ap, measuring.MAP_FLAGS),
-        "valid": Command("DATA CFG WEIGHTS", measuring.valid),
-        "calc_anchors": Command("DATA", measuring.calc_anchors, measuring.ANCHOR_FLAGS),
+        "test": Command("DATA CFG WEIGHTS [IMAGE]", detector.test, detector.TEST_FLAGS),
+        "demo": Command("DATA CFG WEIGHTS [VIDEO]", detector.demo, detector.DEMO_FLAGS),
+        "map": Command("DATA CFG WEIGHTS", detector.mean_ap, detector.MAP_FLAGS),
+        "valid": Command("DATA CFG WEIGHTS", detector.valid),
+        "calc_anchors": Command("DATA", detector.calc_anchors, detector.ANCHOR_FLAGS),
     },
     "partial": {"": Command("CFG WEIGHTS OUTPUT LAYERS", training.cut_weights)},
     **other_tasks.FAMILIES,
 }
 # jaxnet has a `detect` of its own, which names its net with one of these flags.
-_SHORT_DETECT = {"": Command("CFG WEIGHTS [IMAGE]", detecting.detect, detecting.DETECT_FLAGS)}
+_SHORT_DETECT = {"": Command("CFG WEIGHTS [IMAGE]", detector.detect, detector.DETECT_FLAGS)}
 _FLAGS_OF_OWN_DETECT = ("--model", "--cfg", "--weights", "--cascade")
 
 

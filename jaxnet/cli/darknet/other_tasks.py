@@ -2,22 +2,22 @@
 
 import sys
 from functools import partial
-from pathlib import Path
+from typing import cast
 
 import jaxnet
-from jaxnet import api, compat
+from jaxnet import compat
 from jaxnet.cli import generate, predict
 from jaxnet.cli.darknet import training
 from jaxnet.cli.darknet.arguments import Command, DarknetArguments
-from jaxnet.cli.darknet.detecting import image_paths
-from jaxnet.cli.failures import Failures
+from jaxnet.cli.darknet.detector import image_paths
+from jaxnet.cli.failures import FAILED, Failures
 from jaxnet.errors import printable
 
 _TOPK_EPOCHS = 4  # between two scores of `classifier train -topk`
 _TEST_ANSWERS = 10
 
 
-def _task_data(arguments: DarknetArguments, task: str, split: str) -> "api.DataFile":
+def _task_data(arguments: DarknetArguments, task: str, split: str) -> "compat.DataFile":
     samples = arguments.get("MOVES") or arguments.get("-file")
     return compat.task_data(task, split, arguments["CFG"], arguments.get("DATA"), samples)
 
@@ -47,11 +47,11 @@ def _validate_go(arguments: DarknetArguments) -> None:
 
 def _classify(arguments: DarknetArguments) -> int:
     model = arguments.load_model()
-    top = arguments["-t"] or compat.top_count(api.read_data(arguments["DATA"]))
+    top = arguments["-t"] or compat.top_count(compat.read_data(arguments["DATA"]))
     failures = Failures()
     for path in image_paths(arguments["IMAGE"]):
         with failures.of_source(path):
-            for name, score in jaxnet.predict(model, path, top=top):
+            for name, score in cast("list[tuple[str, float]]", jaxnet.predict(model, path, top=top)):
                 line = f"{100 * score:5.2f}%: {name}" if compat.is_pjreddie(model) else f"{name}: {score:f}"
                 print(printable(line), flush=True)
     return failures.exit_code
@@ -59,12 +59,15 @@ def _classify(arguments: DarknetArguments) -> int:
 
 def _test(arguments: DarknetArguments) -> int:
     model = arguments.load_model()
-    data = arguments.get("DATA") or api.data_beside(arguments["CFG"])
+    data = arguments.get("DATA") or compat.data_beside(arguments["CFG"])
     failures = Failures()
-    for path in map(Path, image_paths(arguments["IMAGE"])):
+    for path in image_paths(arguments["IMAGE"]):
         with failures.of_source(path):
-            prediction = api.predict_file(model, path, Path("predictions"), top=_TEST_ANSWERS, data=data)
-            predict.print_prediction(path, prediction)
+            (saved,) = jaxnet.save_predictions(
+                model, path, top=_TEST_ANSWERS, data=data, on_source=predict.print_prediction
+            )
+            if saved.error:
+                failures.exit_code = FAILED
     return failures.exit_code
 
 

@@ -1,29 +1,34 @@
 """Loading a Haar cascade, and running it over all scales of an image."""
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import cv2
 import jax
 import numpy as np
 
-from jaxnet.detection.detections import Detections
+from jaxnet.data.loader import prefetch
+from jaxnet.detection.detect import LoadedDetector
 from jaxnet.detection.haar.grouping import group_rectangles
 from jaxnet.detection.haar.pyramid import Size, level_batches, pyramid_levels
 from jaxnet.detection.haar.scan import FAILED_FIRST, PASSED
 from jaxnet.detection.haar.sheets import scan_levels
 from jaxnet.detection.haar.tables import Sheet, Tables, sheet_for, tabulate
+from jaxnet.detection.selection import Candidates, Thresholds
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cascade import read_cascade
+from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.runtime.compiler import enable_compile_cache
 
 _LEAST_SCALE_FACTOR = 1.001
 
 
 @dataclass(frozen=True, eq=False)
-class Cascade:
-    """A Haar cascade with its search options. Made by `load_cascade`, and given to `detect` as a model.
+class Cascade(LoadedDetector):
+    """A Haar cascade with its search options. Made by `load_cascade`, and used in place of a model.
 
     Attributes:
         name: The class name of its detections, taken from the file's name.
@@ -39,20 +44,48 @@ class Cascade:
     max_size: Size | None
     largest_only: bool
     _tables_by_step: dict[int, tuple[Sheet, Tables]] = field(repr=False)
+    file: Path = field(repr=False)
 
-    def _find(self, image: np.ndarray) -> Detections:
+    classes = 1
+    sees_all_scales = True
+
+    @cached_property
+    def names(self) -> tuple[str, ...] | None:  # type: ignore[override]
+        return (self.name,)
+
+    @cached_property
+    def input_shape(self) -> tuple[int, int, int]:  # type: ignore[override]
+        width, height = self.window
+        return height, width, 3
+
+    def candidates(
+        self,
+        items: Iterable[Item],
+        read: ImageReader[Item],
+        limits: Sequence[Thresholds],
+        devices: int | None,
+    ) -> Iterator[Sequence[Candidates]]:
+        for image in prefetch(lambda item: read(item, 3, None), items, ahead=1):
+            yield [self._find(image)] * len(limits)
+
+    def _find(self, image: np.ndarray) -> Candidates:
         """The objects in a uint8 RGB image, as `detectMultiScale` finds them."""
         height, width = image.shape[:2]
         windows = self._passing_windows(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY))
         xywh, counts = group_rectangles(windows, self.min_neighbors)
         top_left, sides = np.hsplit(xywh, 2)
-        xyxy = np.hstack([top_left, np.minimum(top_left + sides, (width, height))]).astype(np.float32)
+        xyxy = np.hstack([top_left, np.minimum(top_left + sides, (width, height))]) / (
+            width,
+            height,
+            width,
+            height,
+        )
         scores = (counts / (counts + 1)).astype(np.float32)
-        found = Detections(xyxy, scores, np.zeros(len(xyxy), int), (self.name,) * len(xyxy), (width, height))
+        found = Candidates(xyxy, scores, np.zeros(len(xyxy), int), (width, height), needs_nms=False)
         if self.largest_only:
             widest_first = np.argsort(-sides[:, 0])
             return found[widest_first[:1]]
-        return found[np.argsort(-counts, kind="stable")]
+        return found
 
     def _passing_windows(self, grey: np.ndarray) -> np.ndarray:
         """int xywh `[windows, 4]`: the windows of all scales that pass every stage, in the image's pixels."""
@@ -122,7 +155,9 @@ def load_cascade(
         sheet = sheet_for(window, stages, step)
         tables_by_step[step] = sheet, jax.device_put(tabulate(window, stages, sheet))
     name = Path(xml).stem.removeprefix("haarcascade_")
-    return Cascade(name, window, scale_factor, min_neighbors, smallest, largest, largest_only, tables_by_step)
+    return Cascade(
+        name, window, scale_factor, min_neighbors, smallest, largest, largest_only, tables_by_step, Path(xml)
+    )
 
 
 def _as_size(size: int | Size | None) -> Size:

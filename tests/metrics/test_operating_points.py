@@ -1,7 +1,7 @@
 import pytest
 
 from jaxnet.metrics.average_precision import score_classes
-from jaxnet.metrics.threshold import best_point, operating_points
+from jaxnet.metrics.operating_points import best_point, operating_points
 from tests.metrics.support import detected, labelled, random_scenes
 
 LABELS = [labelled((0, 0, 0, 50, 50), (1, 100, 100, 150, 150), (1, 0, 100, 50, 150))]

@@ -1,4 +1,4 @@
-"""`detector test`, its short form `detect`, and `detector demo`."""
+"""Darknet's `detector` commands but `train`, and `detect`, which is short for `detector test`."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import jaxnet
-from jaxnet import api, compat
+from jaxnet import compat
 from jaxnet.cli import streams
 from jaxnet.cli.darknet.arguments import DarknetArguments
 from jaxnet.cli.failures import Failures
@@ -30,17 +30,19 @@ DEMO_FLAGS = {
     "-time_limit_sec": 0,
     "-dontdraw_bbox": False,
 }
+MAP_FLAGS = {"-iou_thresh": 0.5, "-points": 0}
+ANCHOR_FLAGS = {"-num_of_clusters": 5, "-width": 0, "-height": 0}
 
 
 def test(arguments: DarknetArguments) -> int:
     """Detects in images. One that cannot be read is reported, and the others are still done."""
-    api.require_replaceable(arguments["-out"], api.RESULT_JSON)
+    compat.require_result_file(arguments["-out"])
     return _test_images(arguments.load_model(), arguments)
 
 
 def detect(arguments: DarknetArguments) -> int:
     """`test` without a `.data` file."""
-    api.require_replaceable(arguments["-out"], api.RESULT_JSON)
+    compat.require_result_file(arguments["-out"])
     model = compat.with_default_names(arguments.load_model(), arguments["--names"])
     return _test_images(model, arguments)
 
@@ -50,7 +52,7 @@ def _test_images(model: "jaxnet.Model", arguments: DarknetArguments) -> int:
     if arguments["IMAGE"]:  # typed paths are known only one by one
         compat.require_test_outputs(result_file, list(image_paths(arguments["IMAGE"])))
     failures = Failures()
-    with api.result_json(result_file) as add_frame:
+    with compat.result_json(result_file) as add_frame:
         for path in image_paths(arguments["IMAGE"]):
             compat.require_test_outputs(result_file, [path])
             for index, layer_type in compat.detection_layers(model):
@@ -61,7 +63,7 @@ def _test_images(model: "jaxnet.Model", arguments: DarknetArguments) -> int:
                 _print_objects(detections, arguments["-ext_output"])
                 add_frame(detections.shown(), path)
                 if arguments["-save_labels"]:
-                    compat.save_labels(path, detections, arguments["-replace_labels"])
+                    compat.write_label_file(path, detections, arguments["-replace_labels"])
     if not arguments["-dont_show"]:
         print("jaxnet opens no window; the last picture is predictions.jpg", file=sys.stderr)
     return failures.exit_code
@@ -72,7 +74,7 @@ def image_paths(given: str | None) -> Iterator[str]:
     if not given:
         yield from _ask_for_paths()
     elif Path(given).is_dir():
-        yield from map(str, api.image_files([given]))
+        yield from map(str, compat.list_images(given))
     else:
         yield given
 
@@ -111,12 +113,7 @@ def _box_text(left: float, top: float, width: float, height: float) -> str:
 
 def demo(arguments: DarknetArguments) -> None:
     """Detects in a video, or in what a camera sees."""
-    api.require_replaceable(arguments["-json_file_output"], api.RESULT_JSON, [arguments["VIDEO"] or ""])
-    _follow_frames(arguments)
-    print("input video stream closed. ")
-
-
-def _follow_frames(arguments: DarknetArguments) -> None:
+    compat.require_result_file(arguments["-json_file_output"], [arguments["VIDEO"] or ""])
     writes_files = any(arguments[flag] for flag in ("-out_filename", "-json_file_output", "-prefix"))
     frames = compat.demo_frames(
         arguments.load_model(),
@@ -129,7 +126,7 @@ def _follow_frames(arguments: DarknetArguments) -> None:
     )
     start = time.monotonic()
     previous = start
-    with closing(frames), api.result_json(arguments["-json_file_output"]) as add_frame:
+    with closing(frames), compat.result_json(arguments["-json_file_output"]) as add_frame:
         for count, detections in enumerate(frames, 1):
             now = time.monotonic()
             elapsed = now - start
@@ -142,3 +139,50 @@ def _follow_frames(arguments: DarknetArguments) -> None:
             is_in_vain = streams.output_failure() and not writes_files  # a camera would go on for ever
             if is_in_vain or 0 < arguments["-time_limit_sec"] < elapsed:
                 break
+    print("input video stream closed. ")
+
+
+def mean_ap(arguments: DarknetArguments) -> None:
+    options = compat.MapOptions(arguments["-iou_thresh"], arguments["-thresh"], arguments["-points"])
+    result = compat.measure_map(arguments.load_model(), arguments["DATA"], options, arguments.devices)
+    print(f"\n detections_count = {result.detections}, unique_truth_count = {result.labelled_boxes}  ")
+    for class_id, row in enumerate(result.classes):
+        counts = f"(TP = {row.true_positives}, FP = {row.false_positives})"
+        print(f"class_id = {class_id}, name = {printable(row.name)}, ap = {100 * row.ap:.2f}%   \t {counts} ")
+    _print_confident_detections(result, options.thresh)
+    method = (
+        f"{options.points} Recall-points" if options.points else "Area-Under-Curve for each unique Recall"
+    )
+    print(f"\n IoU threshold = {100 * options.iou_thresh:2.0f} %, used {method} ")
+    mean = result.mean_ap
+    print(f" mean average precision (mAP@{options.iou_thresh:.2f}) = {mean:f}, or {100 * mean:.2f} % ")
+
+
+def _print_confident_detections(result: "compat.MapResult", threshold: float) -> None:
+    prefix = f" for conf_thresh = {threshold:.2f},"
+    rates = f"precision = {result.precision:.2f}, recall = {result.recall:.2f}, F1-score = {result.f1:.2f}"
+    counts = f"TP = {result.true_positives}, FP = {result.false_positives}, FN = {result.false_negatives}"
+    print(f"\n{prefix} {rates} ")
+    print(f"{prefix} {counts}, average IoU = {100 * result.mean_iou:.2f} % ")
+
+
+def valid(arguments: DarknetArguments) -> None:
+    """Writes detections for an outside scorer."""
+    images, folder = compat.write_results(
+        arguments.load_model(), arguments["DATA"], arguments["-out"], arguments.devices
+    )
+    print(f"Wrote the detections in {images} images to {printable(folder)}")
+
+
+def calc_anchors(arguments: DarknetArguments) -> None:
+    report = compat.calc_anchors(
+        arguments["DATA"],
+        arguments["-num_of_clusters"],
+        arguments["-width"],
+        arguments["-height"],
+        arguments["--seed"],
+    )
+    print(f"\n{report.counters}")
+    print(f"\n avg IoU = {100 * report.mean_iou:.2f} % ")
+    print("\nSaving anchors to the file: anchors.txt ")
+    print(f"anchors = {report.anchors}")
