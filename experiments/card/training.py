@@ -21,7 +21,7 @@ _CRAMPED_FLAGS = ("--set", "batch=64", "--set", "subdivisions=8")
 # A rehearsal trains the demo's net, which compiles in a tenth of the time.
 _REHEARSED_PHOTOS = 4
 _REHEARSED_NEW_FLAGS = (
-    *("--cfg", "yolo.cfg", "--recipe", "modern", "--size", 64),
+    *("--base", "yolo.cfg", "--recipe", "modern", "--size", 64),
     *("--set", "batch=4", "--set", "subdivisions=2", "--set", "max_batches=8"),
 )
 _REHEARSED_CRAMPED_BYTES = 2**20

@@ -21,13 +21,16 @@ from jaxnet.network.weights import Variables
 from jaxnet.runtime.devices import DEVICE_AXIS
 from jaxnet.training.accumulation import accumulate_gradient
 from jaxnet.training.batch_layout import BatchLayout
-from jaxnet.training.loss_scale import INITIAL_LOSS_SCALE, next_loss_scale
 from jaxnet.training.packing import Packing
 from jaxnet.training.recipes.base import Recipe
 from jaxnet.training.running_statistics import merge_replica_groups
 from jaxnet.training.state import Shard, StepInputs, StepResult, TrainState
 
 _NEAR_OVERFLOW = 1e30  # a gradient below this cannot make a float32 weight infinite
+# The loss is scaled so that small gradients do not vanish in float16.
+_INITIAL_LOSS_SCALE = 2.0**10
+_LARGEST_SCALE = 2.0**15
+_GROWTH_INTERVAL = 500
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class TrainStep:
             batch_stats=variables["batch_stats"],
             optimizer={"moments": moments, "average": average},
             carry=carry,
-            loss_scale=np.float32(INITIAL_LOSS_SCALE if self.scales_loss else 1),
+            loss_scale=np.float32(_INITIAL_LOSS_SCALE if self.scales_loss else 1),
             calm_updates=np.int32(0),
         )
 
@@ -89,7 +92,7 @@ class TrainStep:
         finite = _all_finite((gradient, batch_stats, loss.total), inputs.learning_rate)
         updated = jax.tree.map(lambda new, old: jnp.where(finite, new, old), updated, state)
         if self.scales_loss:
-            loss_scale, calm_updates = next_loss_scale(state.loss_scale, state.calm_updates, finite)
+            loss_scale, calm_updates = _next_loss_scale(state.loss_scale, state.calm_updates, finite)
             updated = updated._replace(loss_scale=loss_scale, calm_updates=calm_updates)
 
         no_lower_scale = state.loss_scale <= 1  # always so, except in float16
@@ -111,6 +114,20 @@ class TrainStep:
         if self.recipe.average:
             average, variables = self.recipe.average.update(average, variables, inputs.iteration)
         return state._replace(params=variables["params"], optimizer={"moments": moments, "average": average})
+
+
+def _next_loss_scale(
+    scale: jax.Array, calm_updates: jax.Array, finite: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The scale and the count of calm updates after an update whose gradient was `finite` or not.
+
+    The scale halves after an overflow, and doubles after `_GROWTH_INTERVAL` updates without one. Flax's
+    `DynamicScale` takes the gradient itself, and so cannot span the micro-batches of one update.
+    """
+    calm_updates = jnp.where(finite, calm_updates + 1, 0)
+    growth = jnp.where(calm_updates == _GROWTH_INTERVAL, 2, 1)
+    scale = scale * jnp.where(finite, growth, 0.5)
+    return jnp.clip(scale, 1, _LARGEST_SCALE), calm_updates % _GROWTH_INTERVAL
 
 
 def _all_finite(arrays: Any, learning_rate: jax.Array) -> jax.Array:
