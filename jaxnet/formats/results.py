@@ -41,6 +41,7 @@ class NewNames:
                     self._claimed.add(path)
                     if not os.path.lexists(path):  # another may have claimed, written and released it by now
                         return path
+                    self.release(path)
 
     def release(self, path: Path) -> None:
         """Call it once the file is written."""

@@ -13,7 +13,7 @@ from jaxnet.data.loader import prefetch
 from jaxnet.detection.detect import LoadedDetector
 from jaxnet.detection.detector import Detector
 from jaxnet.detection.selection import Candidates, Thresholds
-from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.errors import JaxnetError, NotFiniteError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.onnx_metadata import ExportMetadata
@@ -62,6 +62,7 @@ class ExportedModel(LoadedDetector):
         if metadata.threshold is not None and metadata.nms is not None:
             self.threshold = metadata.threshold
             self.nms = metadata.nms
+        self.tile_threshold = max(self.tile_threshold, metadata.least_score or 0)
 
     @classmethod
     def read(cls, path: StrPath) -> Self:
@@ -97,6 +98,9 @@ class ExportedModel(LoadedDetector):
             for image, image_size in prepared:
                 outputs = [output[0] for output in run_session(self._session, image[None])]
                 cxcywh, scores = _boxes_and_scores(outputs[0], self.classes) if metadata.has_nms else outputs
+                if np.isnan(cxcywh).any() or not np.isfinite(scores).all():
+                    cure = "without --half" if metadata.precision == "float16" else "from other weights"
+                    raise NotFiniteError(f"its output is not finite; export it {cure}", self.file)
                 offers = (
                     Candidates.of_net(
                         cxcywh, scores, limit, image_size, letterbox_size, metadata.nms_exponent
@@ -133,7 +137,8 @@ def fit_to_net(pixels: np.ndarray, metadata: ExportMetadata) -> np.ndarray:
 
 def _boxes_and_scores(rows: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Puts rows `(x1, y1, x2, y2, score, class)` of `detections` into the form of the plain outputs."""
-    xyxy, scores, class_ids = np.hsplit(rows[np.isfinite(rows).all(axis=1)], [4, 5])
+    has_size = np.isfinite(rows[:, :4]).all(axis=1)  # a barely trained net gives infinite boxes
+    xyxy, scores, class_ids = np.hsplit(rows[has_size], [4, 5])
     return xyxy_to_cxcywh(xyxy), scores * (class_ids == np.arange(classes))
 
 

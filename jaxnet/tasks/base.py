@@ -20,7 +20,7 @@ from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
 from jaxnet.network.options.augmentation import ALL_AUGMENTATIONS
 from jaxnet.network.spec import NetSpec
-from jaxnet.tasks.scoring import EvaluationOptions, scored_split
+from jaxnet.tasks.scoring import EvaluationOptions
 from jaxnet.training.task import OwnRows, Task
 
 Prediction = list[tuple[str, float]] | str | Image.Image | list[str] | list[float]  # see `jaxnet.predict`
@@ -75,7 +75,7 @@ class FileTask(Task, ABC, Generic[Split]):
         self.loader_options = loader_options
         self.devices = devices
         self.train: Split = splits["train"]
-        self.valid: Split = splits[scored_split(data)]
+        self.valid: Split = splits["valid"]
         self.names = self.shown_names(spec, data, self.train)
         self.identity = {
             "--shuffle": str(loader_options.shuffle),

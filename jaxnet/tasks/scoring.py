@@ -55,7 +55,7 @@ class EvaluationOptions:
 
 
 def scored_split(data: DataFile) -> str:
-    """The split to score on: `valid`, or with a warning `train` if there is no other."""
+    """The split that Darknet's commands and an export score: `valid`, or else with a warning `train`."""
     if "valid" not in data and "train" in data:
         warn("has no valid list, so the score is that of the training images and flatters the net", data.file)
         return "train"

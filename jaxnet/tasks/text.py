@@ -20,7 +20,7 @@ from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.files import read_bytes
 from jaxnet.layers.base import CARRY
 from jaxnet.network.batched import in_float32
-from jaxnet.network.model import Model
+from jaxnet.network.model import Model, require_net
 from jaxnet.network.module import Network, network_in
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.base import FileTask
@@ -132,6 +132,7 @@ def generate(
         temperature: 0 always takes the likeliest byte, and 1 samples by the net's own probabilities.
         seed: Fixes the sampling, so that the same seed gives the same text.
     """
+    require_net(model)
     if not TextTask.takes(model.spec):
         raise JaxnetError(f"generating needs a net {TextTask.needs}", model.spec.file)
     text = list(prompt.encode(errors="replace"))

@@ -19,7 +19,7 @@ from jaxnet.data.demo import detection as demo
 from jaxnet.formats.files import write_lines
 from jaxnet.image.drawing import save_picture
 from jaxnet.metrics import plots
-from jaxnet.training import run_folder
+from jaxnet.training import chart
 from tests.support import REFERENCE
 from tests.test_released_interface import describe_commands
 
@@ -74,7 +74,8 @@ NAMING_NO_OUTPUT = """
     --coordinator --crops --data --devices --dialect --epochs --freeze --help --host-id --hosts
     --largest-only --length --max-size --min-neighbors --min-size --model --names --nms --outlines
     --patience --precision --prompt --recipe --save-every --scale-factor --seed --set --shard-images
-    --shuffle --size --steps --subset --temperature --threads --thresh --tile --top --valid --version
+    --shuffle --size --split --steps --subset --temperature --threads --thresh --tile --top --valid
+    --version
     --weights -c -chart -clear -dont_show -dontdraw_bbox -ext_output -file -gpus -h -height -i -iou_thresh
     -len -letter_box -mAP_epochs -map -nogpu -num_of_clusters -points -seed -srand -t -temp -thresh
     -time_limit_sec -topk -width CFG DATA FILE.onnx FOLDER IMAGE LAYERS MOVES SOURCE VIDEO WEIGHTS PROJECT
@@ -107,7 +108,7 @@ def run(project, capsys, monkeypatch):
     def draw_blank(*arguments):  # a chart takes longer than all the rest
         save_picture(Image.new("L", (8, 7)), arguments[-1])
 
-    monkeypatch.setattr(run_folder, "draw_chart", draw_blank)
+    monkeypatch.setattr(chart, "draw_chart", draw_blank)
     monkeypatch.setattr(plots, "_draw_curves", draw_blank)
     monkeypatch.setattr(plots, "_draw_confusion", draw_blank)
     monkeypatch.setattr("jaxnet.export.graph.check_export", lambda *arguments: None)

@@ -5,8 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from jaxnet.detection.detect import LoadedDetector
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.detector import Detector
 from jaxnet.detection.selection import Candidates
 
 NAMES = ("red", "green", "blue")
@@ -21,7 +21,7 @@ def detections(boxes, size=(WIDTH, HEIGHT)):
     return Detections(rows[:, :4], rows[:, 4], class_ids, tuple(NAMES[each] for each in class_ids), size)
 
 
-class BlobDetector(Detector):
+class BlobDetector(LoadedDetector):
     """Each channel is a class, and a patch's brightness is its score. Patches that touch become one box."""
 
     file = Path("blobs")

@@ -243,3 +243,12 @@ def test_the_manuals_code_for_onnx_runtime_gives_jaxnets_boxes(project):
     _, scores, boxes = zip(*variables["found"], strict=True)
     np.testing.assert_allclose(scores[:5], expected.scores, atol=1e-3)
     assert np.abs(expected.xyxy[:, None] - np.array([boxes])).max(axis=2).min(axis=1).max() < 0.5
+
+
+def test_output_that_is_not_finite_does_not_read_as_no_objects(exported):
+    proto = onnx.load("net.onnx")
+    kernel = next(tensor for tensor in proto.graph.initializer if len(tensor.dims) == 4)
+    kernel.CopyFrom(onnx.numpy_helper.from_array(np.full(kernel.dims, np.nan, np.float32), kernel.name))
+    onnx.save(proto, "net.onnx")
+    with pytest.raises(jaxnet.JaxnetError, match="not finite"):
+        jaxnet.load("net.onnx").detect("obj/a.png")

@@ -1,0 +1,143 @@
+"""`evaluate` matches classes by name, scores only the split that was asked for, and may run on threads."""
+
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import jaxnet
+from jaxnet.cli.main import main
+from jaxnet.formats.class_names import match_classes
+from tests.detection.blobs import HEIGHT, NAMES, SIDE, WIDTH, BlobDetector, paint
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_set(names, colours=None, splits="valid=images"):
+    """An image of three squares, and labels for `names`. `colours` has the square that each stands for."""
+    centres = {"red": (40, 50), "green": (100, 80), "blue": (160, 110), None: (200, 30)}
+    Path("images").mkdir()
+    (frame,) = paint([(class_id, 0, [centres[name]]) for class_id, name in enumerate(NAMES)])
+    Image.fromarray(frame).save("images/a.png")
+    lines = []
+    for class_id, colour in enumerate(colours or names):
+        x, y = centres[colour]
+        lines.append(f"{class_id} {x / WIDTH} {y / HEIGHT} {SIDE / WIDTH} {SIDE / HEIGHT}\n")
+    Path("images/a.txt").write_text("".join(lines))
+    Path("set.names").write_text("\n".join(names))
+    Path("set.data").write_text(f"classes={len(names)}\nnames=set.names\n{splits}\n")
+
+
+def ap_by_name(**options):
+    scores = jaxnet.evaluate(BlobDetector(), "set.data", **options)
+    return {row["name"]: row["ap"] for row in scores["classes"]}
+
+
+@pytest.mark.parametrize("tile", [False, True])
+@pytest.mark.parametrize("names", [("blue", "green", "red"), ("blue", "red"), ("green",)])
+def test_a_detector_is_scored_on_the_classes_of_the_data(names, tile):
+    write_set(names)
+    assert list(ap_by_name(tile=tile).items()) == [(name, 1) for name in names]
+
+
+def test_a_class_that_the_detector_lacks_counts_as_missed():
+    write_set(
+        ["helmet", "Blue", "green", "red"], [None, "blue", "green", "red"], "valid=images\ntrain=images/"
+    )
+    with pytest.warns(jaxnet.JaxnetWarning, match="count as missed: helmet"):
+        assert ap_by_name(report="report") == {"helmet": 0, "Blue": 1, "green": 1, "red": 1}
+
+
+@pytest.mark.parametrize(
+    ("in_model", "in_data", "expected"),
+    [
+        ("sofa,aeroplane,diningtable", "airplane,couch,dining table", [1, 0, 2]),
+        ("crane,cat,crane", "crane,cat,crane", [0, 1, 2]),
+        ("0,1,2", "cat,dog,emu", [0, 1, 2]),
+        ("cat,dog", "1,2", [0, 1]),
+        ("0,1,10,2", "0,1,2,10", [0, 1, 3, 2]),
+        ("person,car,bus", "helmet,person", [None, 0]),
+        ("plate", "licence", "by position"),
+        ("cat,dog,emu", "cat,hound,emu", "by position"),
+        ("cat,dog", "Hund,Katze", "stops"),
+        ("cat,dog", "dog,Katze", "stops"),
+        ("cat,dog,emu", "cat,Hund,Strauss", "stops"),
+        ("cat,dog,emu", "cats,dog", "stops"),
+        ("cat,dog,emu", "helmet", "stops"),
+        ("1,2,3", "0,1,2", "stops"),
+    ],
+)
+def test_names_decide_and_position_only_where_it_is_safe(in_model, in_data, expected):
+    arguments = (in_model.split(","), in_data.split(","), "set.data")
+    if expected == "stops":
+        with pytest.raises(jaxnet.JaxnetError, match=r"only the model has .*--names"):
+            match_classes(*arguments)
+    elif expected == "by position":
+        with pytest.warns(jaxnet.JaxnetWarning, match="in the model's order"):
+            assert match_classes(*arguments) == list(range(len(arguments[0])))
+    else:
+        assert match_classes(*arguments) == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "top1"), [("blue green red", 1), ("red blue", 1), ("grey red green blue", 0.75)]
+)
+def test_a_classifier_goes_by_names_too(names, top1):
+    Path("net.cfg").write_text("[net]\nwidth=2\nheight=2\nchannels=3\n[avgpool]\n[softmax]\n")
+    model = jaxnet.load("net.cfg", names=NAMES)  # its class is the brightest channel
+    for name in names.split():
+        Path("images", name).mkdir(parents=True)
+        Image.new("RGB", (2, 2), name).save(f"images/{name}/a.png")
+    Path("set.names").write_text("\n".join(names.split()))
+    Path("set.data").write_text(f"classes={len(names.split())}\nnames=set.names\nvalid=images\n")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*count as missed: grey")
+        assert model.evaluate("set.data", devices=1)["top1"] == top1
+
+
+def test_a_map_in_the_cfg_gives_the_classes_of_the_labels():
+    """As in YOLO9000, the data names the net's classes, and the labels count those of the map."""
+    write_set(["red"])
+    Path("set.names").write_text("a\nb\nc\n")
+    Path("set.data").write_text("classes=3\nnames=set.names\nvalid=images\n")
+    Path("net.map").write_text("2\n0\n")
+    layers = "[convolutional]\nfilters=8\nactivation=linear\n[region]\nclasses=3\nanchors=1,1\nmap=net.map\n"
+    Path("net.cfg").write_text(f"[net]\nwidth=2\nheight=2\nchannels=3\n{layers}")
+    scores = jaxnet.load("net.cfg").evaluate("set.data", devices=1)
+    assert [(row["name"], row["truths"]) for row in scores["classes"]] == [("c", 1), ("a", 0)]
+
+
+def test_the_training_images_are_scored_only_on_request():
+    write_set(NAMES, splits="train=images")
+    with pytest.raises(jaxnet.JaxnetError, match=r"no valid entry.*--split train"):
+        ap_by_name()
+    with pytest.raises(jaxnet.JaxnetError, match="valid or train"):
+        ap_by_name(split="names")
+    assert ap_by_name(split="train", report="report") == dict.fromkeys(NAMES, 1)
+
+
+def test_darknets_own_command_scores_the_training_images_as_darknet_does(project, capsys):
+    Path("train.data").write_text("classes=2\ntrain=train.txt\n")
+    assert main(["detector", "map", "train.data", "net.cfg", "net.weights"]) == 0
+    assert "mean average precision" in capsys.readouterr().out
+    assert main(["evaluate", "--cfg=net.cfg", "--weights=net.weights", "--data=train.data"]) == 1
+
+
+def test_threads_keep_the_standard_output_and_all_that_is_printed_meanwhile(capsys):
+    write_set(NAMES)
+    stdout = sys.stdout
+
+    def evaluate_and_print(number):
+        assert ap_by_name()
+        sys.stdout.write(f"{number}\n")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(evaluate_and_print, range(24)))
+    assert sys.stdout is stdout
+    assert sorted(map(int, capsys.readouterr().out.split())) == list(range(24))
