@@ -21,8 +21,9 @@ from jaxnet.image.decoding import ImageLike, read_image
 from jaxnet.image.drawing import write_text
 from jaxnet.image.resize import stretch, stretch_to_bytes
 from jaxnet.network.batched import run_finite
-from jaxnet.network.model import Model, load
+from jaxnet.network.model import Model, build_model
 from jaxnet.network.module import Network
+from jaxnet.network.spec import read_cfg
 
 __all__ = [
     "bbox2points",
@@ -77,7 +78,7 @@ def load_network(
 
 def load_net_custom(config_file: _Name, weights: _Name, clear: int = 0, batch_size: int = 1) -> Model:
     """Loads a model without class names. `clear` and `batch_size` have no effect."""
-    return load(os.fsdecode(config_file), os.fsdecode(weights), overrides={"letter_box": 0})
+    return build_model(read_cfg(os.fsdecode(config_file), overrides={"letter_box": 0}), os.fsdecode(weights))
 
 
 def load_meta(data_file: _Name) -> _Metadata:

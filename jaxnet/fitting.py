@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
@@ -10,15 +10,15 @@ from typing import Any, TypedDict
 from numpy.typing import ArrayLike
 
 from jaxnet import loggers
-from jaxnet.checking.inspection import build_task, check_cfg, check_data, check_labels, check_start
+from jaxnet.checking.inspection import build_task, check_cfg, check_data, check_start
 from jaxnet.data.demo.detection import DEMO_CLASSES, write_demo
 from jaxnet.data.demo.other_tasks import COUNTS, write_task_demo
 from jaxnet.data.image_loader import LoaderOptions
-from jaxnet.errors import Faults, JaxnetError, StrPath, combined
+from jaxnet.errors import Faults, JaxnetError, StrPath
 from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.image.notebook_html import in_notebook
-from jaxnet.network.model import Model, load
-from jaxnet.network.spec import NetSpec, read_cfg
+from jaxnet.network.model import Model
+from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.ready_batches import ReadyBatches
 from jaxnet.tasks.registry import choose_task
 from jaxnet.training.callbacks import Callback
@@ -208,32 +208,6 @@ def _model_faults(model: Model, settings: RunSettings) -> Faults:
     faults.add(*check_cfg(model.spec))
     faults.add(*check_start(model, settings.out, settings.clear))
     return faults
-
-
-def load_for_training(
-    cfg: StrPath,
-    weights: StrPath | None,
-    data: StrPath | None,
-    *,
-    precision: str,
-    dialect: str,
-    seed: int,
-    overrides: Mapping[str, object],
-) -> Model:
-    """Loads the model that a training starts from, with whole, cut or random weights.
-
-    If that fails, the error also lists the faults of the labels, so that one round of fixes can do.
-    """
-    faults = Faults()
-    with faults.collecting():
-        return load(cfg, weights, None, precision, dialect, partial=True, seed=seed, overrides=overrides)
-    spec = None
-    with faults.collecting():
-        spec = read_cfg(cfg, dialect, overrides=overrides)
-    if data:
-        with faults.collecting():
-            faults.add(*check_labels(spec, read_data(data)))
-    raise combined(faults.errors)
 
 
 def write_demo_set(spec: NetSpec, folder: StrPath) -> Path:

@@ -30,9 +30,9 @@ def test_every_export_exists_and_none_is_named_like_a_submodule():
     assert not {f"jaxnet.{name}" for name in exports} & {module.name for module in MODULES}
 
 
-@pytest.mark.parametrize("name", ["spec", "single_layer", "model"])
+@pytest.mark.parametrize("name", ["network.spec", "network.single_layer", "projects.loading"])
 def test_docstring_examples(name):
-    result = doctest.testmod(importlib.import_module(f"jaxnet.network.{name}"))
+    result = doctest.testmod(importlib.import_module(f"jaxnet.{name}"))
     assert result.attempted
     assert not result.failed
 

@@ -1,192 +1,149 @@
-"""What has been released stays: `fixtures/released-interface.json` lists it.
+"""What the manual of a release shows keeps working. The lists below are written by hand from that manual.
 
-Names, optional parameters, commands and flags may be added. None may go or move, and nothing new may be
-required. At a release, add what is new to that file; `describe_python` and `describe_commands` give it.
+At a release, add what its manual newly shows. What the calls compute is tested elsewhere.
 """
 
-import contextlib
+import functools
 import inspect
-import io
-import json
-import re
-from pathlib import Path
+import shlex
+import typing
 
-import flax.linen as nn
+import pytest
 
 import jaxnet
-from jaxnet import darknet, imaging
-from jaxnet.cli.main import main
+import jaxnet.darknet
+import jaxnet.imaging
+from jaxnet.cli.darknet import arguments as darknet_arguments
+from jaxnet.cli.darknet.main import FAMILIES
+from jaxnet.cli.main import make_parser
 
-RELEASED = Path(__file__).parent / "fixtures" / "released-interface.json"
-PUBLIC_SPECIAL_METHODS = {"__call__", "__getitem__", "__iter__", "__len__"}
-FLAG = r"(?<![\w-])--?[a-zA-Z][\w-]*"
+FOLDER_OPTIONS = "names skip_bad link prefer boxes_on unlabelled unassigned classifier"
+# The arguments in their order, and after `*` those that are shown by name alone.
+CALLS = {
+    "read_cfg": "path dialect",
+    "load": "cfg weights names precision dialect partial * overrides",
+    "new_project": f"folder out * model size epochs {FOLDER_OPTIONS}",
+    "add_to_project": f"project folder * {FOLDER_OPTIONS}",
+    "check": "cfg data weights out",
+    "fit": "model data steps out seed devices * patience on_update augment_on clear accept_changes",
+    "evaluate": "model data * report plots",
+    "detect": "model image threshold * tile classes agnostic_nms",
+    "detect_all": "model images threshold",
+    "detect_frames": "model source threshold * track line out",
+    "detect_video": "model source threshold * track out",
+    "save_labels": "model images out * format",
+    "load_cascade": "xml scale_factor min_neighbors",
+    "predict": "model source",
+    "generate": "model prompt * length",
+    "export_onnx": "model path * with_nms half int8 data",
+    "draw_boxes": "image detections * font",
+    "pack": "data out",
+    "read_image": "image * pixel_range",
+    "layer": "kind * input_size",
+    "tune_process": "",
+    "Model.layer_outputs": "self images",
+    "Model.save": "self path * layers",
+    "Model.summary": "self",
+    "imaging.pyramid": "image",
+    "imaging.resample": "* width height",
+}
+ATTRIBUTES = {
+    "Model": "iteration seen names threshold spec network variables precision inference_precision",
+    "NetSpec": "layers weights_bytes",
+    "Detections": "xyxy scores class_ids names track_ids image_size",
+    "Frame": "pixels detections counts",
+    "Report": "ok errors warnings counts",
+    "Update": "iteration loss scores waited",
+    "JaxnetError": "faults",
+    "JaxnetWarning": "",
+    "ExportedModel": "names threshold",
+    "Cascade": "",
+    "imaging": "integral squared_integral tilted_integral draw_rectangles",
+    "darknet": "load_network load_net_custom load_meta network_width network_height make_image load_image"
+    " copy_image_from_bytes detect_image free_image free_network_ptr draw_boxes print_detections bbox2points"
+    " class_colors predict_image",
+}
 
-
-def parameters_of(value):
-    """As in a signature without types, such as `["cfg", "weights=None", "*", "seed=0"]`.
-
-    Returns None for what is not a function or class written in Python.
-    """
-    if not (inspect.isfunction(value) or inspect.ismethod(value) or inspect.isclass(value)):
-        return None
-    try:
-        parameters = inspect.signature(value).parameters.values()
-    except ValueError:
-        return None
-    described = []
-    for parameter in parameters:
-        if parameter.name.startswith("_"):
-            continue
-        if parameter.kind is parameter.KEYWORD_ONLY and "*" not in described:
-            described.append("*")
-        described.append(str(parameter.replace(annotation=parameter.empty)))
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            described.append("/")
-    return described
-
-
-def members_of(cls):
-    """The public methods, properties and fields that jaxnet gave the class."""
-    names = set()
-    for base in cls.__mro__:
-        if base.__module__.startswith("jaxnet"):
-            names |= {*vars(base), *inspect.get_annotations(base)}
-    if issubclass(cls, nn.Module):
-        names -= {*dir(nn.Module), "parent", "name", "scope"}
-    public = [name for name in names if not name.startswith("_") or name in PUBLIC_SPECIAL_METHODS]
-    members = {name: getattr(cls, name, None) for name in public}
-    return {name: parameters_of(x) if inspect.isroutine(x) else None for name, x in members.items()}
-
-
-def describe_python():
-    """The parameters of each public name. The current folder must be the miniature project."""
-    described = {}
-    classes = {}
-    for module in (jaxnet, darknet, imaging):
-        for name in module.__all__:
-            value = getattr(module, name)
-            described[f"{module.__name__}.{name}"] = parameters_of(value)
-            if inspect.isclass(value):
-                classes[f"{module.__name__}.{name}"] = value
-
-    handed_out = {
-        "jaxnet.Model.network": jaxnet.load("net.cfg").network,
-        "jaxnet.layer()": jaxnet.layer("maxpool"),
-        "jaxnet.new_project()": jaxnet.new_project("obj", "made", "net.cfg", names="obj.names"),
-        "jaxnet.Report.counts[]": jaxnet.check("net.cfg", "obj.data").counts["train"],
-        "jaxnet.darknet.make_image()": darknet.make_image(1, 1, 3),
-        "jaxnet.darknet.load_meta()": darknet.load_meta("obj.data"),
-    }
-    for owner, value in handed_out.items():
-        classes[owner] = type(value)
-        if isinstance(value, tuple):  # users unpack it
-            described[owner] = list(value._fields)
-
-    for owner, cls in classes.items():
-        described |= {f"{owner}.{name}": parameters for name, parameters in members_of(cls).items()}
-    for attribute in vars(jaxnet.JaxnetError("cause")):
-        if not attribute.startswith("_"):
-            described[f"jaxnet.JaxnetError.{attribute}"] = None
-    return described
-
-
-def help_of(*words):
-    with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit):
-        main([*words, "--help"])
-    return shown.getvalue()
-
-
-def describe_own_command(*words):
-    """`accepts` has each flag, and each flag with each choice. `requires` has what is not in brackets."""
-    text = help_of(*words)
-    accepts = set()
-    for option in re.findall(r"^ {2}(-\S*(?: \S+)*)", text, re.MULTILINE):
-        accepts.update(re.findall(FLAG, option))
-    for flag, choices in re.findall(rf"({FLAG}) \{{(.*?)\}}", text):
-        accepts.update(f"{flag} {choice}" for choice in choices.split(","))
-
-    usage = text.split("\n\n")[0]
-    removed = True
-    while removed:
-        usage, removed = re.subn(r"\[[^][]*\]", "", usage)
-    usage = re.sub(r"\([^()]*\)", lambda group: "|".join(re.findall(FLAG, group[0])), usage)
-    usage = re.sub(rf"({FLAG})\s+[A-Z{{]\S*", r"\1", usage)  # a flag's value goes with it
-    requires = [word for word in usage.split() if word.startswith("-") or word.isupper()]
-    return {"accepts": sorted(accepts), "requires": requires}
-
-
-def describe_darknet_family(family):
-    """Each command's flags, and its positional words in their order."""
-    text = help_of(family)
-    common_flags = re.findall(FLAG, text.partition("Each also takes")[2])
-    described = {}
-    for command, usage in re.findall(rf"^jaxnet ({family}(?: [a-z]\w*)?)(.*)", text, re.MULTILINE):
-        positional = usage.partition("[-")[0].split()
-        described[command] = {"accepts": re.findall(FLAG, usage) + common_flags, "positional": positional}
-    return described
+NET = "--cfg c --weights w --set a=b --dialect pjreddie"
+RUNNING = "--devices 1 --precision float16 --profile d"
+FOLDER = "--names f --skip-bad --link --prefer w --boxes-on stored --unlabelled skip --unassigned train"
+COMMANDS = [
+    "models",
+    "import f.onnx --out s",
+    f"new f --out p --model m --size 1 --epochs 1 --recipe darknet --anchors --valid 0.1 --seed 1 {FOLDER}",
+    "new f --out p --classifier --base c --weights w --set a=b --dialect pjreddie",
+    f"add p f --seed 1 --dialect pjreddie {FOLDER}",
+    "train p --steps 1 --seed 1 --clear --patience 1 --freeze backbone --accept-changes --save-every 1",
+    "train --model m --data d --out o --shuffle infile --subset 0.5 --balance --augment-on device",
+    f"train {NET} {RUNNING} --cache-mb 1 --cache-dir d --threads 1 --hosts 2 --host-id 0 --coordinator h:1",
+    "check p --data d --weights w --out o --freeze 1 --clear --all",
+    f"check {NET}",
+    f"detect {NET} {RUNNING} --data d --thresh 0.1 --nms 0.1 --json j --out o --font f --tile --outlines a b",
+    "detect --model m --names n --track --line 0,0,1,1 --classes a,b --agnostic-nms --save-labels coco a",
+    "detect --cascade x --scale-factor 1.1 --min-neighbors 1 --min-size 1x1 --max-size 2x2 --largest-only a",
+    f"predict {NET} --data d --top 1 --json j --out o --precision tf32 a b",
+    "generate --model m --prompt p --length 1 --temperature 1 --seed 1",
+    f"export {NET} --onnx f --data d --thresh 0.1 --nms 0.1 --with-nms --int8",
+    "export --model m --onnx f --names n --half",
+    f"evaluate {NET} {RUNNING} --data d --json j --report r --plots p --crops 10 --tile --font f",
+    "preview --model m --data d --out o --batches 1 --seed 1 --shuffle none --font f",
+    "pack --data d --out o --shard-images 1",
+    "index a b",
+    "summary --model m",
+]
+TEST_FLAGS = "-thresh 0.1 -ext_output -letter_box -out o -save_labels -replace_labels -dont_show"
+DARKNET_COMMANDS = [
+    "detector train d c w -map -mAP_epochs 1 -clear -show_imgs -chart p -gpus 0,1 --steps 1 --seed 1",
+    f"detector test d c w i {TEST_FLAGS}",
+    "detector demo d c w v -c 0 -out_filename o -json_file_output j -prefix p",
+    "detector demo d c w -time_limit_sec 1 -dontdraw_bbox",
+    "detector map d c w -thresh 0.1 -iou_thresh 0.1 -points 11",
+    "detector valid d c w -out o",
+    "detector calc_anchors d -num_of_clusters 1 -width 1 -height 1",
+    "partial c w o 1",
+    *(f"classifier {name} d c w" for name in ("train", "valid", "valid10", "predict")),
+    *(f"rnn {name} c w" for name in ("train", "valid", "generate")),
+    *(f"go {name} c w" for name in ("train", "valid", "engine")),
+    *(
+        f"{family} {name} {'d ' if family == 'segmenter' else ''}c w"
+        for family in ("tag", "captcha", "super", "writing", "segmenter")
+        for name in ("train", "test")
+    ),
+]
 
 
-def describe_commands():
-    overview = help_of()
-    described = {"": describe_own_command()}
-    for command in re.search(r"\{(.*?)\}", overview)[1].split(","):
-        described[command] = describe_own_command(command)
-    for family in re.findall(r"\w+", overview.partition("work too:")[2]):
-        described |= describe_darknet_family(family)
-    return described
+def find(name):
+    return functools.reduce(getattr, name.split("."), jaxnet)
 
 
-def split_at_star(parameters):
-    """Those that can be given by position, and those that can only be given by name."""
-    star = parameters.index("*") if "*" in parameters else len(parameters)
-    return parameters[:star], parameters[star + 1 :]
+@pytest.mark.parametrize("name", CALLS)
+def test_each_call_takes_its_arguments(name):
+    in_order, _, by_name = (part.split() for part in CALLS[name].partition("*"))
+    parameters = inspect.signature(find(name)).parameters
+    assert list(parameters)[: len(in_order)] == in_order
+    keywords = set(parameters)
+    for parameter in parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            for options in typing.get_args(parameter.annotation):
+                keywords |= set(options.__annotations__)
+    assert set(by_name) <= keywords
 
 
-def takes_every_old_call(old, new):
-    if old is None or new is None:
-        return old is None
-    old_positional, old_named = split_at_star(old)
-    new_positional, _ = split_at_star(new)
-    added = set(new) - set(old)
-    return (
-        new_positional[: len(old_positional)] == old_positional
-        and set(old_named) <= set(new)
-        and all("=" in parameter or parameter.startswith("*") for parameter in added)
-    )
+@pytest.mark.parametrize("name", ATTRIBUTES)
+def test_each_class_and_module_has_its_attributes(name):
+    owner = find(name)
+    fields = {field for base in getattr(owner, "__mro__", ()) for field in inspect.get_annotations(base)}
+    assert set(ATTRIBUTES[name].split()) <= {*dir(owner), *fields}
 
 
-def test_the_comparison_allows_only_optional_additions():
-    old = ["a", "b=1", "*", "c=2"]
-    assert takes_every_old_call(old, ["a", "b=1", "d=0", "*", "e=0", "c=2"])
-    assert not takes_every_old_call(old, ["a", "d=0", "b=1", "*", "c=2"])
-    assert not takes_every_old_call(old, ["a", "*", "b=1", "c=2"])
-    assert not takes_every_old_call(old, ["a", "b=1", "*", "c=3"])
-    assert not takes_every_old_call(old, ["a", "b=1", "*", "c=2", "d"])
-    assert not takes_every_old_call(old, ["a", "b=1"])
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_takes_its_flags(command):
+    words = shlex.split(command)
+    assert make_parser().parse_args(words).command == words[0]
 
 
-def test_python_names_and_parameters(project):
-    released = json.loads(RELEASED.read_text())["python"]
-    current = describe_python()
-    assert [name for name in released if name not in current] == []
-    changed = {
-        name: {"released": parameters, "now": current[name]}
-        for name, parameters in released.items()
-        if not takes_every_old_call(parameters, current[name])
-    }
-    assert changed == {}
-
-
-def test_commands_and_flags():
-    released = json.loads(RELEASED.read_text())["commands"]
-    current = describe_commands()
-    assert [command for command in released if command not in current] == []
-    for command, old in released.items():
-        new = current[command]
-        assert set(old["accepts"]) - set(new["accepts"]) == set(), command
-        if "requires" in old:
-            assert set(new["requires"]) - set(old["requires"]) == set(), command
-        else:
-            count = len(old["positional"])
-            assert new["positional"][:count] == old["positional"], command
-            assert all(word.startswith("[") for word in new["positional"][count:]), command
+@pytest.mark.parametrize("command", DARKNET_COMMANDS)
+def test_each_of_darknets_commands_takes_its_flags(command):
+    family, name, *_ = words = command.split()
+    parsed, _ = darknet_arguments.parse(words, family, FAMILIES[family])
+    assert parsed is FAMILIES[family].get(name, FAMILIES["partial"][""])

@@ -85,10 +85,10 @@ def check_data(spec: NetSpec | None, data: DataFile) -> CheckedData:
         return inspect_data(spec, load_data(spec, data, cache), cache)
 
 
-def check_labels(spec: NetSpec | None, data: DataFile) -> tuple[JaxnetError, ...]:
-    """Returns the faults of the lists and labels alone, which takes far less time than `check_data`."""
+def read_labels_only(spec: NetSpec | None, data: DataFile) -> LoadedData:
+    """Reads the lists and labels, which takes far less time than `check_data`."""
     with closing(ScanCache()) as cache:
-        return load_data(spec, data, cache).faults
+        return load_data(spec, data, cache)
 
 
 def load_data(spec: NetSpec | None, data: DataFile, cache: ScanCache) -> LoadedData:

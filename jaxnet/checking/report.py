@@ -20,7 +20,7 @@ from jaxnet.errors import Faults, JaxnetError, JaxnetWarning, StrPath, group_by_
 from jaxnet.formats.cfg import ALEXEYAB
 from jaxnet.formats.datafile import read_data, run_folder
 from jaxnet.formats.files import require_writable
-from jaxnet.network.model import load
+from jaxnet.network.model import build_model
 from jaxnet.network.spec import read_cfg
 
 _MAX_NAME_LENGTH = 60
@@ -124,7 +124,7 @@ def check(
         folder = run_folder(Path(cfg), data_file) if out is None else Path(out)
         if spec:
             with faults.collecting():
-                model = load(cfg, weights, dialect=dialect, partial=True, overrides=overrides)
+                model = build_model(spec, weights, partial=True)
                 faults.add(*check_start(model, folder, clear))
         if not model:
             with faults.collecting():

@@ -1,5 +1,5 @@
-"""The commands: flags, printing and exit codes. The work is done by `jaxnet`, `api` and `compat`.
+"""The commands: flags, printing and exit codes. They call only public names, and `compat` for Darknet's.
 
-Those three import a name on its first use. Annotations that name their classes are therefore quoted, so that
-`--help` does not import JAX.
+Both packages import a name on its first use. Annotations that name their classes are therefore quoted, so
+that `--help` does not import JAX.
 """

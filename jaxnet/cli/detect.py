@@ -1,4 +1,4 @@
-"""Find objects in images and videos, and save a labelled copy of each and result.json."""
+"""The command `detect`."""
 
 import argparse
 import re
@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import jaxnet
-from jaxnet import api, choices
-from jaxnet.cli import flags, profile
-from jaxnet.cli.failures import Failures
+from jaxnet import choices
+from jaxnet.cli import flags
+from jaxnet.cli.output import Failures
 from jaxnet.errors import JaxnetError, printable
 
 _SECONDS_BETWEEN_LINES = 10
@@ -18,7 +18,7 @@ _LEAST_CERTAIN_SHOWN = 20
 _CASCADE_OPTIONS = ("scale_factor", "min_neighbors", "min_size", "max_size", "largest_only")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def detect_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "sources",
         nargs="+",
@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_tile(parser)
     flags.add_devices(parser)
     flags.add_precision(parser)
-    profile.add_argument(parser)
+    flags.add_profile(parser)
     _add_cascade_arguments(parser)
 
 
@@ -88,7 +88,8 @@ def _parse_line(text: str) -> tuple[float, ...]:
     raise argparse.ArgumentTypeError(f"{text!r} is not four numbers, such as 0.5,0,0.5,1")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def detect(arguments: argparse.Namespace) -> int:
+    """Find objects in images and videos, and save a labelled copy of each and result.json."""
     flags.tune_process(arguments)
     line, *other_lines = arguments.line or [None]
     if other_lines:
@@ -112,7 +113,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     printer = _Printer(job, has_names=bool(model.names), has_line=bool(line))
     try:
-        with profile.tracing(arguments.profile):
+        with flags.profiling(arguments):
             job.run(printer.on_source, printer.on_frame)
     finally:  # Ctrl-C is how a camera ends
         printer.print_prelabels()
@@ -132,13 +133,12 @@ def _load_model_or_cascade(
     has_cascade_flags = arguments.cascade or cascade_options
     has_net_flags = arguments.model or arguments.cfg or arguments.weights or arguments.set
     names_a_net = arguments.model or (arguments.cfg and arguments.weights)
+    names = arguments.names or arguments.data
     if names_a_net and not has_cascade_flags:
-        if api.is_export(arguments.model):
-            return flags.load_export(arguments, arguments.names or arguments.data)
-        return flags.load_named_model(flags.model_files(arguments), arguments)
+        model, _ = flags.load_model(arguments, names)
+        return model
     if arguments.cascade and not has_net_flags:
-        cascade = jaxnet.load_cascade(arguments.cascade, **cascade_options)
-        return api.with_cascade_name(cascade, arguments.data, arguments.names)
+        return jaxnet.load_cascade(arguments.cascade, names=names, **cascade_options)
     raise JaxnetError("give either --cfg and --weights, or --model, or --cascade with its options")
 
 

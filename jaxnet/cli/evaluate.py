@@ -1,24 +1,24 @@
-"""Score a model on the valid list of a .data file."""
+"""The command `evaluate`."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 import jaxnet
-from jaxnet import api
-from jaxnet.cli import flags, profile
-from jaxnet.cli.tables import plain_table
-from jaxnet.errors import JaxnetError, printable
+from jaxnet.cli import flags
+from jaxnet.cli.output import plain_table
+from jaxnet.errors import printable
 
 _TWO_MEASURES = """\
 mAP@0.50 is Darknet's measure: the mean of the table's AP50. COCO's AP50 can differ, since COCO keeps
 fainter and more overlapping boxes, samples the curve at 101 recalls, and skips classes without a box."""
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_weights(parser)
     flags.add_data(parser)
+    parser.add_argument("--names", type=Path, metavar="FILE", help="class names, in place of the model's own")
     parser.add_argument("--split", choices=("valid", "train"), default="valid", help="to score (%(default)s)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
     parser.add_argument(
@@ -34,12 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_tile(parser)
     flags.add_devices(parser)
     flags.add_precision(parser)
-    profile.add_argument(parser)
+    flags.add_profile(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def evaluate(arguments: argparse.Namespace) -> None:
+    """Score a model on the valid list of a .data file."""
     flags.tune_process(arguments)
-    scores = _evaluate(arguments)
+    with flags.profiling(arguments):
+        scores = dict(_evaluate(arguments))
     if "map50" in scores:
         _print_detector_scores(scores)
     else:
@@ -48,31 +50,25 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"The report is in {printable(arguments.report / 'index.html')}; open it in a browser")
 
 
-def _evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
-    model, data = _model_and_data(arguments)
-    with profile.tracing(arguments.profile):
-        scores = jaxnet.evaluate(
-            model,
-            data,
-            split=arguments.split,
-            json=arguments.json,
-            devices=arguments.devices,
-            plots=arguments.plots,
-            report=arguments.report,
-            crops=arguments.crops,
-            tile=arguments.tile,
-        )
-    return dict(scores)
-
-
-def _model_and_data(arguments: argparse.Namespace) -> "tuple[jaxnet.Model | jaxnet.ExportedModel, Path]":
-    if api.is_export(arguments.model):
-        if arguments.data is None:
-            raise JaxnetError("give --data, since only a project brings its own")
-        return flags.load_export(arguments), arguments.data
-    files = flags.model_files(arguments)
-    data = api.chosen_data(files, arguments.data)
-    return flags.load_model(files, arguments), data
+def _evaluate(arguments: argparse.Namespace) -> "jaxnet.Scores":
+    options = jaxnet.EvaluateOptions(
+        split=arguments.split,
+        json=arguments.json,
+        devices=arguments.devices,
+        plots=arguments.plots,
+        report=arguments.report,
+        crops=arguments.crops,
+        tile=arguments.tile,
+    )
+    changes_model = (
+        arguments.cfg or arguments.weights or arguments.names or arguments.set or arguments.dialect
+    )
+    if arguments.model and not changes_model and jaxnet.Project.is_at(arguments.model):
+        project = jaxnet.Project.open(arguments.model)
+        if flags.is_own(arguments.data, project.data):
+            return project.evaluate(precision=arguments.precision, **options)
+    model, data = flags.load_model(arguments, arguments.names)
+    return jaxnet.evaluate(model, flags.required_data(data), **options)
 
 
 def _print_other_scores(scores: dict[str, Any]) -> None:

@@ -1,18 +1,17 @@
-"""Write a model as ONNX, for ONNX Runtime, OpenVINO, OpenCV 5 and the like."""
+"""The command `export`."""
 
 import argparse
 from pathlib import Path
 
 import jaxnet
-from jaxnet import api
 from jaxnet.cli import flags
-from jaxnet.cli.tables import plain_table
+from jaxnet.cli.output import plain_table
 from jaxnet.errors import printable
 
 _SCORE_TITLES = {"coco_ap": "COCO AP", "coco_ap50": "AP50", "top1": "top-1"}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def export_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_weights(parser)
     parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
@@ -28,18 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(precision="float32")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def export(arguments: argparse.Namespace) -> None:
+    """Write a model as ONNX, for ONNX Runtime, OpenVINO, OpenCV 5 and the like."""
     jaxnet.tune_process()
-    files = flags.model_files(arguments)
+    model, data = flags.load_model(arguments, arguments.names or arguments.data)
     figures = jaxnet.export_onnx(
-        flags.load_named_model(files, arguments),
+        model,
         arguments.onnx,
         arguments.thresh,
         nms=arguments.nms,
         with_nms=arguments.with_nms,
         half=arguments.half,
         int8=arguments.int8,
-        data=arguments.data or files.data or api.data_beside(files.cfg),
+        data=data,
     )
     if figures:
         _print_figures(figures, arguments)

@@ -1,11 +1,16 @@
 """The flags that several commands share. Nothing here imports JAX before it is needed."""
 
 import argparse
+import os
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import jaxnet
-from jaxnet import api
+from jaxnet import choices
 from jaxnet.errors import JaxnetError
+
+_COMMANDS_FOR_EXPORTS = ("detect", "evaluate")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -41,28 +46,9 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
 def add_dialect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dialect",
-        choices=api.DIALECTS,
-        default=api.DEFAULT_DIALECT,
+        choices=choices.DIALECTS,
         type=str.lower,
-        help="whose Darknet to follow (%(default)s)",
-    )
-
-
-def add_training(parser: argparse.ArgumentParser) -> None:
-    """Adds the arguments that say what is trained, what it starts from, and where it goes."""
-    parser.add_argument("project", nargs="?", type=Path, metavar="PROJECT", help="a folder from `jaxnet new`")
-    add_model(parser)
-    parser.add_argument(
-        "--freeze", metavar="N|backbone", help="keep the first N layers, or the backbone, as they are"
-    )
-    parser.add_argument(
-        "--weights", type=Path, metavar="FILE", help="whole or cut weights to start from (the project's)"
-    )
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="by default the .data's backup, else runs/<cfg>"
-    )
-    parser.add_argument(
-        "--clear", action="store_true", help="start at iteration 0; an earlier run is moved aside"
+        help="whose Darknet to follow (the project's, or alexeyab)",
     )
 
 
@@ -89,7 +75,7 @@ def add_tile(parser: argparse.ArgumentParser) -> None:
 
 def add_precision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--precision", choices=api.PRECISIONS, default="auto", help="of the convolutions (%(default)s)"
+        "--precision", choices=choices.PRECISIONS, default="auto", help="of the convolutions (%(default)s)"
     )
 
 
@@ -99,7 +85,7 @@ def add_order(parser: argparse.ArgumentParser) -> None:
         "--seed", type=int, default=0, metavar="N", help="of all random choices (%(default)s)"
     )
     parser.add_argument(
-        "--shuffle", choices=api.SHUFFLE_MODES, default="global", type=str.lower, help="(%(default)s)"
+        "--shuffle", choices=choices.SHUFFLE_MODES, default="global", type=str.lower, help="(%(default)s)"
     )
     parser.add_argument("--subset", type=float, default=1, metavar="SHARE", help="of the images to use (all)")
     parser.add_argument("--balance", action="store_true", help="draw each class equally often")
@@ -109,72 +95,83 @@ def add_devices(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--devices", type=int, metavar="N", help="how many to use (all)")
 
 
-def model_files(arguments: argparse.Namespace) -> "api.ModelFiles":
-    """The files that the flags of `add_model` and `add_weights` name."""
-    return api.chosen_files(arguments.model, arguments.cfg, getattr(arguments, "weights", None))
-
-
-def training_files(arguments: argparse.Namespace) -> "api.TrainingFiles":
-    return api.training_files(
-        project=arguments.project,
-        model=arguments.model,
-        cfg=arguments.cfg,
-        weights=arguments.weights,
-        data=arguments.data,
-        out=arguments.out,
+def add_profile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--profile", nargs="?", type=Path, const="profile", metavar="DIR", help="write a JAX trace (profile)"
     )
 
 
-def training_overrides(arguments: argparse.Namespace) -> dict[str, str]:
-    """The values of `--set` and of `--freeze`."""
+def profiling(arguments: argparse.Namespace) -> AbstractContextManager[None]:
+    """Profiles the block under `--profile`. Without it, JAX is not imported."""
+    return jaxnet.profiling(arguments.profile) if arguments.profile else nullcontext()
+
+
+def model_files(arguments: argparse.Namespace) -> "jaxnet.ModelFiles":
+    """The files that the flags of `add_model` and `add_weights` name."""
+    weights = getattr(arguments, "weights", None)
     overrides = dict(arguments.set)
-    if arguments.freeze is not None:
-        if "freeze" in overrides:
-            raise JaxnetError("--freeze and --set freeze are the same option; give only one")
-        overrides["freeze"] = arguments.freeze
-    return overrides
-
-
-def read_cfg(files: "api.ModelFiles", arguments: argparse.Namespace) -> "jaxnet.NetSpec":
-    return jaxnet.read_cfg(files.cfg, arguments.dialect, overrides=dict(arguments.set))
+    return jaxnet.find_model(_model_name(arguments), weights, dialect=arguments.dialect, overrides=overrides)
 
 
 def load_model(
-    files: "api.ModelFiles", arguments: argparse.Namespace, names: Path | None = None
-) -> "jaxnet.Model":
-    return api.load_files(
-        files, names, precision=arguments.precision, dialect=arguments.dialect, overrides=dict(arguments.set)
-    )
+    arguments: argparse.Namespace, names: Path | None = None
+) -> "tuple[jaxnet.Model | Any, Path | None]":
+    """Loads a model that is to be run. Returns it with `--data`, or else with its own `.data` file if any.
 
-
-def load_named_model(files: "api.ModelFiles", arguments: argparse.Namespace) -> "jaxnet.Model":
-    """Loads the model with the class names of `--names` or `--data`, or else with its own.
-
-    Where `--thresh` was left out, it says what a project has in its place.
+    Args:
+        names: A names file or a `.data` file, in place of the model's own names.
     """
-    model = load_model(files, arguments, arguments.names)
-    if files.data and getattr(arguments, "thresh", 0) is None:
-        api.log_threshold(model, files.data)
-    return model if arguments.names else api.with_class_names(model, arguments.data)
+    data = getattr(arguments, "data", None)
+    if jaxnet.is_export(_model_name(arguments)) and arguments.command in _COMMANDS_FOR_EXPORTS:
+        if getattr(arguments, "profile", None):
+            raise JaxnetError("is an export, which runs as it is; leave out --profile", arguments.model)
+        overrides = dict(arguments.set)
+        export = jaxnet.load(
+            arguments.model,
+            arguments.weights,
+            names,
+            arguments.precision,
+            arguments.dialect,
+            overrides=overrides,
+        )
+        return export, data
+    files = model_files(arguments)
+    if files.weights is None and not files.project:
+        raise JaxnetError("--cfg needs --weights; or give --model, which stands for both")
+    model = files.load(names, arguments.precision)
+    threshold = model.tile_threshold if getattr(arguments, "tile", False) else model.threshold
+    if threshold is not None and "thresh" in arguments and arguments.thresh is None:
+        print(f"Using the project's threshold of {threshold:g}, from `evaluate`; --thresh gives another")
+    return model, data or files.data
 
 
-def load_export(arguments: argparse.Namespace, names: Path | None = None) -> "jaxnet.ExportedModel":
-    """Opens the file of `--model`, of which `api.is_export` holds."""
-    given = {
-        "--cfg": arguments.cfg,
-        "--weights": arguments.weights,
-        "--set": arguments.set,
-        "--dialect": arguments.dialect != api.DEFAULT_DIALECT,
-        "--precision": arguments.precision != "auto",
-        "--profile": arguments.profile,
-    }
-    return api.load_export(arguments.model, names, refused=given)
+def required_data(data: Path | None) -> Path:
+    if data is None:
+        raise JaxnetError("give --data, since only a project brings its own")
+    return data
+
+
+def is_own(given: Path | None, own: Path) -> bool:
+    """Whether a flag leaves a project its own file or folder."""
+    return given is None or os.path.realpath(given) == os.path.realpath(own)
 
 
 def tune_process(arguments: argparse.Namespace) -> None:
     """Calls `jaxnet.tune_process`, which may import JAX, unless `--model` is an export."""
-    if not api.is_export(arguments.model):
+    if not jaxnet.is_export(arguments.model):
         jaxnet.tune_process()
+
+
+def _model_name(arguments: argparse.Namespace) -> str:
+    model, cfg = arguments.model, arguments.cfg
+    if model is not None and cfg is not None:
+        raise JaxnetError("--model brings its own cfg; give either --model or --cfg")
+    if model is not None:
+        return model
+    if cfg is None:
+        raise JaxnetError("give --model, or else --cfg; `jaxnet models` lists the pretrained models")
+    # Without its suffix, a shipped cfg might be taken for the pretrained model of its name.
+    return cfg if os.path.isfile(cfg) or cfg.lower().endswith(".cfg") else f"{cfg}.cfg"
 
 
 def _parse_setting(text: str) -> tuple[str, str]:

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import jax
 
-from jaxnet.api.names import has_coco_classes, names_of_shipped_cfg, with_class_names
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.datafile import read_data, read_names
+from jaxnet.formats.datafile import data_beside, read_data, read_names
 from jaxnet.formats.outputs import OutputKind, require_replaceable
-from jaxnet.network.model import Model, load
-from jaxnet.network.spec import NetSpec, file_size
+from jaxnet.network.model import Model, build_model
+from jaxnet.network.spec import NetSpec, file_size, read_cfg
 from jaxnet.network.weights import read_layers
+from jaxnet.projects.model_files import coco_names_of_shipped_cfg, names_if_sound
 from jaxnet.zoo.coco import COCO_NAMES
 
 _DATA_OF_DETECT = "cfg/coco.data"
@@ -42,12 +42,12 @@ def load_model(
     seed: int,
     overrides: Mapping[str, object],
 ) -> Model:
-    """Calls `jaxnet.load`, and takes the class names from the `.data` file, whatever its suffix."""
-    model = load(cfg, weights, None, precision, dialect, partial, seed=seed, overrides=overrides)
+    """Reads the very files that are named. The `.data` file, whatever its suffix, gives the class names."""
+    model = build_model(read_cfg(cfg, dialect, overrides=overrides), weights, precision, partial, seed)
     if not data:
         return model
     names = read_data(data).class_names(model.spec.named_classes)
-    return replace(model, names=names or names_of_shipped_cfg(model.spec))
+    return replace(model, names=names or coco_names_of_shipped_cfg(model.spec))
 
 
 def with_default_names(model: Model, names_file: str) -> Model:
@@ -55,13 +55,14 @@ def with_default_names(model: Model, names_file: str) -> Model:
 
     A `names_file` or a `.data` file beside the cfg comes first, and a net of other classes keeps its numbers.
     """
+    classes = model.spec.named_classes
     if names_file:
-        return replace(model, names=read_names(names_file, model.spec.named_classes))
-    model = with_class_names(model, None)
-    if model.names or not has_coco_classes(model.spec):
-        return model
+        return replace(model, names=read_names(names_file, classes))
+    names = names_if_sound(data_beside(model.spec.file), classes)
+    if names or not model.spec.detectors or classes != len(COCO_NAMES):
+        return replace(model, names=names)
     if os.path.isfile(_DATA_OF_DETECT):  # its names have the spelling that Darknet's scripts expect
-        return with_class_names(model, _DATA_OF_DETECT)
+        return replace(model, names=read_data(_DATA_OF_DETECT).class_names(classes))
     return replace(model, names=COCO_NAMES)
 
 

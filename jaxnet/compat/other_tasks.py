@@ -4,10 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from jaxnet.api.inputs import data_beside
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cfg import PJREDDIE
-from jaxnet.formats.datafile import DataFile, Entry, read_data
+from jaxnet.formats.datafile import DataFile, Entry, data_beside, read_data
 from jaxnet.network.model import Model
 from jaxnet.tasks.go.gtp import Engine
 from jaxnet.tasks.registry import choose_task

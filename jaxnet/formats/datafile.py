@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
 from jaxnet.formats import limits
+from jaxnet.formats.class_names import match_names
 from jaxnet.formats.files import clean_path, lines_of, read_bytes, read_lines
 from jaxnet.formats.moved_paths import MovedFiles, find_move
 
@@ -141,14 +142,31 @@ def _describe_places(roots: Sequence[Path], neighbour: str) -> str:
     return f"in the current folder or beside {neighbour}" if Path() in roots else f"beside {neighbour}"
 
 
-def given_names(names: StrPath | Sequence[str], classes: int, net: StrPath) -> tuple[str, ...] | None:
-    """The class names of a net: as they are listed, from a names file, or from a `.data` file."""
-    if isinstance(names, str | os.PathLike):
-        is_data = Path(names).suffix.lower() in (".data", ".yaml", ".yml")
-        return read_data(names).class_names(classes) if is_data else read_names(names, classes)
-    if len(names) != classes:
-        raise JaxnetError(f"{len(names)} names were given for classes={classes}", net)
-    return tuple(names)
+def is_data_file(names: StrPath | Sequence[str]) -> bool:
+    return isinstance(names, str | os.PathLike) and Path(names).suffix.lower() in (".data", ".yaml", ".yml")
+
+
+def names_in_place_of(
+    own: tuple[str, ...] | None, given: StrPath | Sequence[str], classes: int, net: StrPath
+) -> tuple[str, ...] | None:
+    """The class names of a net that is given some: as a list, in a names file, or by a `.data` file.
+
+    A data set that has the net's `own` names in another order does not swap them.
+    """
+    if not isinstance(given, str | os.PathLike):
+        if len(given) != classes:
+            raise JaxnetError(f"{len(given)} names were given for classes={classes}", net)
+        return tuple(given)
+    if not is_data_file(given):
+        return read_names(given, classes)
+    data = read_data(given)
+    if own:
+        matches = match_names(data.class_names(None) or (), own)
+        is_in_other_order = any(match not in (None, class_id) for class_id, match in enumerate(matches))
+        has_other_count = len(matches) != classes and any(match is not None for match in matches)
+        if is_in_other_order or has_other_count:
+            return own
+    return data.class_names(classes) or own
 
 
 def read_data(path: StrPath) -> DataFile:
@@ -197,6 +215,12 @@ def _read_data_yaml(path: Path) -> DataFile:
     splits, names = read_yaml(path)
     values_by_key = {**splits, "classes": [str(len(names))]}
     return DataFile(path, {key: Entry(values) for key, values in values_by_key.items()}, names)
+
+
+def data_beside(cfg: StrPath) -> Path | None:
+    """The `.data` file of the cfg's name in the cfg's folder, if there is one."""
+    data = Path(cfg).with_suffix(".data")
+    return data if data.is_file() else None
 
 
 def run_folder(cfg: Path, data: DataFile | None) -> Path:

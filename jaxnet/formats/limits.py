@@ -36,6 +36,7 @@ BULK_BYTES = Limit(2**30, "bytes", f"{_WRONG_FILE}, or split it")
 LINE_LENGTH = Limit(100_000, "characters", f"{_WRONG_FILE}, with one entry on each line")
 BOXES = Limit(50_000, "boxes", "cut the image into tiles")
 PIXELS = Limit(178_956_970, "pixels", "scale it down")  # where Pillow's own refusal starts
+INPUT_SIDE = Limit(4096, "pixels on a side", "take less; find small objects with `detect --tile`")
 LAYERS = Limit(2_000, "layers", "shorten it")
 PARAMETERS = Limit(10**9, "parameters", _TYPO)
 FEATURE_MAP_VALUES = Limit(10**9, "values for one image", _TYPO)  # of the feature maps

@@ -2,7 +2,7 @@
 
 import html
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE
-from jaxnet.formats.datafile import given_names
+from jaxnet.formats.cfg import PJREDDIE
 from jaxnet.formats.outputs import require_replaceable
 from jaxnet.formats.weights import CUT_WEIGHTS, WEIGHTS, Header
 from jaxnet.image.decoding import ImageLike
@@ -23,7 +22,7 @@ from jaxnet.image.resize import BilinearNeighbours
 from jaxnet.layers.base import Shape
 from jaxnet.network.compiled import CompiledNetwork, Method
 from jaxnet.network.module import Network, network_in
-from jaxnet.network.spec import NetSpec, read_cfg
+from jaxnet.network.spec import NetSpec
 from jaxnet.network.summary import summarize
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
 from jaxnet.runtime.compiler import enable_compile_cache
@@ -225,44 +224,18 @@ def fresh_header(dialect: str, seen: int = 0) -> Header:
     return Header(revision=0 if dialect == PJREDDIE else 5, seen=seen)
 
 
-def load(
-    cfg: StrPath,
-    weights: StrPath | None = None,
-    names: StrPath | Sequence[str] | None = None,
-    precision: str = "auto",
-    dialect: str = ALEXEYAB,
-    partial: bool = False,
-    *,
-    seed: int = 0,
-    overrides: Mapping[str, object] | None = None,
+def build_model(
+    spec: NetSpec, weights: StrPath | None, precision: str = "auto", partial: bool = False, seed: int = 0
 ) -> Model:
-    """Builds a model from Darknet's files.
-
-    Args:
-        cfg: A path, or the name of a cfg that ships with jaxnet.
-        weights: A `.weights` file. Without one the weights are random.
-        names: The class names, or a names file, or a `.data` file that points to one.
-        precision: `auto`, `float32`, `tf32`, `bfloat16` or `float16`.
-        dialect: `alexeyab` or `pjreddie`.
-        partial: Accepts a file that ends between two layers, such as `.conv.29`. The rest start random.
-        seed: Fixes the random weights.
-        overrides: Values for keys of `[net]`.
-
-    >>> load("yolo.cfg", overrides={"width": 160}).spec.options.input_shape.width
-    160
-    """
+    """The net with the weights of a file, or else with random ones. `jaxnet.load` explains the arguments."""
     if seed < 0:
         raise JaxnetError(f"the seed must be 0 or more, not {seed}")
-    spec = read_cfg(cfg, dialect, overrides=overrides)
-    header = fresh_header(dialect)
+    header = fresh_header(spec.dialect)
     loaded: list[dict[str, np.ndarray]] = []
     if weights is not None:
         header, loaded = read_layers(weights, spec, partial)
-    class_names = None if names is None else given_names(names, spec.named_classes, spec.file)
     enable_compile_cache()
     precisions = choose_precisions(precision)
     variables = jax.device_put(initial_variables(spec, seed, loaded))
     source = None if weights is None else Path(weights)
-    return Model(
-        spec, variables, class_names, precisions.training, header, source, chosen_precisions=precisions
-    )
+    return Model(spec, variables, None, precisions.training, header, source, chosen_precisions=precisions)

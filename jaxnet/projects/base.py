@@ -2,25 +2,21 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cfg import SHIPPED_CFGS, find_cfg, read_sections
 from jaxnet.formats.class_names import list_names, match_names
-from jaxnet.formats.datafile import read_data, read_names
+from jaxnet.formats.datafile import read_names
 from jaxnet.layers.base import KINDS
 from jaxnet.layers.heads.base import Head
 from jaxnet.network.options.recipe import DARKNET, MODERN, RECIPES
 from jaxnet.network.spec import NetSpec, read_cfg
-from jaxnet.projects.model_files import ModelFiles, resolve_model
+from jaxnet.projects.model_files import ModelFiles, find_model
 from jaxnet.projects.start_weights import Pretrained
-from jaxnet.zoo.coco import COCO_NAMES
 
 _log = logging.getLogger("jaxnet")
-
-_COCO_CFGS = ("yolo-fastest-1.1", "yolov3-tiny", "yolov4-tiny", "yolov4", "yolov7-tiny")
 
 
 @dataclass(frozen=True)
@@ -50,25 +46,24 @@ class Base:
         weights: StrPath | None,
         has_boxes: bool,
         recipe: str | None,
-        dialect: str,
+        dialect: str | None,
         overrides: Mapping[str, object],
     ) -> "Base":
         """Reads the base that the arguments of `new_project` name, or the default for such labels."""
-        files = _find_files(model, cfg, weights, has_boxes)
+        files = find_model(model) if model else _find_files(cfg, weights, has_boxes)
         is_modern = _choose_recipe(files.cfg, recipe) == MODERN
         if is_modern:  # so that the overrides may hold the keys that only this recipe has
             overrides = {"recipe": MODERN, **overrides}
-        spec = read_cfg(files.cfg, dialect, overrides=overrides)
+        spec = read_cfg(files.cfg, dialect or files.manifest.dialect, overrides=overrides)
         if bool(spec.detectors) != has_boxes:
             mismatch = "boxes, but this is no detector" if has_boxes else "no boxes, but this is a detector"
             flag = "--model" if model else "--base"
             raise JaxnetError(f"the images have {mismatch}; choose another {flag}", model or spec.file)
-        class_names = files.names or ()
         return cls(
             name=Path(model or weights or files.cfg).name,
             spec=spec,
             pretrained=Pretrained.read(spec, files.weights) if files.weights else None,
-            class_names=class_names if len(class_names) == spec.named_classes else (),
+            class_names=(files.weights and files.class_names(spec)) or (),
             is_modern=is_modern,
             is_default_detector=has_boxes and not (model or cfg or weights),
         )
@@ -90,17 +85,12 @@ class Base:
         return matches
 
 
-def _find_files(
-    model: StrPath | None, base: StrPath | None, weights: StrPath | None, has_boxes: bool
-) -> ModelFiles:
-    """Returns the files to start from. Only a `model` of the zoo opens a connection."""
-    if model is not None:
-        return resolve_model(model)
+def _find_files(base: StrPath | None, weights: StrPath | None, has_boxes: bool) -> ModelFiles:
     if weights is None:
-        default_cfg = SHIPPED_CFGS / ("yolo.cfg" if has_boxes else "classes.cfg")
-        return ModelFiles(cfg=find_cfg(base or default_cfg), weights=None, names=None, data=None)
-    cfg = find_cfg(base) if base else _shipped_cfg_of(Path(weights))
-    return ModelFiles(cfg=cfg, weights=Path(weights), names=_names_of(cfg), data=None)
+        return ModelFiles(find_cfg(base or SHIPPED_CFGS / ("yolo.cfg" if has_boxes else "classes.cfg")))
+    files = find_model(find_cfg(base) if base else _shipped_cfg_of(Path(weights)), weights)
+    names_file = files.cfg.with_suffix(".names")
+    return replace(files, makers_names=read_names(names_file, None)) if names_file.is_file() else files
 
 
 def _choose_recipe(cfg: Path, requested: str | None) -> str:
@@ -124,13 +114,3 @@ def _shipped_cfg_of(weights: Path) -> Path:
         if weights.name.lower().startswith(f"{cfg.stem}."):
             return cfg
     raise JaxnetError("is named after no shipped cfg; give the cfg of these weights as --base", weights)
-
-
-def _names_of(cfg: Path) -> tuple[str, ...] | None:
-    """The classes of a cfg's weights, if a file of its name lists them or it is a well-known net for COCO."""
-    if cfg.with_suffix(".names").is_file():
-        return read_names(cfg.with_suffix(".names"), None)
-    if cfg.with_suffix(".data").is_file():
-        with suppress(JaxnetError):  # it may describe files that stayed on another machine
-            return read_data(cfg.with_suffix(".data")).class_names(None)
-    return COCO_NAMES if cfg.stem in _COCO_CFGS else None

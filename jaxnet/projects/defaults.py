@@ -32,3 +32,4 @@ ODD_SHAPE_SHARE = 0.1  # of the images may go against either rule
 # The starting weights.
 NEW_CLASS_PRIOR = 0.01  # the probability that a new class has before any training
 CALIBRATION_IMAGES = 24  # on which batch norm's statistics are measured
+CALIBRATION_PIXELS = 24 * 1280**2  # a larger input takes fewer of them

@@ -1,17 +1,16 @@
 """`jaxnet new`: from a labelled folder to a cfg, a `.data` file and starting weights."""
 
 import logging
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.cfg import ALEXEYAB
-from jaxnet.formats.files import require_writable
+from jaxnet.formats import limits
+from jaxnet.formats.files import require_writable, writing
 from jaxnet.image.resize import stretch_to_bytes
 from jaxnet.network.calibration import recalibrate_batch_norm
 from jaxnet.network.spec import NetSpec
@@ -19,13 +18,13 @@ from jaxnet.projects import defaults
 from jaxnet.projects.base import Base
 from jaxnet.projects.cfg_changes import CfgChanges
 from jaxnet.projects.data_files import Subset, file_safe, write_data_files, write_left_out
-from jaxnet.projects.folder import START_WEIGHTS
-from jaxnet.projects.input_size import choose_input
-from jaxnet.projects.pixel_range import choose_pixel_range
+from jaxnet.projects.folder import START_WEIGHTS, Manifest, ProjectFolder, run_files
+from jaxnet.projects.net_input import choose_input, choose_pixel_range
+from jaxnet.projects.revision import revising, settle_interrupted_revision
 from jaxnet.projects.schedule import darknet_schedule, modern_schedule
 from jaxnet.projects.splits import split_and_name
 from jaxnet.projects.start_weights import Pretrained, carry_over
-from jaxnet.projects.survey.choices import Choices
+from jaxnet.projects.survey.choices import Choices, FolderOptions
 from jaxnet.projects.survey.reading import survey
 
 _log = logging.getLogger("jaxnet")
@@ -33,7 +32,7 @@ _log = logging.getLogger("jaxnet")
 _ENOUGH_BOXES_FOR_ANCHORS = 60
 
 
-class Project(NamedTuple):
+class ProjectPaths(NamedTuple):
     """The files to train with. `weights` is None unless there are starting weights."""
 
     cfg: Path
@@ -47,25 +46,18 @@ def new_project(
     base: StrPath | None = None,
     weights: StrPath | None = None,
     *,
-    names: StrPath | None = None,
     anchors: bool = False,
     valid: float = 0.2,
     seed: int = 0,
-    dialect: str = ALEXEYAB,
+    dialect: str | None = None,
     overrides: Mapping[str, object] | None = None,
     model: StrPath | None = None,
     size: int | None = None,
     epochs: int | None = None,
     recipe: str | None = None,
-    skip_bad: bool = False,
-    link: bool = False,
-    prefer: str | Sequence[str] = (),
-    boxes_on: str | None = None,
-    unlabelled: str | None = None,
-    unassigned: str | None = None,
-    classifier: bool = False,
-) -> Project:
-    """Copies a labelled folder into a Darknet project with a fitting cfg. Returns `cfg`, `data`, `weights`.
+    **options: Unpack[FolderOptions],
+) -> ProjectPaths:
+    """Copies a labelled folder into a Darknet project with a fitting cfg.
 
     Args:
         folder: Images with labels as a labelling tool exports them, or with a subfolder for each class. It
@@ -74,29 +66,19 @@ def new_project(
         base: The cfg to start from. By default it is the shipped one that `weights` is named after or,
             without weights, a small net that learns from scratch.
         weights: Pretrained weights for `base`, whole or cut.
-        names: A names file, if the folder has none or its order is to be another.
         anchors: Fits the anchors to the bounding boxes. The default detector does so anyway from 60 boxes on.
         valid: The share of the images to score on, unless the folder has a split of its own.
         seed: Fixes that split, and the search for anchors.
-        dialect: The fork that `base` is written for: `alexeyab` or `pjreddie`.
+        dialect: The fork that `base` is written for: `alexeyab`, the default, or `pjreddie`.
         overrides: Values for keys of `[net]` or of the heads. They prevail over every choice made here.
         model: The pretrained model to start from, in place of `base` and `weights`: a name of the zoo,
             a YOLOX `.onnx` file or another project.
         size: The longer side of the input. By default it suits the model, the images and their objects.
         epochs: The length of the training. By default it suits the number of images.
         recipe: `modern` or `darknet`. By default it is `modern` for `[yolo]` heads and for classifiers.
-        skip_bad: Leaves out, and lists, the images that are damaged or whose labels are faulty.
-        link: Makes hard links to the images in place of copies, where the file system can.
-        prefer: Suffixes, or names of files or folders. Of two rival files, the one that they name is used.
-        boxes_on: What the boxes were drawn on, where a stated size is not the image's: the `upright` image,
-            the `stored` one before EXIF turns it, or a `scaled` copy.
-        unlabelled: Whether images without labels are `background`, or to `skip`.
-        unassigned: Where images go that the set's own split leaves out: `train`, `valid` or `skip`.
-        classifier: Takes the classes from the folders, and ignores any label files.
+        options: `FolderOptions`.
     """
-    choices = Choices(
-        None if names is None else Path(names), skip_bad, prefer, boxes_on, unlabelled, unassigned, classifier
-    )
+    choices = Choices(**options)
     out = Path(out)
     overrides = {key.strip().lower(): value for key, value in (overrides or {}).items()}
     if "recipe" in overrides:
@@ -104,9 +86,7 @@ def new_project(
     if model is not None and (base or weights):
         raise JaxnetError("--model stands for both a cfg and weights; leave out --base and --weights")
     _check_numbers(valid, seed, size, epochs)
-    require_writable(out)
-    if out.exists() and any(out.iterdir()):
-        raise JaxnetError("is not empty; choose another --out, or bring more photos with `jaxnet add`", out)
+    _require_empty(out)
 
     found = survey(Path(folder), choices)
     splits, class_names = split_and_name(found, valid, seed)
@@ -132,19 +112,19 @@ def new_project(
         _log.info("Anchors: fitted to the boxes, with a mean IoU of %.2f", mean_iou)
 
     name = file_safe(out.resolve().name)
-    cfg = out / f"{name}.cfg"
-    data = out / f"{name}.data"
-    with _removed_on_failure(out, name):
-        spec = changes.write(cfg)
+    with _drafting(out) as drafts:
+        spec = changes.write(drafts / f"{name}.cfg")
         if spec.classes != len(class_names):
             cause = f"would have {spec.classes} outputs for {len(class_names)} classes"
             cure = "choose a --base that has [avgpool] or [connected] before its head"
             raise JaxnetError(f"{cause}; {cure}", start.spec.file)
         if start.pretrained:
-            _write_start(out / START_WEIGHTS, start.pretrained, spec, matches, train)
-        write_data_files(data, splits, class_names, link)
-        write_left_out(out / f"{name}-left-out.txt", found.left_out)
-    return Project(cfg, data, out / START_WEIGHTS if start.pretrained else None)
+            _write_start(drafts / START_WEIGHTS, start.pretrained, spec, matches, train)
+        write_data_files(drafts / f"{name}.data", splits, class_names, choices.link)
+        write_left_out(drafts / f"{name}-left-out.txt", found.left_out)
+        Manifest(spec.dialect).write(drafts)
+    project = ProjectFolder.open(out)
+    return ProjectPaths(project.cfg, project.data, project.start_weights)
 
 
 def _check_numbers(valid: float, seed: int, size: int | None, epochs: int | None) -> None:
@@ -153,6 +133,20 @@ def _check_numbers(valid: float, seed: int, size: int | None, epochs: int | None
     for name, value in (("size", size), ("epochs", epochs)):
         if value is not None and value < 1:
             raise JaxnetError(f"{name} must be 1 or more, not {value}")
+    if size is not None:
+        limits.INPUT_SIDE.enforce(size, "an input of this --size", None)
+
+
+def _require_empty(out: Path) -> None:
+    require_writable(out)
+    if not out.exists():
+        return
+    settle_interrupted_revision(out, run_files)
+    if ProjectFolder.is_at(out):
+        cure = "train it, bring more photos with `jaxnet add`, or choose another --out"
+        raise JaxnetError(f"is not empty, but a project already; {cure}", out)
+    if any(out.iterdir()):
+        raise JaxnetError("is not empty; choose another --out", out)
 
 
 def _write_start(
@@ -161,7 +155,8 @@ def _write_start(
     start = carry_over(pretrained, spec, matches)
     if pretrained.is_whole:
         shape = spec.options.input_shape
-        indices = train.sample(defaults.CALIBRATION_IMAGES).indices
+        that_fit = max(defaults.CALIBRATION_PIXELS // (shape.width * shape.height), 2)
+        indices = train.sample(min(defaults.CALIBRATION_IMAGES, that_fit)).indices
         pixel_range = spec.options.pixel_range
         decoded = (train.dataset.images.decode(index, shape.channels, pixel_range) for index in indices)
         images = np.stack([stretch_to_bytes(image, shape.width, shape.height) for image in decoded])
@@ -170,19 +165,16 @@ def _write_start(
 
 
 @contextmanager
-def _removed_on_failure(out: Path, name: str) -> Iterator[None]:
-    """If the block fails, removes the files of the project of that name, and `out` too if it is new."""
+def _drafting(out: Path) -> Iterator[Path]:
+    """Yields a folder whose files enter `out` together. If the block fails, a new `out` goes again."""
     existed = out.exists()
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
     try:
-        yield
+        with revising(out, run_files) as drafts:
+            yield drafts
     except BaseException:
-        with suppress(OSError):
-            (out / START_WEIGHTS).unlink(missing_ok=True)
-            for path in list(out.glob(f"{name}[.-]*")):
-                if path.is_dir():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink()
-            if not existed:
+        if not existed:
+            with suppress(OSError):
                 out.rmdir()
         raise

@@ -1,65 +1,115 @@
-"""Replacing several files of a project together, and keeping the earlier ones."""
+"""Changing several files of a project as one step, which a killed process cannot leave half done.
+
+The new files are drafted in a hidden folder. One rename makes them binding. Whoever next opens the project
+deletes drafts from before that rename, and puts those from after it in place.
+"""
 
 import itertools
+import logging
+import os
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import filelock
+
+from jaxnet.errors import JaxnetError
 from jaxnet.formats.files import writing
 
+RunFiles = Callable[[Path], Sequence[Path]]  # from a project's folder to the files of its run
 
-@dataclass(frozen=True)
-class Revision:
-    """New files for a project, which wait in a hidden folder until all are written.
+_log = logging.getLogger("jaxnet")
 
-    Attributes:
-        drafts: The hidden folder. Each entry takes the place of the project's entry of that name.
-    """
-
-    project: Path
-    drafts: Path
-
-    def draft_of(self, path: Path) -> Path:
-        """Where to write the new version of an entry at the project's top."""
-        return self.drafts / path.name
-
-    def commit(self, run_files: Sequence[Path]) -> Path:
-        """Puts the drafts in place, or on a failure changes nothing. Returns the new folder `earlier-N`.
-
-        That folder receives what the drafts replace, and the `run_files` in a subfolder named as theirs is.
-        """
-        candidates = (self.project / f"earlier-{number}" for number in itertools.count(1))
-        earlier = next(folder for folder in candidates if not folder.exists())
-        with writing(self.project), ExitStack() as undo:
-            _make_folder(earlier, undo)
-            for file in run_files:
-                _make_folder(earlier / file.parent.name, undo)
-                _move(file, earlier / file.parent.name / file.name, undo)
-            for draft in sorted(self.drafts.iterdir()):
-                target = self.project / draft.name
-                if target.exists():
-                    _move(target, earlier / draft.name, undo)
-                _move(draft, target, undo)
-            undo.pop_all()
-        return earlier
+_DRAFTS = ".jaxnet-drafts"
+_BINDING = ".jaxnet-"  # and then the name of the folder that takes what the drafts replace
+_LOCK = ".jaxnet-lock"
 
 
 @contextmanager
-def revising(project: Path) -> Iterator[Revision]:
-    """Yields an empty revision. Drafts that are not committed are deleted."""
-    with writing(project), tempfile.TemporaryDirectory(prefix=".jaxnet-", dir=project) as drafts:
-        yield Revision(project, Path(drafts))
+def revising(project: Path, run_files: RunFiles) -> Iterator[Path]:
+    """Yields a folder for drafts, each of which then takes the place of the project's entry of its name.
+
+    What they replace moves to a new folder `earlier-N`, and so does the run. A failure changes nothing.
+    """
+    drafts = project / _DRAFTS
+    with writing(project), _locked(project) as is_locked:
+        if not is_locked:
+            raise JaxnetError("another command is changing this project; wait for its end", project)
+        _settle(project, run_files)
+        drafts.mkdir()
+        try:
+            yield drafts
+            candidates = (f"earlier-{number}" for number in itertools.count(1))
+            earlier = next(name for name in candidates if not os.path.lexists(project / name))
+            binding = project / f"{_BINDING}{earlier}"
+            with ExitStack() as undo:
+                _move(drafts, binding, undo)
+                _put_in_place(binding, run_files, undo)
+                undo.pop_all()
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
 
 
-def _make_folder(folder: Path, undo: ExitStack) -> None:
-    if not folder.exists():
-        folder.mkdir()
-        undo.callback(folder.rmdir)
+def settle_interrupted_revision(project: Path, run_files: RunFiles) -> None:
+    """Completes or undoes what a killed command left. One that is still at work is left alone."""
+    if _binding_folders(project) or os.path.lexists(project / _DRAFTS):
+        with writing(project), _locked(project) as is_locked:
+            if is_locked:
+                _settle(project, run_files)
+
+
+def _settle(project: Path, run_files: RunFiles) -> None:
+    shutil.rmtree(project / _DRAFTS, ignore_errors=True)
+    for binding in _binding_folders(project):
+        _log.info("Completing the change of %s that was cut off", project)
+        _put_in_place(binding, run_files, undo=ExitStack())
+
+
+def _binding_folders(project: Path) -> list[Path]:
+    return [folder for folder in project.glob(f"{_BINDING}earlier-*") if not folder.is_symlink()]
+
+
+def _put_in_place(binding: Path, run_files: RunFiles, undo: ExitStack) -> None:
+    """Wherever it is cut off, another call does the rest."""
+    project = binding.parent
+    earlier = project / binding.name.removeprefix(_BINDING)
+    for draft in sorted(binding.iterdir()):
+        target = project / draft.name
+        if os.path.lexists(target):
+            _move(target, earlier / draft.name, undo)
+        _move(draft, target, undo)
+    for file in run_files(project):
+        subfolder = "" if file.parent == project else file.parent.name
+        _move(file, earlier / subfolder / file.name, undo)
+    binding.rmdir()
+    if earlier.exists():
+        _log.info("The earlier cfg, starting weights and any run are kept in %s", earlier)
 
 
 def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    for folder in (target.parent.parent, target.parent):
+        if not folder.exists():
+            folder.mkdir()
+            undo.callback(folder.rmdir)
     shutil.move(source, target)
     undo.callback(shutil.move, target, source)
+
+
+@contextmanager
+def _locked(project: Path) -> Iterator[bool]:
+    """Yields False if another process has the lock. It goes with its process."""
+    lock = filelock.FileLock(project / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        yield False
+        return
+    except NotImplementedError:  # as on some network drives
+        pass
+    try:
+        yield True
+    finally:
+        with suppress(OSError):
+            os.unlink(project / _LOCK)
+        lock.release()

@@ -63,15 +63,21 @@ def darknet_schedule(
 
 def lengthened_schedule(spec: NetSpec, old_images: int, images: int) -> dict[str, object]:
     """The values for `[net]` with which a larger training set gets as many epochs as the old one."""
-    section = spec.net_section
-    growth = images / old_images
-    values: dict[str, object] = {}
-    if spec.options.max_batches:
-        max_batches = round(spec.options.max_batches * growth)
-        values["max_batches"] = max_batches
-        _log.info("Length: %s", _describe_length(max_batches, images, spec.options.batch))
-    if "steps" in section.options:
-        values["steps"] = [round(step * growth) for step in section.numbers("steps")]
+    if not spec.options.max_batches:
+        return {}
+    updates = round(spec.options.max_batches * images / old_images)
+    _log.info("Length: %s", _describe_length(updates, images, spec.options.batch))
+    return rescaled_schedule(spec, updates)
+
+
+def rescaled_schedule(spec: NetSpec, updates: int) -> dict[str, object]:
+    """The values for `[net]` that fit its schedule into so many updates. The warm-up only ever shrinks."""
+    values: dict[str, object] = {"max_batches": updates}
+    growth = updates / (spec.options.max_batches or updates)
+    if "steps" in spec.net_section.options:
+        values["steps"] = [round(step * growth) for step in spec.net_section.numbers("steps")]
+    if growth < 1 and spec.options.schedule.burn_in:
+        values["burn_in"] = round(spec.options.schedule.burn_in * growth)
     return values
 
 

@@ -27,10 +27,6 @@ _CHUNK_BYTES = 2**16  # a server that sends less than one in that time is given 
 _SILENT_WAIT_SECONDS = 1  # for another process
 
 
-class UnreachableError(JaxnetError):
-    """A model's file cannot be had, as opposed to one that arrives damaged."""
-
-
 class _BadCopyError(Exception):
     """What arrived is not the makers' file. The message says how it differs."""
 
@@ -56,7 +52,7 @@ def fetch(model: ZooModel) -> Path:
         try:
             _copy_checked(source, remote, path)
         except _NoCopyError as error:
-            raise UnreachableError(f"cannot fetch {model.name}: {error}; {cure}", shown) from None
+            raise JaxnetError(f"cannot fetch {model.name}: {error}; {cure}", shown) from None
         except _BadCopyError as error:
             raise JaxnetError(f"cannot use this copy of {model.name}: {error}; {cure}", shown) from None
         return path

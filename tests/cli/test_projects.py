@@ -10,7 +10,6 @@ import pytest
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.errors import JaxnetWarning
 from jaxnet.projects.folder import ProjectFolder
 
 BRIEFLY = ["--devices", "1", "--steps", "2"]
@@ -31,6 +30,7 @@ def fit(monkeypatch):
     """Stands in for the training, and returns the model that it would start from."""
     mock = Mock(side_effect=lambda model, *arguments, **options: model)
     monkeypatch.setattr(jaxnet, "fit", mock)
+    monkeypatch.setattr("jaxnet.projects.project.fit", mock)
     return mock
 
 
@@ -61,12 +61,12 @@ def test_training_ends_with_the_scores_and_a_command_that_works(cells, capsys):
     assert jaxnet.load("moved").names == ("block", "frame")
 
 
-def test_a_run_that_began_with_random_weights_goes_on(cells, capsys):
+def test_a_run_that_began_with_other_weights_goes_on_from_its_last(cells, capsys):
     jaxnet.fit(jaxnet.load(cells / "net.cfg"), cells / "net.data", 1, cells / "backup", devices=1)
-    assert main(["train", "--cfg", "my cells/net.cfg", *BRIEFLY]) == 0
-    output, errors = capsys.readouterr()
-    assert "from iteration 1 to 3" in output
-    assert "began with random weights" in errors
+    assert main(["train", "my cells", *BRIEFLY]) == 1
+    assert "or net_last.weights" in capsys.readouterr().err
+    assert main(["train", "my cells", "--weights", "my cells/backup/net_last.weights", *BRIEFLY]) == 0
+    assert "from iteration 1 to 3" in capsys.readouterr().out
     assert main(["train", "my cells", "--clear", *BRIEFLY]) == 0
     assert "Final: mAP@0.50 1.0000 at iteration 2" in capsys.readouterr().out
 
@@ -74,20 +74,22 @@ def test_a_run_that_began_with_random_weights_goes_on(cells, capsys):
 @pytest.mark.parametrize("words", [["my cells"], ["--model", "my cells"], ["--cfg", "my cells/net.cfg"]])
 def test_each_way_to_name_a_project_uses_its_starting_weights(cells, fit, words):
     assert main(["train", *words, "--patience", "3", "--freeze", "2"]) == 0
-    model, data, _, out, *_ = fit.call_args.args
+    model, data = fit.call_args.args
+    out = fit.call_args.kwargs["out"]
     assert (model.source, data, out) == (cells / "start.weights", cells / "net.data", cells / "backup")
     assert model.spec == jaxnet.read_cfg(cells / "net.cfg", overrides={"freeze": 2})
     assert fit.call_args.kwargs["patience"] == 3
 
 
 def test_a_model_on_other_data_starts_from_its_best_weights_at_iteration_0(cells, fit, capsys):
-    start = jaxnet.load(cells)
+    start = jaxnet.load(cells / "net.cfg", cells / "start.weights")
     replace(start, header=replace(start.header, seen=10**9)).save(cells / "backup/net_best.weights")
     shutil.copytree(cells, "other")
     words = ["--model", "my cells", "--data", "other/net.data"]
     assert main(["check", *words]) == 0
     assert main(["train", *words]) == 0
-    model, _, _, out, *_ = fit.call_args.args
+    model, _ = fit.call_args.args
+    out = fit.call_args.kwargs["out"]
     assert (model.source, model.seen, out) == (cells / "backup/net_best.weights", 0, Path("other/backup"))
     assert not fit.call_args.kwargs["clear"]
 
@@ -98,29 +100,18 @@ def test_a_model_on_other_data_starts_from_its_best_weights_at_iteration_0(cells
 
 def test_the_order_of_a_projects_weights(cells):
     folder = ProjectFolder.open(cells)
-    assert folder.best_weights == cells / "start.weights"
+    assert folder.weights == cells / "start.weights"
     for label in ("last", "final", "best"):
         weights = cells / f"backup/net_{label}.weights"
         weights.touch()
-        assert folder.best_weights == weights
+        assert folder.weights == weights
 
 
-def test_cut_starting_weights_can_be_loaded_and_none_cannot_be_run(cells, capsys):
-    jaxnet.load(cells).save(cells / "start.weights", layers=2)
-    assert jaxnet.load(cells).source == cells / "start.weights"
+def test_a_project_without_weights_can_be_looked_at_but_not_run(cells, capsys):
     (cells / "start.weights").unlink()
-    with pytest.warns(JaxnetWarning, match="random"):
-        jaxnet.load(cells)
     assert main(["evaluate", "--model", "my cells"]) == 1
     assert "has no weights yet" in capsys.readouterr().err
     assert main(["preview", "--model", "my cells"]) == 0
-
-
-def test_a_copy_in_the_current_folder_draws_a_warning(cells, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(cells, "copy"))
-    assert ProjectFolder.open(".").run_folder == Path("backup")
-    with pytest.warns(JaxnetWarning, match="its own net.data"):
-        assert ProjectFolder.open("../my cells").run_folder == Path("../my cells/backup")
 
 
 def test_a_second_cfg_in_a_project_is_not_its_own(cells, fit, capsys):
@@ -142,7 +133,8 @@ def test_a_second_cfg_in_a_project_is_not_its_own(cells, fit, capsys):
         ("summary", "give --model"),
         ("summary --model . --cfg net.cfg", "either --model or --cfg"),
         ("summary --model yolox_nano", "did you mean yolox-nano"),
-        ("summary --model net.cfg", "half of a model"),
+        ("summary --model net.weights", "half of a model"),
+        ("train --cfg net.cfg --epochs 2", "--epochs is for a project"),
         ("summary --model nothing.onnx", "nothing.onnx: cannot read"),
         ("evaluate --cfg net.cfg --data obj.data", "--cfg needs --weights"),
         ("evaluate --cfg net.cfg --weights net.weights", "give --data"),

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import jaxnet
-from jaxnet import api
 from jaxnet.checking.inspection import check_data
 from jaxnet.data.demo import detection, other_tasks
 from jaxnet.formats.datafile import read_data
@@ -20,7 +19,7 @@ def few_images(monkeypatch):
 @pytest.mark.parametrize("cfg", ["yolo", "classes", "tags", "masks", "super", "captcha", "autoencoder"])
 def test_each_shipped_cfg_gets_a_set_without_a_fault(cfg, tmp_path):
     spec = jaxnet.read_cfg(f"{cfg}.cfg")
-    checked = check_data(spec, read_data(api.write_demo_set(spec, tmp_path)))
+    checked = check_data(spec, read_data(jaxnet.write_demo_set(spec, tmp_path)))
     assert not checked.faults
     assert {split: counts.images for split, counts in checked.counts.items()} == {"train": 20, "valid": 2}
 
@@ -32,4 +31,4 @@ def test_the_set_is_the_same_each_time(tmp_path):
 
 def test_a_net_that_no_set_fits_is_told_so(tmp_path):
     with pytest.raises(jaxnet.JaxnetError, match="no demo set fits"):
-        api.write_demo_set(jaxnet.read_cfg("cifar.cfg"), tmp_path)
+        jaxnet.write_demo_set(jaxnet.read_cfg("cifar.cfg"), tmp_path)

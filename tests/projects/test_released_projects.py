@@ -68,9 +68,8 @@ def test_a_project_of_1dcc1aa_gives_its_boxes_at_its_threshold(copy_project):
 
 def test_an_earlier_run_of_1dcc1aa_gives_its_boxes(copy_project):
     copy_project("1dcc1aa")
-    files = ["--cfg", "tiles/earlier-1/tiles.cfg", "--names", "tiles/earlier-1/tiles.names"]
-    weights = "tiles/earlier-1/tiles-backup/tiles_best.weights"
-    assert_recorded_boxes("earlier-1", *files, "--weights", weights, PHOTO)
+    assert_recorded_boxes("earlier-1", "--model", "tiles/earlier-1", PHOTO)
+    assert main(["evaluate", "--model", "tiles/earlier-1", "--devices", "1"]) == 0
 
 
 @pytest.mark.parametrize("export", ["plain", "with-nms"])

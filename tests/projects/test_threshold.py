@@ -26,8 +26,8 @@ def cells(project, monkeypatch):
     Path("cells/net.weights").rename(WEIGHTS)
 
 
-def evaluate(data="cells/obj.data", **options):
-    return jaxnet.evaluate(jaxnet.load("cells", **options), data)["best_threshold"]
+def evaluate(**options):
+    return jaxnet.Project.open("cells").evaluate(**options)["best_threshold"]
 
 
 def test_detect_and_export_use_it_unless_they_are_given_one(capsys, monkeypatch):
@@ -73,7 +73,11 @@ def change_images():
     Path("cells/train.txt").write_text("obj/a.png\n")
 
 
-@pytest.mark.parametrize("change", [change_weights, change_cfg, change_images])
+def change_labels():
+    Path("cells/obj/a.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+
+
+@pytest.mark.parametrize("change", [change_weights, change_cfg, change_images, change_labels])
 def test_a_stale_one_is_not_used(change):
     threshold = evaluate()
     assert jaxnet.load("cells").threshold == threshold
@@ -83,17 +87,31 @@ def test_a_stale_one_is_not_used(change):
 
 def test_other_data_weights_or_settings_leave_none():
     Path("other.data").write_text("valid = cells/obj")
-    evaluate("other.data")
-    evaluate(weights=shutil.copy(WEIGHTS, "copy.weights"))
-    evaluate(overrides={"learning_rate": 0.5})
+    shutil.copy(WEIGHTS, "copy.weights")
+    for words in ("--data other.data", "--weights copy.weights", "--set learning_rate=0.5", "--split train"):
+        assert main(["evaluate", "--model", "cells", *words.split()]) == 0
+    jaxnet.evaluate(jaxnet.load("cells"), "cells/obj.data")
     assert not KEPT.exists()
+
+
+def test_it_holds_in_a_copy_that_has_no_images():
+    threshold = evaluate()
+    shutil.rmtree("cells/obj")
+    assert jaxnet.load("cells").threshold == threshold
+
+
+def test_tiles_have_their_own():
+    threshold = evaluate()
+    assert jaxnet.load("cells").tile_threshold is None
+    tile_threshold = evaluate(tile=True)
+    model = jaxnet.load("cells")
+    assert (model.threshold, model.tile_threshold) == (threshold, tile_threshold)
 
 
 def test_a_project_that_cannot_be_written_is_scored_all_the_same(monkeypatch):
     monkeypatch.setattr(Path, "mkdir", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
-    model = jaxnet.load("cells/net.cfg", WEIGHTS)
     with pytest.warns(JaxnetWarning, match=r"give --thresh 0\.\d+.*Read-only"):
-        assert jaxnet.evaluate(model, "cells/obj.data")["f1"] == 1
+        assert jaxnet.Project.open("cells").evaluate()["f1"] == 1
 
 
 @pytest.mark.parametrize("text", ["my notes", "[]", '{"threshold": 0.5}'])
@@ -102,6 +120,7 @@ def test_a_file_of_the_users_is_neither_used_nor_replaced(text):
     with pytest.warns(JaxnetWarning, match="is not used"):
         model = jaxnet.load("cells")
     assert model.threshold is None
-    with pytest.warns(JaxnetWarning, match="would replace"):
-        jaxnet.evaluate(model, "cells/obj.data")
+    with pytest.warns(JaxnetWarning) as caught:
+        evaluate()
+    assert "would replace" in str(caught[-1].message)
     assert KEPT.read_text() == text

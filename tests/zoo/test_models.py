@@ -11,7 +11,7 @@ import pytest
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.errors import JaxnetError, JaxnetWarning
-from jaxnet.projects.model_files import resolve_model
+from jaxnet.projects.model_files import find_model
 from jaxnet.zoo import darknet_files
 from jaxnet.zoo.catalog import ZOO
 from jaxnet.zoo.coco import COCO_NAMES
@@ -79,8 +79,8 @@ def test_the_name_of_a_shipped_cfg_keeps_its_meaning(tmp_path, cache, capsys):
     assert main(["summary", "--cfg", "yolov4-tiny"]) == 0
     assert not cache.exists()
 
-    with pytest.warns(JaxnetWarning, match="the weights are random.*yolov4-tiny.weights"):
-        assert jaxnet.load("yolov4-tiny").source is None
+    with pytest.raises(JaxnetError, match="cannot fetch yolov4-tiny"):
+        jaxnet.load("yolov4-tiny")
     assert main(["summary", "--model", "yolov4-tiny"]) == 1
     assert "cannot fetch yolov4-tiny" in capsys.readouterr().err
 
@@ -88,18 +88,18 @@ def test_the_name_of_a_shipped_cfg_keeps_its_meaning(tmp_path, cache, capsys):
 def test_only_a_project_hides_a_model_of_the_zoo(tiny, project, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("tiny").mkdir()
-    assert resolve_model("tiny").names == ("box", "border")
+    assert jaxnet.load("tiny").names == ("box", "border")
     shutil.copytree(project, "tiny", dirs_exist_ok=True)
-    assert resolve_model("tiny").cfg == Path("tiny/net.cfg")
+    assert find_model("tiny").cfg == Path("tiny/net.cfg")
 
 
 def test_an_onnx_file_is_imported_once_for_each_content(importer):
-    first = resolve_model("mine.onnx")
-    assert first.names is None
-    assert resolve_model(shutil.copy("mine.onnx", "copy.ONNX")) == first
+    first = find_model("mine.onnx")
+    assert first.load().names is None
+    assert find_model(shutil.copy("mine.onnx", "copy.ONNX")) == first
     assert importer.call_count == 1
     onnx.save(tiny_yolox(Style(reach=2)), "mine.onnx")
-    assert resolve_model("mine.onnx").weights != first.weights
+    assert find_model("mine.onnx").weights != first.weights
 
 
 def test_one_graph_with_other_weights_beside_it_is_another_model(importer):
@@ -109,14 +109,14 @@ def test_one_graph_with_other_weights_beside_it_is_another_model(importer):
         model = tiny_yolox(Style(reach=reach))
         onnx.save(model, path, save_as_external_data=True, location="tensors.bin", size_threshold=0)
     assert paths[0].read_bytes() == paths[1].read_bytes()
-    assert resolve_model(paths[0]).weights != resolve_model(paths[1]).weights
+    assert find_model(paths[0]).weights != find_model(paths[1]).weights
 
 
 def test_a_damaged_conversion_is_made_again(importer):
-    weights = resolve_model("mine.onnx").weights
+    weights = find_model("mine.onnx").weights
     weights.write_bytes(weights.read_bytes()[::-1])
     with pytest.warns(JaxnetWarning, match="damaged"):
-        assert resolve_model("mine.onnx").weights.read_bytes() == Path("net.weights").read_bytes()
+        assert find_model("mine.onnx").weights.read_bytes() == Path("net.weights").read_bytes()
 
 
 def test_a_failed_conversion_leaves_nothing(importer, cache):
@@ -126,7 +126,7 @@ def test_a_failed_conversion_leaves_nothing(importer, cache):
 
     importer.side_effect = fail_halfway
     with pytest.raises(JaxnetError, match="cannot be expressed"):
-        resolve_model("mine.onnx")
+        find_model("mine.onnx")
     assert {path.name for path in cache.rglob("*") if path.is_file()} <= {".lock"}
 
 

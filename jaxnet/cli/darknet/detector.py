@@ -8,9 +8,9 @@ from pathlib import Path
 
 import jaxnet
 from jaxnet import compat
-from jaxnet.cli import streams
+from jaxnet.cli import output
 from jaxnet.cli.darknet.arguments import DarknetArguments
-from jaxnet.cli.failures import Failures
+from jaxnet.cli.output import Failures
 from jaxnet.errors import printable
 
 TEST_FLAGS = {
@@ -83,7 +83,7 @@ def _ask_for_paths() -> Iterator[str]:
     """Prompts for each path, and yields it as it comes. Blank lines are skipped."""
     prompt = "Enter Image Path: "
     print(prompt, end="", flush=True)
-    for line in streams.input_lines():
+    for line in output.input_lines():
         path = compat.typed_path(line)
         if path is not None:
             yield path
@@ -136,7 +136,7 @@ def demo(arguments: DarknetArguments) -> None:
             _print_demo_objects(detections, arguments["-ext_output"])
             print(f"\nFPS:{1 / frame_seconds:.1f} \t AVG_FPS:{count / elapsed:.1f}", flush=True)
             add_frame(detections.shown(), None)
-            is_in_vain = streams.output_failure() and not writes_files  # a camera would go on for ever
+            is_in_vain = output.output_failure() and not writes_files  # a camera would go on for ever
             if is_in_vain or 0 < arguments["-time_limit_sec"] < elapsed:
                 break
     print("input video stream closed. ")

@@ -6,11 +6,11 @@ from typing import cast
 
 import jaxnet
 from jaxnet import compat
-from jaxnet.cli import generate, predict
+from jaxnet.cli import predict
 from jaxnet.cli.darknet import training
 from jaxnet.cli.darknet.arguments import Command, DarknetArguments
 from jaxnet.cli.darknet.detector import image_paths
-from jaxnet.cli.failures import FAILED, Failures
+from jaxnet.cli.output import FAILED, Failures
 from jaxnet.errors import printable
 
 _TOPK_EPOCHS = 4  # between two scores of `classifier train -topk`
@@ -77,7 +77,7 @@ def _generate(arguments: DarknetArguments) -> None:
     text = jaxnet.generate(
         model, prompt, arguments["-len"], temperature=arguments["-temp"], seed=arguments["-srand"]
     )
-    generate.print_text(text)
+    predict.print_text(text)
 
 
 def _score_text(arguments: DarknetArguments) -> None:

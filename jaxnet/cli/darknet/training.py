@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import jaxnet
-from jaxnet import api, compat
+from jaxnet import compat
 from jaxnet.cli.darknet.arguments import DarknetArguments
 from jaxnet.errors import JaxnetError, StrPath, printable
 
@@ -61,17 +61,17 @@ def train_detector(arguments: DarknetArguments) -> None:
     if arguments["-mAP_epochs"] < 1:
         raise JaxnetError("-mAP_epochs must be at least 1")
     score_epochs = arguments["-mAP_epochs"] if arguments["-map"] else 0
-    train(arguments, api.read_data(arguments["DATA"]), score_epochs)
+    train(arguments, compat.read_data(arguments["DATA"]), score_epochs)
 
 
-def train(arguments: DarknetArguments, data: "api.DataFile", score_epochs: int) -> None:
+def train(arguments: DarknetArguments, data: "compat.DataFile", score_epochs: int) -> None:
     """Trains any net, and scores it every `score_epochs` epochs or, with 0, only at the end."""
     if not score_epochs:
         data = compat.without_missing_valid(data)
     model = arguments.load_model(partial=True)
     seed = arguments["--seed"]
     if arguments.get("-show_imgs"):
-        for picture in api.save_batches(model.spec, data, Path(), prefix="aug_", count=1, seed=seed):
+        for picture in jaxnet.preview_batches(model.spec, data, Path(), prefix="aug_", seed=seed):
             print(f"Wrote {printable(picture)}")
     log = _TrainingLog(announces_map=bool(arguments.get("-map")))
     compat.train(

@@ -20,6 +20,7 @@ from jaxnet.detection.haar.tables import Sheet, Tables, sheet_for, tabulate
 from jaxnet.detection.selection import Candidates, Thresholds
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cascade import read_cascade
+from jaxnet.formats.datafile import names_in_place_of
 from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.runtime.compiler import enable_compile_cache
 
@@ -124,6 +125,7 @@ def load_cascade(
     min_size: int | Size = 0,
     max_size: int | Size | None = None,
     largest_only: bool = False,
+    names: StrPath | Sequence[str] | None = None,
 ) -> Cascade:
     """Reads one of OpenCV's Haar cascades, for `detect`. The options are those of `detectMultiScale`.
 
@@ -136,6 +138,7 @@ def load_cascade(
         min_size: The smallest object in pixels: one side, or `(width, height)`.
         max_size: The largest object, given in the same way. By default it is the whole image.
         largest_only: Keeps only the largest box.
+        names: The name of its one class, given as for `load`. By default it is that of the file.
     """
     if not (_LEAST_SCALE_FACTOR <= scale_factor < math.inf and min_neighbors >= 0):
         raise JaxnetError(
@@ -154,7 +157,8 @@ def load_cascade(
     for step in (1, 2):
         sheet = sheet_for(window, stages, step)
         tables_by_step[step] = sheet, jax.device_put(tabulate(window, stages, sheet))
-    name = Path(xml).stem.removeprefix("haarcascade_")
+    given_names = None if names is None else names_in_place_of(None, names, 1, xml)
+    name = given_names[0] if given_names else Path(xml).stem.removeprefix("haarcascade_")
     return Cascade(
         name, window, scale_factor, min_neighbors, smallest, largest, largest_only, tables_by_step, Path(xml)
     )

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TypedDict
 
 from jaxnet.data.sources.stated_sizes import CANVASES
-from jaxnet.errors import JaxnetError
+from jaxnet.errors import JaxnetError, StrPath
 
 _ALLOWED = {
     "boxes_on": tuple(CANVASES),
@@ -15,12 +15,38 @@ _ALLOWED = {
 }
 
 
+class FolderOptions(TypedDict, total=False):
+    """The keyword arguments that say how a labelled folder is brought into a project.
+
+    Attributes:
+        names: A names file, if the folder has none or its order is to be another.
+        skip_bad: Leaves out, and lists, the images that are damaged or whose labels are faulty.
+        link: Makes hard links to the images in place of copies, where the file system can.
+        prefer: Suffixes, or names of files or folders. Of two rival files, the one that they name is used.
+        boxes_on: What the boxes were drawn on, where a stated size is not the image's: the `upright` image,
+            the `stored` one before EXIF turns it, or a `scaled` copy.
+        unlabelled: Whether images without labels are `background`, or to `skip`.
+        unassigned: Where images go that the set's own split leaves out: `train`, `valid` or `skip`.
+        classifier: Takes the classes from the folders, and ignores any label files.
+    """
+
+    names: StrPath | None
+    skip_bad: bool
+    link: bool
+    prefer: str | Sequence[str]
+    boxes_on: str | None
+    unlabelled: str | None
+    unassigned: str | None
+    classifier: bool
+
+
 @dataclass(frozen=True)
 class Choices:
-    """The arguments of `new_project` that concern the folder."""
+    """`FolderOptions`, checked and with their defaults."""
 
-    names: Path | None = None
+    names: StrPath | None = None
     skip_bad: bool = False
+    link: bool = False
     prefer: str | Sequence[str] = ()
     boxes_on: str | None = None
     unlabelled: str | None = None

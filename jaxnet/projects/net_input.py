@@ -1,4 +1,4 @@
-"""Choosing the size and shape of a project's input from its images and their objects."""
+"""Choosing a project's input from its images and their objects: its size, its shape, and its range."""
 
 import logging
 import math
@@ -9,6 +9,9 @@ import numpy as np
 
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, warn
+from jaxnet.formats import limits
+from jaxnet.image.decoding import is_deep
+from jaxnet.image.deep_pixels import SIXTEEN_BITS, PixelRange, used_range
 from jaxnet.network.spec import NetSpec
 from jaxnet.projects import defaults
 from jaxnet.projects.base import Base
@@ -19,6 +22,8 @@ _log = logging.getLogger("jaxnet")
 _MEASURED_IMAGES = 100
 _SHRINKING_KINDS = ("convolutional", "maxpool")
 _LARGEST_PRACTICAL_SIZE = 1280
+_IMAGES_FOR_RANGE = 200
+_OUTLYING_SHARE = 0.02  # of the images. A few with a flame or the sun must not flatten all others
 
 
 class Measurements(NamedTuple):
@@ -90,6 +95,7 @@ def choose_input(base: Base, train: Subset, size: int | None, overrides: Mapping
         aspect = _input_aspect(measured) if spec.detectors else width / height
         longer, reason = _longer_side(spec, measured, aspect, max(width, height), size)
         width, height = _input_sides(longer, aspect, stride)
+    limits.INPUT_SIDE.enforce(max(width, height), f"an input of {width} x {height}", None)
     _log.info("Input: %d x %d, %s", width, height, reason)
 
     values = _values_in_pixels(spec, width, height)
@@ -100,6 +106,27 @@ def choose_input(base: Base, train: Subset, size: int | None, overrides: Mapping
                 _log.info("The images are letterboxed, since their shapes vary too widely to stretch them")
         _warn_of_small_objects(measured, width, height, stride)
     return NetInput((width, height), values)
+
+
+def choose_pixel_range(train: Subset) -> PixelRange | None:
+    """The range that the images use, or None if they have 8 bits or fill their 16."""
+    images = train.dataset.images
+    sample = train.sample(_IMAGES_FOR_RANGE).indices
+    deep = (index for index in sample if is_deep(images.read(index), images.name(index)))
+    ranges = [used_range(images.values(index)) for index in deep]
+    ranges = [used for used in ranges if used.span]  # a blank frame says nothing of the others
+    if not ranges:
+        return None
+    lows, highs = np.transpose(ranges)
+    chosen = PixelRange(
+        low=np.quantile(lows, _OUTLYING_SHARE, method="lower"),
+        high=np.quantile(highs, 1 - _OUTLYING_SHARE, method="higher"),
+    )
+    fills_16_bits = chosen.low >= 0 and chosen.high <= SIXTEEN_BITS.high < 2 * chosen.span
+    if fills_16_bits:
+        return None
+    _log.info("Pixels: 16 bits or floats, read from black to white by pixel_range=%s", chosen)
+    return chosen
 
 
 def _own_sides(base: Base, overrides: Mapping[str, object]) -> tuple[int, int]:

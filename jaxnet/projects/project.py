@@ -1,0 +1,221 @@
+"""`jaxnet.Project`: from a folder of photos to a scored model, as the commands go."""
+
+import logging
+import math
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from jaxnet.checking.inspection import read_labels_only
+from jaxnet.checking.report import Report, check
+from jaxnet.errors import JaxnetError, StrPath, combined
+from jaxnet.evaluation import EvaluateOptions, Scores, evaluate
+from jaxnet.fitting import FitOptions, fit
+from jaxnet.formats.datafile import read_data
+from jaxnet.network.model import Model
+from jaxnet.projects.add import add_to_project
+from jaxnet.projects.cfg_changes import CfgChanges
+from jaxnet.projects.folder import (
+    START_WEIGHTS,
+    Manifest,
+    ProjectFolder,
+    require_present_run,
+    starting_next_run,
+)
+from jaxnet.projects.model_files import ModelFiles, find_model
+from jaxnet.projects.new import new_project
+from jaxnet.projects.schedule import rescaled_schedule
+from jaxnet.projects.survey.choices import FolderOptions
+from jaxnet.projects.threshold import keep_threshold
+from jaxnet.training.callbacks import Callback, RunStart
+from jaxnet.training.run_folder import ChangedRunError
+from jaxnet.training.run_record import RunRecord
+
+_log = logging.getLogger("jaxnet")
+
+
+class Project(ProjectFolder):
+    """A folder with labelled images, a cfg, and the runs that were trained on them.
+
+    It reads only its own files, so it may be moved or copied. It remembers the dialect and the overrides of
+    its training, and the threshold of its last evaluation.
+
+    Attributes:
+        path, cfg, data, run_folder: Where its files are.
+    """
+
+    @classmethod
+    def create(
+        cls,
+        folder: StrPath,
+        out: StrPath,
+        *,
+        model: StrPath | None = None,
+        size: int | None = None,
+        epochs: int | None = None,
+        **options: Any,
+    ) -> Self:
+        """Makes the project `out` from a labelled folder. It takes all arguments of `new_project`."""
+        new_project(folder, out, model=model, size=size, epochs=epochs, **options)
+        return cls.open(out)
+
+    def add(self, folder: StrPath, *, seed: int = 0, **options: Unpack[FolderOptions]) -> None:
+        """Brings in more labelled photos, as `add_to_project` does."""
+        add_to_project(self.path, folder, seed=seed, **options)
+
+    def model(self, precision: str = "auto") -> Model:
+        """The best weights of its run, with its class names and its threshold."""
+        return find_model(self.path).load(precision=precision)
+
+    def check(self) -> Report:
+        """Looks for all that would spoil its training."""
+        start = self.start_files()
+        dialect, overrides = start.manifest.dialect, start.manifest.overrides
+        return check(
+            self.cfg, self.data, start.weights, self.run_folder, dialect=dialect, overrides=overrides
+        )
+
+    def evaluate(self, *, precision: str = "auto", **options: Unpack[EvaluateOptions]) -> Scores:
+        """Scores its model on its own images. It takes the options of `jaxnet.evaluate`, such as `split`.
+
+        A detector's best threshold on `valid` is kept, and `model`, `load` and the commands then use it.
+        """
+        model = self.model(precision)
+        scores = evaluate(model, self.data, **options)
+        is_valid_split = options.get("split", "valid") == "valid"
+        if is_valid_split and scores.get("f1"):  # an F1 of 0 leaves no threshold to choose
+            keep_threshold(self, model, scores["best_threshold"], options.get("tile", False))
+        return scores
+
+    def train(
+        self,
+        *,
+        epochs: int | None = None,
+        weights: StrPath | None = None,
+        precision: str = "auto",
+        dialect: str | None = None,
+        overrides: Mapping[str, object] | None = None,
+        **options: Unpack[FitOptions],
+    ) -> Model:
+        """Trains it, or goes on with its interrupted run, and returns its `model`.
+
+        A run that has ended is trained on from its best weights if `epochs` is given, or if its images or
+        labels have changed. It is then kept in a folder `earlier-N`.
+
+        Args:
+            epochs: The length of the next run. An interrupted run of that length goes on.
+            weights: To start from, in place of the project's own.
+            precision, dialect, overrides: As for `load`. The project remembers the last two for this run.
+            options: Those of `fit`, such as `callbacks`, `log`, `patience` and `clear`.
+        """
+        require_present_run(self)
+        clear = options.get("clear", False)
+        start = self.start_files(weights, dialect, overrides, clear)
+        if not clear:
+            self.manifest.announce()
+        best = replace(start, weights=Path(weights) if weights else self.weights, brings_weights=True)
+        run = None if clear else self._readable_run()
+        has_run = not clear and self.trained_weights is not None
+        max_batches = start.read_cfg().options.max_batches if run else 0
+        is_complete = run is not None and 0 < max_batches <= run.iteration
+        has_ended = is_complete or (run is not None and run.end_reason not in (None, "max_batches"))
+
+        if epochs is not None:
+            manifest = self._with_length(start, epochs, options.get("subset", 1))
+            goes_on = run and not has_ended and int(manifest.overrides["max_batches"]) == max_batches
+            if has_run and not goes_on:
+                return self._train_on(replace(best, manifest=manifest), precision, options)
+            if not goes_on:
+                start = replace(start, manifest=manifest)
+
+        accepts_changes = options.get("accept_changes", False)
+        # A complete run has no update left in which to take up a change.
+        options["accept_changes"] = accepts_changes and not is_complete
+        if start.weights and not (weights or has_run):
+            _log.info("The run starts from the project's starting weights, %s", start.weights)
+        try:
+            model = start.load_for_training(precision, options.get("seed", 0))
+            return self._fit(model, _RemembersTraining(self, start.manifest), options)
+        except ChangedRunError as change:
+            if not (has_ended and (change.only_data or accepts_changes)):
+                raise
+        _log.info("The run has ended, and the project has changed since")
+        return self._train_on(best, precision, options)
+
+    def start_files(
+        self,
+        weights: StrPath | None = None,
+        dialect: str | None = None,
+        overrides: Mapping[str, object] | None = None,
+        clear: bool = False,
+    ) -> ModelFiles:
+        """What its training starts from, given these arguments of `train`."""
+        remembered = Manifest(self.manifest.dialect) if clear else self.manifest
+        start = Path(weights) if weights else self.start_weights
+        return ModelFiles(self.cfg, start, self.data, remembered.changed(dialect, overrides))
+
+    def _readable_run(self) -> RunRecord | None:
+        try:
+            return RunRecord.read(self.run_folder)
+        except JaxnetError:  # `fit` reports the damage, or goes on from the save before it
+            return None
+
+    def _with_length(self, start: ModelFiles, epochs: int, subset: float) -> Manifest:
+        if epochs < 1:
+            raise JaxnetError(f"epochs must be 1 or more, not {epochs}")
+        spec = start.read_cfg()
+        loaded = read_labels_only(spec, read_data(self.data))
+        if loaded.faults:
+            raise combined(loaded.faults)
+        samples = len(loaded.splits["train"]) * subset
+        updates = math.ceil(epochs * samples / spec.options.rows)
+        return start.manifest.changed(None, rescaled_schedule(spec, updates))
+
+    def _train_on(self, best: ModelFiles, precision: str, options: FitOptions) -> Model:
+        model = best.load_for_training(precision, options.get("seed", 0))
+        return self._fit(model, _KeepsEarlierRun(self, model), options | {"clear": True})
+
+    def _fit(self, start: Model, keeper: Callback, options: FitOptions) -> Model:
+        options = options | {"callbacks": [keeper, *(options.get("callbacks") or ())]}
+        trained = fit(start, self.data, out=self.run_folder, **options)
+        if self.trained_weights is None:  # of several hosts, only the first has the files
+            return trained
+        model = self.model("float32")
+        return replace(model, precision=trained.precision, chosen_precisions=trained.chosen_precisions)
+
+
+class _RemembersTraining(Callback):
+    """Stores the manifest once the run has saved weights that go with it."""
+
+    def __init__(self, project: Project, manifest: Manifest) -> None:
+        self._project = project
+        self._manifest = manifest
+        self._earlier_manifest = project.manifest
+        self._earlier_runs = set(project.earlier_runs)
+        self._has_saved = False
+
+    def on_save(self, path: Path) -> None:
+        if self._has_saved:
+            return
+        self._has_saved = True
+        for moved_aside in set(self._project.earlier_runs) - self._earlier_runs:
+            shutil.copy(self._project.cfg, moved_aside)
+            self._earlier_manifest.write(moved_aside)
+        if self._manifest != self._earlier_manifest:
+            self._manifest.write(self._project.path)
+
+
+class _KeepsEarlierRun(Callback):
+    """Makes the model the project's start, once all checks have passed. The earlier run moves aside."""
+
+    def __init__(self, project: Project, start: Model) -> None:
+        self._project = project
+        self._start = start
+
+    def on_start(self, run: RunStart) -> None:
+        spec = self._start.spec
+        with starting_next_run(self._project, spec.dialect) as drafts:
+            CfgChanges(spec).write(drafts / self._project.cfg.name)
+            self._start.save(drafts / START_WEIGHTS)
