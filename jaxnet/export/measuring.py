@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.loader import prefetch
-from jaxnet.errors import JaxnetError, warn
+from jaxnet.errors import JaxnetError, NotFiniteError, warn
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.onnx_metadata import ExportMetadata
 from jaxnet.interop.onnx_model import ExportedModel, fit_to_net
@@ -28,7 +28,7 @@ _CALIBRATION_IMAGES = 64
 _SCORED_IMAGES = 500
 _IMAGES_AHEAD = 4
 _NOTABLE_LOSS = 0.02
-_LEAST_ROUNDS = 6
+_LEAST_ROUNDS = 6  # of the timing
 _MOST_ROUNDS = 20
 _SECONDS = 3
 
@@ -81,6 +81,8 @@ class ExportData:
         try:
             if has_images and self._task in _TASKS and has_runtime():
                 return self._measure(contents, file)
+        except NotFiniteError:  # the fault is the export's, and not the data's
+            raise
         except JaxnetError as error:
             warn(f"the export could not be scored: {error.faults[0]}")
         return []
@@ -119,9 +121,8 @@ class ExportData:
     def _score_boxes(self, detector: ExportedModel, valid: Dataset) -> dict[str, float]:
         """If one form has NMS built in, the other is given the same limit."""
         limits = COCO._replace(nms=detector.nms) if self.metadata.has_nms else COCO
-        scores = score(with_classes_of(valid, detector, self.data.file), valid, None, limits).coco(
-            by_size=False
-        )
+        matched = with_classes_of(valid, detector, self.data.file)
+        scores = score(matched, valid, devices=None, coco=limits).coco(by_size=False)
         return {name: scores[name] for name in ("coco_ap", "coco_ap50")}
 
 
