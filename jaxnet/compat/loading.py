@@ -13,7 +13,7 @@ from jaxnet.network.model import Model, build_model
 from jaxnet.network.spec import NetSpec, file_size, read_cfg
 from jaxnet.network.weights import read_layers
 from jaxnet.projects.model_files import coco_names_of_shipped_cfg, names_if_sound
-from jaxnet.zoo.coco import COCO_NAMES
+from jaxnet.zoo.catalog import COCO_NAMES
 
 _DATA_OF_DETECT = "cfg/coco.data"
 

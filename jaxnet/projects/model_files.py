@@ -23,8 +23,7 @@ from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import read_layers
 from jaxnet.projects.folder import START_WEIGHTS, Manifest, ProjectFolder, same_file
 from jaxnet.projects.threshold import with_kept_thresholds
-from jaxnet.zoo.catalog import ZOO
-from jaxnet.zoo.coco import COCO_NAMES
+from jaxnet.zoo.catalog import COCO_NAMES, ZOO
 from jaxnet.zoo.darknet_files import files_of_onnx, files_of_zoo_model
 
 _log = logging.getLogger("jaxnet")

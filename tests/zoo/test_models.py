@@ -13,8 +13,7 @@ from jaxnet.cli.main import main
 from jaxnet.errors import JaxnetError, JaxnetWarning
 from jaxnet.projects.model_files import find_model
 from jaxnet.zoo import darknet_files
-from jaxnet.zoo.catalog import ZOO
-from jaxnet.zoo.coco import COCO_NAMES
+from jaxnet.zoo.catalog import COCO_NAMES, ZOO
 from tests.interop.tiny_yolox import Style, tiny_yolox
 
 
