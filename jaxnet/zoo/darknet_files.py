@@ -10,8 +10,6 @@ from pathlib import Path
 from jaxnet.errors import warn
 from jaxnet.formats.cfg import SHIPPED_CFGS
 from jaxnet.formats.files import DRAFTS, writing
-from jaxnet.formats.onnx_metadata import is_export
-from jaxnet.interop.onnx_model import only_runs
 from jaxnet.interop.timm import convert_timm
 from jaxnet.interop.yolox.graph import read_onnx
 from jaxnet.interop.yolox.importing import import_model
@@ -40,8 +38,6 @@ def files_of_zoo_model(model: ZooModel) -> tuple[Path, Path]:
 
 def files_of_onnx(onnx: Path) -> tuple[Path, Path]:
     """Returns the cfg and the weights of a YOLOX file, which is imported unless its content was before."""
-    if is_export(onnx):
-        raise only_runs(onnx)
     with_all_tensors = read_onnx(onnx).SerializeToString()
     return _import_once(onnx, hashlib.sha256(with_all_tensors).hexdigest(), "yolox")
 

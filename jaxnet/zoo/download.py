@@ -27,12 +27,8 @@ _CHUNK_BYTES = 2**16  # a server that sends less than one in that time is given 
 _SILENT_WAIT_SECONDS = 1  # for another process
 
 
-class _BadCopyError(Exception):
-    """What arrived is not the makers' file. The message says how it differs."""
-
-
-class _NoCopyError(Exception):
-    """Nothing arrived. The message says why."""
+class _FetchError(Exception):
+    """Nothing arrived, or not the makers' file. The message says what went wrong."""
 
 
 def fetch(model: ZooModel) -> Path:
@@ -51,10 +47,8 @@ def fetch(model: ZooModel) -> Path:
         cure = f"try again, or get {remote.url} in another way and put it at {path}"
         try:
             _copy_checked(source, remote, path)
-        except _NoCopyError as error:
+        except _FetchError as error:
             raise JaxnetError(f"cannot fetch {model.name}: {error}; {cure}", shown) from None
-        except _BadCopyError as error:
-            raise JaxnetError(f"cannot use this copy of {model.name}: {error}; {cure}", shown) from None
         return path
 
 
@@ -90,18 +84,16 @@ def _copy_checked(source: str, remote: RemoteFile, path: Path) -> None:
             received += len(chunk)
             if received > remote.size:
                 cause = f"it is longer than the makers' {remote.size:,} bytes"
-                raise _BadCopyError(f"{cause}, so it cannot have the SHA-256 checksum {remote.sha256}")
+                raise _FetchError(f"{cause}, so it cannot have the SHA-256 checksum {remote.sha256}")
             digest.update(chunk)
             file.write(chunk)
             report(received)
         if received < remote.size:
             cause = f"it ends after {received:,} of {remote.size:,} bytes"
-            raise _BadCopyError(
-                f"{cause}, so it is cut short or another file, and fails the SHA-256 checksum"
-            )
+            raise _FetchError(f"{cause}, so it is cut short or another file, and fails the SHA-256 checksum")
         if digest.hexdigest() != remote.sha256:
             cause = f"its SHA-256 checksum is {digest.hexdigest()} and not {remote.sha256}"
-            raise _BadCopyError(f"{cause}, so it is damaged or was changed")
+            raise _FetchError(f"{cause}, so it is damaged or was changed")
 
 
 def _chunks_of_file(path: str) -> Generator[bytes, None, None]:
@@ -110,7 +102,7 @@ def _chunks_of_file(path: str) -> Generator[bytes, None, None]:
             while chunk := file.read(_CHUNK_BYTES):
                 yield chunk
     except OSError as error:
-        raise _NoCopyError(f"{error.strerror}, in the folder that {_MIRROR_VARIABLE} names") from None
+        raise _FetchError(f"{error.strerror}, in the folder that {_MIRROR_VARIABLE} names") from None
 
 
 def _chunks_of_address(url: str) -> Generator[bytes, None, None]:
@@ -120,13 +112,13 @@ def _chunks_of_address(url: str) -> Generator[bytes, None, None]:
     try:
         with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS) as response:
             if not response.ok:
-                raise _NoCopyError(f"the server answers {response.status_code} {response.reason}")
+                raise _FetchError(f"the server answers {response.status_code} {response.reason}")
             # `read1` returns what has arrived, where `iter_content` would wait for a whole chunk.
             yield from _unless_too_slow(iter(lambda: response.raw.read1(_CHUNK_BYTES, True), b""))
     except urllib3.exceptions.ProtocolError:
-        raise _BadCopyError("the connection broke off, so it is cut short") from None
+        raise _FetchError("the connection broke off, so it is cut short") from None
     except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:  # or a malformed address
-        raise _NoCopyError(_first_cause(error)) from None
+        raise _FetchError(_first_cause(error)) from None
 
 
 def _unless_too_slow(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -137,7 +129,7 @@ def _unless_too_slow(chunks: Iterator[bytes]) -> Iterator[bytes]:
         if received >= _CHUNK_BYTES:
             start, received = time.monotonic(), 0
         elif seconds > _TIMEOUT_SECONDS:
-            raise _NoCopyError(f"the server is too slow, with {received:,} bytes in {seconds:.0f} seconds")
+            raise _FetchError(f"the server is too slow, with {received:,} bytes in {seconds:.0f} seconds")
         yield chunk
 
 
