@@ -63,7 +63,10 @@ def _evaluate(arguments: argparse.Namespace) -> "jaxnet.Scores":
     changes_model = (
         arguments.cfg or arguments.weights or arguments.names or arguments.set or arguments.dialect
     )
-    if arguments.model and not changes_model and jaxnet.Project.is_at(arguments.model):
+    is_folder = (
+        arguments.model and Path(arguments.model).is_dir()
+    )  # `Project` imports JAX; an export does not
+    if is_folder and not changes_model and jaxnet.Project.is_at(arguments.model):
         project = jaxnet.Project.open(arguments.model)
         if flags.is_own(arguments.data, project.data):
             return project.evaluate(precision=arguments.precision, **options)

@@ -52,7 +52,7 @@ def load(
         "dialect": dialect is not None,
         "partial": partial,
         "seed": seed,
-        "overrides": overrides,
+        "overrides (--set)": overrides,
     }
     if refused := [option for option in is_given if is_given[option]]:
         raise JaxnetError(f"is an export, which runs as it is; leave out {' and '.join(refused)}", cfg)

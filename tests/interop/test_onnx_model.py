@@ -92,13 +92,13 @@ def test_the_files_threshold_and_names_hold_unless_others_are_given(exported):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("detect obj/a.png --set width=96", "leave out --set"),
-        ("detect obj/a.png --weights net.weights --precision float16", "--weights and --precision"),
+        ("detect obj/a.png --set width=96", "leave out overrides (--set)"),
+        ("detect obj/a.png --weights net.weights --precision float16", "leave out weights and precision"),
         ("detect obj/a.png --devices 2", "leave out devices"),
         ("evaluate", "give --data"),
         ("evaluate --data obj.data --crops 10", "no crops"),
-        ("summary", "Only `detect` and `evaluate`"),
-        ("export --onnx again.onnx", "Only `detect` and `evaluate`"),
+        ("summary", "can only detect and be scored"),
+        ("export --onnx again.onnx", "can only detect and be scored"),
     ],
 )
 def test_what_an_export_cannot_do_is_refused(exported, capsys, words, message):
