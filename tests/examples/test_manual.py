@@ -24,11 +24,11 @@ from jaxnet.training.loop import train
 from tests.support import ROOT, lively
 
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COPIES = {
     "net.cfg": ["my.cfg"],
     "net.weights": ["my.weights"],
-    "obj/a.png": ["street.png", "new/street.png"],
+    "obj/a.png": ["street.png", "tank.jpg", "new/street.png"],
     Path(cv2.data.haarcascades, "haarcascade_frontalface_default.xml"): [
         "haarcascade_frontalface_default.xml"
     ],
@@ -48,6 +48,8 @@ def write_stand_ins(text):
     Path("list.txt").write_text("street.png")
     Path("coco.names").write_text("\n".join(map(str, range(80))))
     jaxnet.load("my.cfg", "my.weights").save("my.conv.6", layers=6)
+    if 'model="yolox-nano"' in text:  # a project hides the model of the zoo that has its name
+        jaxnet.new_project("photos", "yolox-nano", "my.cfg", "my.weights")
     if "yolov4-tiny.weights" in text:
         lively(jaxnet.load("yolov4-tiny.cfg")).save("yolov4-tiny.weights")
     Image.open("street.png").convert("RGB").resize((300, 200)).save("street.jpg")

@@ -36,7 +36,7 @@ def test_a_notebook_runs_and_shows_its_results(name, project):
     if name == "fine-tune":
         final = project / "made/made-backup/made_final.weights"
         assert (project / "made/model.onnx").exists()
-        assert list(project.glob("predictions/*.jpg"))
+        assert (project / "made/report/index.html").exists()
         before = final.read_bytes()
         executed(name)
         assert final.read_bytes() == before
