@@ -26,11 +26,11 @@ from jaxnet.image.resize import stretch
 from jaxnet.layers.base import Mode
 from jaxnet.network.compiled import fold
 from jaxnet.network.module import Network
+from jaxnet.recipes.base import choose_recipe
 from jaxnet.runtime.devices import DEVICE_AXIS
 from jaxnet.training.batch_layout import BatchLayout
 from jaxnet.training.memory import MemoryPlan, temporary_bytes
 from jaxnet.training.parallel_step import ParallelStep
-from jaxnet.training.recipes.registry import choose_recipe
 from jaxnet.training.state import StepInputs
 from jaxnet.training.step import TrainStep
 

@@ -1,14 +1,18 @@
 """The layers that `jaxnet import` gives for YOLOX-Nano, to measure it without its ONNX file."""
 
 from experiments.cfg_builder import Net
-from jaxnet.network.options.recipe import modern_settings
+from jaxnet.recipes.modern import ModernDetector
 
 _HEAD_FILTERS = 64
 _CLASSES = 80
 
 
 def yolox_nano_cfg() -> str:
-    recipe = modern_settings(is_detector=True, is_pretrained=True, updates=1000)
+    recipe = {
+        "recipe": "modern",
+        "max_batches": 1000,
+        **ModernDetector.project_settings(is_pretrained=True, updates=1000),
+    }
     options = {"letter_box": 1, "batch": 16, "subdivisions": 1, **recipe}
     del options["decay"]  # `Net` writes its own
     net = Net("YOLOX-Nano (Ge, Liu, Wang, Li and Sun, 2021).", 416, options, activation="swish")

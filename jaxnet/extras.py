@@ -38,9 +38,12 @@ def module_names(package: str) -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(import_module(package).__path__))
 
 
-def subclass_in(module: str, base: type[Base]) -> type[Base]:
-    """Imports the module, and returns the first subclass of `base` that it defines."""
-    for value in vars(import_module(module)).values():
-        if isinstance(value, type) and issubclass(value, base) and value.__module__ == module:
-            return value
-    raise JaxnetError(f"{module} defines no subclass of {base.__name__}; add one, or move the module away")
+def subclasses_in(module: str, base: type[Base]) -> list[type[Base]]:
+    """Imports the module, and returns the subclasses of `base` that it defines, in order. Raises if none."""
+    classes = [value for value in vars(import_module(module)).values() if isinstance(value, type)]
+    subclasses = [cls for cls in classes if issubclass(cls, base) and cls.__module__ == module]
+    if not subclasses:
+        raise JaxnetError(
+            f"{module} defines no subclass of {base.__name__}; add one, or move the module away"
+        )
+    return subclasses

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,17 +11,26 @@ from typing import Any, TypedDict
 from numpy.typing import ArrayLike
 
 from jaxnet import loggers
-from jaxnet.checking.inspection import build_task, check_cfg, check_data, check_start
+from jaxnet.checking.inspection import (
+    CheckedData,
+    build_task,
+    check_cfg,
+    check_data,
+    check_start,
+)
+from jaxnet.data.dataset import Dataset
 from jaxnet.data.demo.detection import DEMO_CLASSES, write_demo
 from jaxnet.data.demo.other_tasks import COUNTS, write_task_demo
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.errors import Faults, JaxnetError, StrPath
+from jaxnet.formats.class_names import match_names
 from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.image.notebook_html import in_notebook
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.ready_batches import ReadyBatches
 from jaxnet.tasks.registry import choose_task
+from jaxnet.tasks.scoring import in_model_order
 from jaxnet.training.callbacks import Callback
 from jaxnet.training.chart import Chart
 from jaxnet.training.history import Update
@@ -183,11 +193,34 @@ def train_on_files(
         faults.add(*checked.faults)
     faults.raise_any()
 
-    task = build_task(model.spec, checked, loader_options, settings.devices)
-    model = replace(model, names=task.names or model.names)
+    reordered = _in_order_of_the_model(checked, model)
+    task = build_task(model.spec, reordered or checked, loader_options, settings.devices)
+    if not reordered:
+        model = replace(model, names=task.names or model.names)
     scored = f"{len(task.valid)} to score" if task.score_names else "and no valid list to score"
     _log.info("%d %s to train on, %s", task.samples, task.unit, scored)
     return train(model, task, settings)
+
+
+def _in_order_of_the_model(checked: CheckedData, model: Model) -> CheckedData | None:
+    """The data with the model's class ids, or None unless it has the model's classes in another order."""
+    loaded = checked.loaded
+    train_set = loaded.splits["train"]
+    if not (isinstance(train_set, Dataset) and train_set.names and model.names):
+        return None
+    matches = match_names(train_set.names, model.names)
+    in_order = list(range(len(model.names)))
+    if matches == in_order or Counter(matches) != Counter(in_order):
+        return None
+    if train_set.masks:
+        cure = "give the model the data's names (names=) to have it learn their order"
+        raise JaxnetError(f"its masks number the model's classes in another order; {cure}", loaded.file.file)
+    _log.info("The data lists the model's classes in another order, so they are matched by name")
+    splits = {
+        name: in_model_order(split, model.names, loaded.file.file) for name, split in loaded.splits.items()
+    }
+    fingerprint = {**checked.fingerprint, "the order of the classes": ", ".join(model.names)}
+    return replace(checked, loaded=replace(loaded, splits=splits), fingerprint=fingerprint)
 
 
 def _train_on_batches(

@@ -5,16 +5,15 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import closing
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 
 from experiments.bench.case import Case
 from experiments.bench.commands import THIS_CHECKOUT, output_lines, shows_an_update, write_bytecode
-from jaxnet.network.options.recipe import ModernOptions
+from jaxnet.recipes.base import keys_of_all_recipes
 
-_MODERN_KEYS = ("recipe", *(field.name for field in fields(ModernOptions)))
+_MODERN_KEYS = ("recipe", *keys_of_all_recipes())
 
 
 def time_starts(case: Case, command: str, rounds: int, other_checkout: Path | None = None) -> str:

@@ -157,10 +157,7 @@ def build_task(
     """Makes the net's task from data that has no faults."""
     data = checked.loaded.file
     task_class = choose_task(spec, data)
-    task = task_class(spec, data, loader_options, checked.loaded.splits, devices, checked.fingerprint)
-    if "valid" not in data:  # a score on the training set would pick the weights that overfit most
-        task.score_names = ()
-    return task
+    return task_class(spec, data, loader_options, checked.loaded.splits, devices, checked.fingerprint)
 
 
 def try_evaluating(task: FileTask[Any], model: Model) -> None:

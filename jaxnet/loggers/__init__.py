@@ -6,7 +6,7 @@ Each module of this package but `base` holds one subclass of `Logger`, and its n
 from typing import TYPE_CHECKING
 
 from jaxnet.errors import JaxnetError, did_you_mean
-from jaxnet.extras import module_names, subclass_in
+from jaxnet.extras import module_names, subclasses_in
 
 if TYPE_CHECKING:
     from jaxnet.loggers.base import Logger as Logger
@@ -33,4 +33,4 @@ def __getattr__(name: str) -> type["Logger"]:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from jaxnet.loggers.base import Logger
 
-    return Logger if name == "Logger" else subclass_in(f"{__name__}.{name.lower()}", Logger)
+    return Logger if name == "Logger" else subclasses_in(f"{__name__}.{name.lower()}", Logger)[-1]

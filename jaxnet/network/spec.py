@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
 from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean
@@ -12,15 +13,13 @@ from jaxnet.formats.weights import Header
 from jaxnet.layers.base import KINDS, Layer, Shape, Site
 from jaxnet.layers.heads.base import Head
 from jaxnet.layers.heads.detector import DetectionHead
-from jaxnet.network.options.controls import read_controls
-from jaxnet.network.options.freeze import read_frozen_count
-from jaxnet.network.options.net import NetOptions
+from jaxnet.network.options.freezing import read_controls, read_frozen_count
+from jaxnet.network.options.net import DARKNET, RECIPES_PACKAGE, NetOptions
 from jaxnet.network.options.overrides import (
     move_detection_overrides,
     offer_overrides_to_heads,
     settle_offered_overrides,
 )
-from jaxnet.network.options.recipe import check_modern_net
 
 _NET_SECTIONS = ("net", "network")
 _REFUSED_KINDS = ("conv_lstm", "history", "iseg")
@@ -158,6 +157,9 @@ def _build(all_sections: Sequence[Section], dialect: str, file: Path) -> NetSpec
     fatal = Faults()
     with fatal.collecting():
         options, layers = _parse(net, sections, dialect)
+        spec = NetSpec(options, layers, dialect, file, tuple(all_sections))
+        if options.recipe != DARKNET:  # whose keys are among the options
+            import_module(f"{RECIPES_PACKAGE}.base").check_recipe(spec)
     faults = Faults()
     for section in all_sections:
         faults.add(*(problem.error() for problem in section.problems))
@@ -165,7 +167,7 @@ def _build(all_sections: Sequence[Section], dialect: str, file: Path) -> NetSpec
     faults.raise_any()
     for section in all_sections:
         section.report_unknown_keys()
-    return NetSpec(options, layers, dialect, file, tuple(all_sections))
+    return spec
 
 
 def _parse(net: Section, sections: Sequence[Section], dialect: str) -> tuple[NetOptions, tuple[Layer, ...]]:
@@ -179,8 +181,6 @@ def _parse(net: Section, sections: Sequence[Section], dialect: str) -> tuple[Net
     offered = offer_overrides_to_heads(net, sections)
     layers = _parse_layers(net, sections, options, dialect, frozen_count)
     settle_offered_overrides(net, sections, offered)
-    if options.modern:
-        check_modern_net(net, sections, layers)
     return options, layers
 
 

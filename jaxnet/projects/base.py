@@ -11,10 +11,11 @@ from jaxnet.formats.class_names import list_names, match_names
 from jaxnet.formats.datafile import read_names
 from jaxnet.layers.base import KINDS
 from jaxnet.layers.heads.base import Head
-from jaxnet.network.options.recipe import DARKNET, MODERN, RECIPES
+from jaxnet.network.options.net import DARKNET, recipe_names
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.projects.model_files import ModelFiles, find_model
 from jaxnet.projects.start_weights import Pretrained
+from jaxnet.recipes.base import Recipe, recipe_class
 
 _log = logging.getLogger("jaxnet")
 
@@ -27,7 +28,7 @@ class Base:
         name: For messages.
         spec: Its cfg, read with the user's overrides.
         class_names: Those that the pretrained weights know. It is empty if nothing names them.
-        is_modern: Whether the project gets the modern recipe, or else Darknet's.
+        recipe: The one that the project gets.
         is_default_detector: Whether it is the small shipped net, for want of any other.
     """
 
@@ -35,7 +36,7 @@ class Base:
     spec: NetSpec
     pretrained: Pretrained | None
     class_names: tuple[str, ...]
-    is_modern: bool
+    recipe: type[Recipe]
     is_default_detector: bool
 
     @classmethod
@@ -51,9 +52,9 @@ class Base:
     ) -> "Base":
         """Reads the base that the arguments of `new_project` name, or the default for such labels."""
         files = find_model(model) if model else _find_files(cfg, weights, has_boxes)
-        is_modern = _choose_recipe(files.cfg, recipe) == MODERN
-        if is_modern:  # so that the overrides may hold the keys that only this recipe has
-            overrides = {"recipe": MODERN, **overrides}
+        recipe = _choose_recipe(files.cfg, recipe)
+        if recipe != DARKNET:  # so that the overrides may hold the keys that only this recipe has
+            overrides = {"recipe": recipe, **overrides}
         spec = read_cfg(files.cfg, dialect or files.manifest.dialect, overrides=overrides)
         if bool(spec.detectors) != has_boxes:
             mismatch = "boxes, but this is no detector" if has_boxes else "no boxes, but this is a detector"
@@ -64,7 +65,7 @@ class Base:
             spec=spec,
             pretrained=Pretrained.read(spec, files.weights) if files.weights else None,
             class_names=(files.weights and files.class_names(spec)) or (),
-            is_modern=is_modern,
+            recipe=recipe_class(spec, recipe),
             is_default_detector=has_boxes and not (model or cfg or weights),
         )
 
@@ -95,17 +96,14 @@ def _find_files(base: StrPath | None, weights: StrPath | None, has_boxes: bool) 
 
 def _choose_recipe(cfg: Path, requested: str | None) -> str:
     """The recipe that is requested or, by default, the modern one if it can train the cfg's heads."""
-    kinds = [KINDS[section.name] for section in read_sections(cfg) if section.name in KINDS]
-    head_kinds = {kind.kind for kind in kinds if issubclass(kind, Head)}
-    # AlexeyAB's classifiers follow their softmax with a [cost].
-    suits_modern = head_kinds in ({"yolo"}, {"softmax"}, {"softmax", "cost"})
     if requested is None:
-        return MODERN if suits_modern else DARKNET
+        kinds = [KINDS[section.name] for section in read_sections(cfg) if section.name in KINDS]
+        head_kinds = {kind.kind for kind in kinds if issubclass(kind, Head)}
+        # AlexeyAB's classifiers follow their softmax with a [cost].
+        return "modern" if head_kinds in ({"yolo"}, {"softmax"}, {"softmax", "cost"}) else DARKNET
     recipe = requested.strip().lower()
-    if recipe not in RECIPES:
-        raise JaxnetError(f"recipe {requested!r} is unknown; use {' or '.join(RECIPES)}")
-    if recipe == MODERN and not suits_modern:
-        raise JaxnetError("the modern recipe needs [yolo] heads or a [softmax]; use --recipe darknet", cfg)
+    if recipe not in recipe_names():
+        raise JaxnetError(f"recipe {requested!r} is unknown; use {' or '.join(recipe_names())}")
     return recipe
 
 

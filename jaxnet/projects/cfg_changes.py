@@ -1,7 +1,7 @@
 """The edits that adapt a base cfg to a data set and to a recipe."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +13,14 @@ from jaxnet.formats.cfg_edit import edit_cfg
 from jaxnet.formats.files import atomic_write
 from jaxnet.layers.base import Layer
 from jaxnet.layers.heads.yolo import Yolo
-from jaxnet.network.options.recipe import DARKNET_ONLY_HEAD_KEYS, DARKNET_ONLY_NET_KEYS, ModernOptions
+from jaxnet.network.options.net import DARKNET
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.projects.head_channels import plan_rows
 from jaxnet.projects.start_weights import has_linear_box_rows
+from jaxnet.recipes.base import Recipe, keys_of_all_recipes, own_keys
 
 _NET_SECTION = 0
 _USUAL_SGD = {"learning_rate": 0.001, "momentum": 0.9, "decay": 0.0005}
-_WIDE_SCALE_X_Y = 2  # from here on, four cells can reach the centre of a box
 
 
 @dataclass
@@ -54,21 +54,18 @@ class CfgChanges:
                 section.warn("is left out, since it counts other classes", "counters_per_class")
                 self._set_layer(head, "counters_per_class", None)
 
-    def adopt_modern_recipe(self) -> None:
-        """Deletes the keys that only Darknet's recipe reads, and lets more cells reach each box."""
-        self._delete(_NET_SECTION, DARKNET_ONLY_NET_KEYS)
+    def adopt_recipe(self, recipe: type[Recipe]) -> None:
+        """Deletes the keys that the recipe has no use for, and lets as many cells reach a box as it wants."""
+        foreign_keys = keys_of_all_recipes() - own_keys(recipe)
+        self._delete(_NET_SECTION, ["recipe", *foreign_keys, *recipe.unused_net_keys])
+        if recipe.follows_darknets_manual and self.spec.options.recipe != DARKNET:
+            self.set_net(_USUAL_SGD)  # another optimizer's settings would not suit it
         for head in self.spec.heads:
-            self._delete(head.site.index + 1, DARKNET_ONLY_HEAD_KEYS)
+            self._delete(head.site.index + 1, recipe.unused_head_keys)
             if not isinstance(head, Yolo) or self.spec.dialect != ALEXEYAB:
                 continue
-            if head.scale_x_y < _WIDE_SCALE_X_Y and has_linear_box_rows(self.spec, head):
-                self._set_layer(head, "scale_x_y", _WIDE_SCALE_X_Y)
-
-    def adopt_darknet_recipe(self) -> None:
-        """Takes the modern recipe out of a base that has it. AdamW's settings would not suit SGD."""
-        if self.spec.options.modern:
-            self._delete(_NET_SECTION, ["recipe", *(option.name for option in fields(ModernOptions))])
-            self.set_net(_USUAL_SGD)
+            if head.scale_x_y < recipe.least_scale_x_y and has_linear_box_rows(self.spec, head):
+                self._set_layer(head, "scale_x_y", recipe.least_scale_x_y)
 
     def fit_anchors(self, labels: np.ndarray, input_size: tuple[int, int], seed: int) -> float:
         """Fits anchors to the labels `[boxes, 5]` for an input of `(width, height)`. Returns the mean IoU."""

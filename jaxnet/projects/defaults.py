@@ -1,6 +1,6 @@
 """The figures behind the choices that `new` makes."""
 
-# The length of a training under the modern recipe.
+# The length of a training under any recipe but Darknet's.
 EPOCHS = 60
 FROM_SCRATCH_EPOCHS = 150
 LEAST_UPDATES = 400  # a tiny set gets more epochs, to reach this many updates
@@ -8,7 +8,7 @@ MOST_UPDATES = 20_000  # a huge set gets fewer epochs, to stay within this many
 LEAST_EPOCHS = 10
 MOST_EPOCHS = 300
 
-# The batch under the modern recipe.
+# The batch under any recipe but Darknet's.
 BATCH = 8  # twice the updates of 16 for the same work, in half the memory
 SMALLEST_BATCH = 2
 LEAST_UPDATES_PER_EPOCH = 2  # the batch is halved until the training set fills this many

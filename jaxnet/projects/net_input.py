@@ -89,7 +89,7 @@ def choose_input(base: Base, train: Subset, size: int | None, overrides: Mapping
         if size:
             warn(f"--size {size} has no effect, since --set gives the width or height")
         reason = "as --set has it"
-    elif size is None and (not base.is_modern or _has_fixed_input(spec)):
+    elif size is None and (base.recipe.follows_darknets_manual or _has_fixed_input(spec)):
         reason = "the model's own size"
     else:
         aspect = _input_aspect(measured) if spec.detectors else width / height
@@ -100,7 +100,7 @@ def choose_input(base: Base, train: Subset, size: int | None, overrides: Mapping
 
     values = _values_in_pixels(spec, width, height)
     if spec.detectors:
-        if (base.is_modern or size) and "letter_box" not in overrides:
+        if (size or not base.recipe.follows_darknets_manual) and "letter_box" not in overrides:
             values["letter_box"] = _needs_letterbox(measured, width / height)
             if values["letter_box"]:
                 _log.info("The images are letterboxed, since their shapes vary too widely to stretch them")

@@ -21,7 +21,7 @@ from jaxnet.projects.data_files import Subset, file_safe, write_data_files, writ
 from jaxnet.projects.folder import START_WEIGHTS, Manifest, ProjectFolder, run_files
 from jaxnet.projects.net_input import choose_input, choose_pixel_range
 from jaxnet.projects.revision import revising, settle_interrupted_revision
-from jaxnet.projects.schedule import darknet_schedule, modern_schedule
+from jaxnet.projects.schedule import choose_schedule
 from jaxnet.projects.splits import split_and_name
 from jaxnet.projects.start_weights import Pretrained, carry_over
 from jaxnet.projects.survey.choices import Choices, FolderOptions
@@ -101,12 +101,8 @@ def new_project(
     changes.set_net(net_input.values)
     if not start.spec.options.pixel_range and (pixel_range := choose_pixel_range(train)):
         changes.set_net({"pixel_range": str(pixel_range)})
-    if start.is_modern:
-        changes.adopt_modern_recipe()
-        changes.set_net(modern_schedule(start, len(train.indices), epochs, overrides))
-    else:
-        changes.adopt_darknet_recipe()
-        changes.set_net(darknet_schedule(start.spec, len(train.indices), epochs, len(class_names), overrides))
+    changes.adopt_recipe(start.recipe)
+    changes.set_net(choose_schedule(start, len(train.indices), epochs, len(class_names), overrides))
     if anchors or (start.is_default_detector and len(train.dataset.labels.rows) >= _ENOUGH_BOXES_FOR_ANCHORS):
         mean_iou = changes.fit_anchors(train.labels(), net_input.size, seed)
         _log.info("Anchors: fitted to the boxes, with a mean IoU of %.2f", mean_iou)

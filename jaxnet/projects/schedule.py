@@ -3,9 +3,9 @@
 import logging
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from jaxnet.errors import warn
-from jaxnet.network.options.recipe import modern_settings
 from jaxnet.network.spec import NetSpec
 from jaxnet.projects import defaults
 from jaxnet.projects.base import Base
@@ -20,24 +20,33 @@ _DARKNET_BATCH = 64
 _DARKNET_SUBDIVISIONS = 16
 
 
-def modern_schedule(
-    base: Base, images: int, epochs: int | None, overrides: Mapping[str, object]
+def choose_schedule(
+    base: Base, images: int, epochs: int | None, classes: int, overrides: Mapping[str, object]
 ) -> dict[str, object]:
-    """The modern recipe's values for `[net]`, for a training set of so many images."""
+    """The values for `[net]` with which the base's recipe trains on so many images."""
+    if base.recipe.follows_darknets_manual:
+        values = _darknet_schedule(base.spec, images, epochs, classes, overrides)
+    else:
+        values = _schedule_for_the_set(base, images, epochs, overrides)
+    return values | base.recipe.project_settings(base.pretrained is not None, values["max_batches"])
+
+
+def _schedule_for_the_set(
+    base: Base, images: int, epochs: int | None, overrides: Mapping[str, object]
+) -> dict[str, Any]:
     spec = base.spec
-    batch, subdivisions = _modern_batch(spec, images, overrides)
+    batch, subdivisions = _batch_for_the_set(spec, images, overrides)
     is_pretrained = base.pretrained is not None
     updates = _requested_updates(spec, images, batch, epochs, overrides)
     if updates is None:
         updates = _updates_for(_default_epochs(images, batch, is_pretrained), images, batch)
-    _log_length("modern", updates, images, batch)
-    settings = modern_settings(bool(spec.detectors), is_pretrained, updates)
-    return {**settings, "batch": batch, "subdivisions": subdivisions}
+    _log_length(spec.options.recipe, updates, images, batch)
+    return {"max_batches": updates, "batch": batch, "subdivisions": subdivisions}
 
 
-def darknet_schedule(
+def _darknet_schedule(
     spec: NetSpec, images: int, epochs: int | None, classes: int, overrides: Mapping[str, object]
-) -> dict[str, object]:
+) -> dict[str, Any]:
     """The values for `[net]` that Darknet's manual gives. `spec` has been read with the `overrides`."""
     options = spec.options
     is_for_inference = options.batch == 1
@@ -81,7 +90,7 @@ def rescaled_schedule(spec: NetSpec, updates: int) -> dict[str, object]:
     return values
 
 
-def _modern_batch(spec: NetSpec, images: int, overrides: Mapping[str, object]) -> tuple[int, int]:
+def _batch_for_the_set(spec: NetSpec, images: int, overrides: Mapping[str, object]) -> tuple[int, int]:
     """Returns the batch and its subdivisions."""
     options = spec.options
     batch = defaults.BATCH

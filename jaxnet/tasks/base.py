@@ -20,6 +20,7 @@ from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
 from jaxnet.network.options.augmentation import ALL_AUGMENTATIONS
 from jaxnet.network.spec import NetSpec
+from jaxnet.recipes.base import choose_recipe
 from jaxnet.tasks.scoring import EvaluationOptions
 from jaxnet.training.task import OwnRows, Task
 
@@ -72,6 +73,7 @@ class FileTask(Task, ABC, Generic[Split]):
             raise faults[0]
         self._warn_of_unused_options(spec)
         self.spec = spec
+        self.recipe = choose_recipe(spec)
         self.loader_options = loader_options
         self.devices = devices
         self.train: Split = splits["train"]
@@ -84,6 +86,8 @@ class FileTask(Task, ABC, Generic[Split]):
             **(fingerprint or {}),
         }
         self.set_up()
+        # A score on the training set would pick the weights that overfit most.
+        self.score_names = (self.recipe.score_names or self.score_names) if "valid" in data else ()
 
     def _warn_of_unused_options(self, spec: NetSpec) -> None:
         net = spec.net_section

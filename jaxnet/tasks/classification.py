@@ -87,7 +87,8 @@ class ClassificationTask(ImageTask):
 
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
         with_targets = ((pixels, self._target(labels)) for pixels, labels in drawn)
-        return Batch(*augment_classes(with_targets, self.spec.options.augmentation_at(iteration), rng))
+        augmentation = self.recipe.augmentation_at(self.spec.options.augmentation, iteration)
+        return Batch(*augment_classes(with_targets, augmentation, rng))
 
     def _target(self, labels: np.ndarray) -> np.ndarray:
         """The target `[classes]` for an image's one label row, which starts with its class."""

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jaxnet.data.augment.detection import augment_boxes, plan_windows
-from jaxnet.data.augment.mosaic import augment_with_mosaic, plan_mosaics
 from jaxnet.data.augment.options import Augmentation
 from jaxnet.data.augment.tile_table import TileTable, tabulate
 from jaxnet.data.dataset import Dataset, LabelRequirements
@@ -38,13 +36,12 @@ from jaxnet.training.memory import MemoryPlan
 _LABEL_COLUMNS = 5  # class, cx, cy, w, h
 _MOSAIC_IMAGES = 4
 _MIXUP_IMAGES = 2
-_MOST_BOXES_IN_A_MOSAIC = 512
 
 
 class DetectionTask(ImageTask):
     name = "boxes"
     needs = "with a head such as [yolo]"
-    score_names: tuple[str, ...] = ("map50",)
+    score_names = ("map50",)
     unused_options = CLASSIFIERS_ONLY
 
     @classmethod
@@ -86,15 +83,12 @@ class DetectionTask(ImageTask):
             jitter=loading.jitter,
             resize=loading.resize,
         )
-        if spec.options.modern:
-            self.score_names = ("coco_ap", "map50")
-            most_boxes = max(int(self.train.labels.counts.max()), 1)
-            self._box_slots = min(_MOSAIC_IMAGES * most_boxes, max(most_boxes, _MOST_BOXES_IN_A_MOSAIC))
-        else:
-            self._box_slots = self._count_box_slots()
+        self._box_slots = (
+            self.recipe.box_slots(int(self.train.labels.counts.max())) or self._count_box_slots()
+        )
 
     def _count_box_slots(self) -> int:
-        """How many boxes a sample has room for under Darknet's recipe. Warns if an image has more."""
+        """How many boxes a sample has room for under the head's `max`. Warns if an image has more."""
         head = last_head(self.spec)
         limit = head.loading.max_boxes
         counts = self.train.labels.counts
@@ -111,18 +105,14 @@ class DetectionTask(ImageTask):
         return min(most_boxes * images_in_sample, limit)
 
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
-        augmentation = self._augmentation_at(iteration)
-        if modern := self.spec.options.modern:
-            pixels, boxes = augment_with_mosaic(drawn, augmentation, modern.zoom, rng)
-        else:
-            pixels, boxes = augment_boxes(drawn, augmentation, rng)
+        pixels, boxes = self.recipe.augment_boxes(drawn, self._augmentation_at(iteration), rng)
         return Batch(pixels, self._padded([boxes])[0])
 
     def batches_on_device(
         self, devices: Sequence[Any], start: int, memory: MemoryPlan
     ) -> Generator[Batch, None, None]:
         augment_on = self.loader_options.augment_on
-        if keys := self._keys_for_the_host():
+        if keys := self.recipe.host_only_augmentations(self._augmentation):
             fall_back(augment_on, f"the device does not do {' or '.join(keys)}")
             return
         images = self.loader.paged_set()
@@ -144,26 +134,9 @@ class DetectionTask(ImageTask):
 
     def plan_batch(self, stored: Mapping[int, StoredImage], iteration: int) -> tuple[TileTable, np.ndarray]:
         """The host's share of a batch that the devices render: what they are to draw, and its boxes."""
-        options = self.spec.options
-        augmentation = self._augmentation_at(iteration)
-        draws = self.loader.draws(stored, options.batch, iteration)
-        modern = options.modern
-        plans = (
-            plan_mosaics(draws, augmentation, modern.zoom) if modern else plan_windows(draws, augmentation)
-        )
+        draws = self.loader.draws(stored, self.spec.options.batch, iteration)
+        plans = self.recipe.plan_boxes(draws, self._augmentation_at(iteration))
         return tabulate(plans), self._padded([plan.labels for plan in plans])
-
-    def _keys_for_the_host(self) -> list[str]:
-        """The augmentations in use that only the host can render."""
-        if self.spec.options.modern:
-            return []
-        augmentation = self._augmentation
-        in_use = {
-            "mixup": augmentation.mixup and not augmentation.mosaic,
-            "blur": augmentation.blur,
-            "gaussian_noise": augmentation.gaussian_noise,
-        }
-        return [key for key, is_used in in_use.items() if is_used]
 
     def size_at(self, iteration: int) -> tuple[int, int] | None:
         return self._random_sizes.at(iteration, self.loader.order.seed) if self._random_sizes else None
@@ -173,10 +146,7 @@ class DetectionTask(ImageTask):
         if size := self.size_at(iteration):
             width, height = size
             augmentation = replace(augmentation, width=width, height=height)
-        options = self.spec.options
-        if options.modern:
-            augmentation = replace(augmentation, mosaic=options.augmentation_at(iteration).mosaic)
-        return augmentation
+        return self.recipe.augmentation_at(augmentation, iteration)
 
     def _padded(self, boxes_by_sample: Sequence[np.ndarray]) -> np.ndarray:
         """Fills each sample's boxes up with zeros, to `[samples, slots, 5]`."""

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from jaxnet.errors import JaxnetError, did_you_mean
+from jaxnet.errors import Faults, JaxnetError, did_you_mean
 from jaxnet.formats.datafile import DataFile
 from jaxnet.layers.heads.detector import DetectionHead
 from jaxnet.network.spec import NetSpec
+from jaxnet.recipes.base import choose_recipe
 from jaxnet.tasks.autoencoder import AutoencoderTask
 from jaxnet.tasks.base import FileTask
 from jaxnet.tasks.captcha import CaptchaTask
@@ -91,8 +92,12 @@ def training_faults(spec: NetSpec) -> list[JaxnetError]:
         causes.append("its heads need different kinds or sizes of ground truth, but a batch has only one")
     if not any(layer.tensors() for layer in spec.layers):
         causes.append("no layer has weights, so there is nothing to train")
-    faults = [problem.error() for problem in spec.training_problems]
-    return faults + [JaxnetError(cause, spec.file) for cause in causes]
+    faults = Faults()
+    faults.add(*(problem.error() for problem in spec.training_problems))
+    faults.add(*(JaxnetError(cause, spec.file) for cause in causes))
+    with faults.collecting():
+        choose_recipe(spec)
+    return list(faults.errors)
 
 
 def _heads_need_different_labels(spec: NetSpec) -> bool:

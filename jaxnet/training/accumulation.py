@@ -10,11 +10,10 @@ from jax import lax
 from jaxnet.layers.base import CARRY, StepContext
 from jaxnet.layers.ops.batch_norm import ReplicaGroup
 from jaxnet.network.module import Network
+from jaxnet.recipes.base import Loss, Recipe, kernel_mask
 from jaxnet.runtime.devices import DEVICE_AXIS
 from jaxnet.training.batch_layout import BatchLayout
-from jaxnet.training.packing import Packing
-from jaxnet.training.recipes.base import Loss, Recipe
-from jaxnet.training.recipes.layerwise import kernel_mask
+from jaxnet.training.flat_buffers import FlatBuffers
 from jaxnet.training.running_statistics import merge_within_pass
 from jaxnet.training.state import Shard, StepInputs, TrainState
 
@@ -31,7 +30,7 @@ def accumulate_gradient(
     network: Network,
     recipe: Recipe,
     layout: BatchLayout,
-    packing: Packing,
+    buffers: FlatBuffers,
     state: TrainState,
     shard: Shard,
     inputs: StepInputs,
@@ -42,7 +41,7 @@ def accumulate_gradient(
     """
     rows = layout.micro_batch_rows
     loss_factor = state.loss_scale / rows
-    forward = partial(_forward, network, recipe, layout, packing, inputs, loss_factor)
+    forward = partial(_forward, network, recipe, layout, buffers, inputs, loss_factor)
 
     def scaled_loss(params: Any, batch_stats: Any, part: Shard, carry: Any) -> tuple[jax.Array, Any]:
         if layout.micro_batches_per_pass == 1:
@@ -103,7 +102,7 @@ def _forward(
     network: Network,
     recipe: Recipe,
     layout: BatchLayout,
-    packing: Packing,
+    buffers: FlatBuffers,
     inputs: StepInputs,
     loss_factor: jax.Array,
     params: Any,
@@ -126,7 +125,7 @@ def _forward(
         batch_norm_momentum=recipe.batch_norm_momentum,
     )
     head_inputs, changed = network.apply(
-        packing.unpack({"params": params, "batch_stats": batch_stats, CARRY: carry}),
+        buffers.unpack({"params": params, "batch_stats": batch_stats, CARRY: carry}),
         micro_batch.inputs,
         context,
         method=Network.head_inputs,
@@ -134,4 +133,4 @@ def _forward(
         rngs={"dropout": jax.random.fold_in(jax.random.key(inputs.seed), inputs.iteration)},
     )
     targets = jnp.asarray(micro_batch.targets, jnp.float32)
-    return recipe.loss(head_inputs, targets, context), packing.pack(changed["batch_stats"]), changed[CARRY]
+    return recipe.loss(head_inputs, targets, context), buffers.pack(changed["batch_stats"]), changed[CARRY]

@@ -49,6 +49,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         arrays = {
             member.filename.removesuffix(".npy"): read_array(archive, member) for member in archive.infolist()
         }
+    del arrays["run"]
     return Checkpoint(path, progress, arrays)
 
 

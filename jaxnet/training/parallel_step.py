@@ -102,11 +102,11 @@ class ParallelStep:
         """
         if not self.step.scales_loss:  # the state may come from a checkpoint of a run in float16
             state = state._replace(loss_scale=np.float32(1))
-        return self._place(self.step.packing.pack(jax.tree.map(np.array, state)), _REPLICATED)
+        return self._place(self.step.buffers.pack(jax.tree.map(np.array, state)), _REPLICATED)
 
     def fetch(self, part: Any) -> Any:
         """An unpacked copy on the host of the state, or of a part of it. The next update leaves it alone."""
-        return self.step.packing.unpack(jax.tree.map(np.array, part))
+        return self.step.buffers.unpack(jax.tree.map(np.array, part))
 
     def reset_carry(self, state: TrainState) -> TrainState:
         """The state with the hidden state of all recurrent layers at zero."""

@@ -14,9 +14,9 @@ import numpy as np
 from jax import lax
 
 from jaxnet.network.spec import NetSpec
+from jaxnet.recipes.base import Recipe
 from jaxnet.runtime.devices import DEVICE_AXIS
 from jaxnet.training.batch_layout import BatchLayout
-from jaxnet.training.recipes.base import Recipe
 
 
 def merge_within_pass(recipe: Recipe, before: Any, after_each: Any) -> Any:

@@ -2,7 +2,7 @@
 
     gradient of the recipe's loss -> mean over the devices -> the recipe's optimizer -> its weight average
 
-The loss and the optimizer are the recipe's: to change either, write one in `recipes/`.
+The loss and the optimizer are the recipe's: to change either, write one in `jaxnet/recipes/`.
 """
 
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ from jax import lax
 from jaxnet.layers.base import CARRY
 from jaxnet.network.module import Network
 from jaxnet.network.weights import Variables
+from jaxnet.recipes.base import Recipe
 from jaxnet.runtime.devices import DEVICE_AXIS
 from jaxnet.training.accumulation import accumulate_gradient
 from jaxnet.training.batch_layout import BatchLayout
-from jaxnet.training.packing import Packing
-from jaxnet.training.recipes.base import Recipe
+from jaxnet.training.flat_buffers import FlatBuffers
 from jaxnet.training.running_statistics import merge_replica_groups
 from jaxnet.training.state import Shard, StepInputs, StepResult, TrainState
 
@@ -46,8 +46,8 @@ class TrainStep:
         return self.network.dtype == jnp.float16
 
     @cached_property
-    def packing(self) -> Packing:
-        return Packing.of(self.recipe, self.network.is_tuned)
+    def buffers(self) -> FlatBuffers:
+        return FlatBuffers.of(self.recipe, self.network.is_tuned)
 
     def initial_state(self, variables: Variables) -> TrainState:
         """The state before the first update. It is made in numpy, which compiles nothing."""
@@ -81,7 +81,7 @@ class TrainStep:
                 gradient, so that all hosts learn of it at the same update.
         """
         local, carry = accumulate_gradient(
-            self.network, self.recipe, self.layout, self.packing, state, shard, inputs
+            self.network, self.recipe, self.layout, self.buffers, state, shard, inputs
         )
         gradient, loss, stop_requested = lax.pmean((local.gradient, local.loss, stop_requested), DEVICE_AXIS)
         batch_stats = merge_replica_groups(self.recipe, self.layout, state.batch_stats, local.batch_stats)

@@ -14,12 +14,12 @@ from jax.stages import Compiled
 from jaxnet.data.loader import Batch
 from jaxnet.errors import is_out_of_memory
 from jaxnet.network.module import Network
+from jaxnet.recipes.base import choose_recipe
 from jaxnet.runtime.devices import free_bytes
 from jaxnet.training.background import compiler_queue, notice_if_slow, wait_for
 from jaxnet.training.batch_layout import BatchLayout, choose_layout
 from jaxnet.training.memory import MemoryPlan
 from jaxnet.training.parallel_step import ParallelStep
-from jaxnet.training.recipes.registry import choose_recipe
 from jaxnet.training.state import StepInputs, StepResult, TrainState
 from jaxnet.training.step import TrainStep
 

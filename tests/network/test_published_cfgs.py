@@ -64,7 +64,7 @@ def check_training_step_traces(name, spec):
         np.zeros((spec.options.rows, *label_shape), np.uint8),
     )
     state = jax.eval_shape(step.step.initial_state, abstract_variables(spec))
-    state = jax.eval_shape(step.step.packing.pack, state)
+    state = jax.eval_shape(step.step.buffers.pack, state)
     after, result = jax.eval_shape(step.mapped, state, *step.arguments(batch, FIRST_UPDATE))
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state), name
     assert result.losses["loss"].shape == (), name

@@ -6,6 +6,7 @@ import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.formats.class_names import match_names
 from jaxnet.projects import defaults
+from jaxnet.recipes.base import choose_recipe
 from tests.projects.support import NAMES, photo_folder
 
 
@@ -92,7 +93,7 @@ def test_overrides_prevail(new):
     }
     with pytest.warns(jaxnet.JaxnetWarning, match="--epochs 5 has no effect"):
         spec = new(epochs=5, overrides=overrides)
-    assert (spec.options.max_batches, spec.options.batch, spec.options.modern.zoom) == (77, 6, 3)
+    assert (spec.options.max_batches, spec.options.batch, choose_recipe(spec).zoom) == (77, 6, 3)
     assert spec.options.input_shape.width == 64
     assert spec.options.schedule.burn_in < 77
     assert spec.net_section.text("learning_rate") == "0.5"

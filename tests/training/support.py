@@ -4,8 +4,8 @@ import csv
 from pathlib import Path
 
 import jaxnet
+from jaxnet.recipes.base import choose_recipe
 from jaxnet.training.parallel_step import ParallelStep
-from jaxnet.training.recipes.registry import choose_recipe
 from jaxnet.training.state import StepInputs
 from jaxnet.training.step import TrainStep
 

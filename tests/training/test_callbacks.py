@@ -6,13 +6,19 @@ import subprocess
 import sys
 from inspect import signature
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import jaxnet
+from jaxnet.checking.contents import mask_fingerprint
 from jaxnet.cli.main import main
+from jaxnet.data.scan import Scan
 from jaxnet.errors import NotFiniteError
 from jaxnet.tasks.detection import DetectionTask
+from jaxnet.training.fingerprint import changed_keys
 from jaxnet.training.parallel_step import ParallelStep
 from tests.training.support import content, fit, history
 
@@ -159,7 +165,6 @@ def test_output_that_is_not_finite_costs_only_the_score(start, monkeypatch):
     assert record.best is record.best_weights is None
 
 
-@pytest.mark.filterwarnings("ignore:.*has no valid list")
 def test_without_valid_only_darknets_map_scores_the_training_images(start, scores):
     Path("obj.data").write_text("classes = 2\ntrain = train.txt\nbackup = backup")
     fit(start, 2)
@@ -213,6 +218,16 @@ def test_the_best_score_stands_unless_the_cfg_changes_the_scoring(
     fit(jaxnet.load("net.cfg", "net.weights", overrides=overrides), 0, accept_changes=True)
     record = jaxnet.RunRecord.read("run")
     assert bool(record.best) == bool(record.best_weights) == stands
+
+
+def test_a_mask_that_was_only_mirrored_changes_the_fingerprint(tmp_path):
+    def fingerprint(mask):
+        Image.fromarray(np.uint8(mask)).save(tmp_path / "mask.png")
+        return mask_fingerprint({"valid": Mock(masks=[str(tmp_path / "mask.png")])}, Scan())
+
+    before = fingerprint([[0, 1]])
+    assert changed_keys(before, fingerprint([[1, 0]])) == ["the valid masks"]
+    assert changed_keys({}, before) == []  # a stored run may lack the entry
 
 
 def test_a_record_is_read_without_jax(start, scores):

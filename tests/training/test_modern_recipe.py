@@ -9,11 +9,11 @@ import pytest
 
 import jaxnet
 from jaxnet.layers.heads.detector import GroundTruth
-from jaxnet.network.options.recipe import DARKNET_ONLY_HEAD_KEYS, DARKNET_ONLY_NET_KEYS
-from jaxnet.training.recipes.assignment import Predictions, assign
-from jaxnet.training.recipes.detection_loss import detection_loss
-from jaxnet.training.recipes.head_filters import slow_down_centre_filters
-from jaxnet.training.recipes.registry import choose_recipe
+from jaxnet.recipes.base import choose_recipe
+from jaxnet.recipes.modern import ModernDetector
+from jaxnet.recipes.modern.assignment import Predictions, assign
+from jaxnet.recipes.modern.head_filters import slow_down_centre_filters
+from jaxnet.recipes.modern.yolo_loss import detection_loss
 from tests.support import assert_same_training, lively, random_batches
 from tests.training.support import content, fit, history
 
@@ -31,7 +31,7 @@ TWO_HEADS = """
 @pytest.fixture
 def modern(project):
     """The miniature project's net, under the modern recipe."""
-    unused = "|".join(DARKNET_ONLY_NET_KEYS + DARKNET_ONLY_HEAD_KEYS)
+    unused = "|".join(ModernDetector.unused_net_keys + ModernDetector.unused_head_keys)
     text = re.sub(rf"(?m)^({unused}) *=.*\n", "", Path("net.cfg").read_text())
     Path("net.cfg").write_text(text.replace("[net]", "[net]\nrecipe=modern\nmosaic=1"))
     return jaxnet.load("net.cfg", "net.weights")
@@ -220,5 +220,9 @@ def test_what_the_recipe_cannot_use_is_named(project, write_cfg):
     region = write_cfg(
         "[net] recipe=modern width=2 height=2 channels=3 [conv] filters=6 [region] classes=1 anchors=1,1"
     )
-    with pytest.raises(jaxnet.JaxnetError, match=r"(?s)needs max_batches.*\[region\] cannot be trained"):
+    with pytest.raises(
+        jaxnet.JaxnetError, match=r"cannot be trained with recipe=modern, which is for \[yolo\]"
+    ):
         jaxnet.fit(jaxnet.load(region), [], 0)
+    with pytest.raises(jaxnet.JaxnetError, match="needs max_batches"):
+        jaxnet.fit(jaxnet.load(write_cfg(TWO_HEADS), overrides={"max_batches": 0}), [], 0)

@@ -16,7 +16,6 @@ from PIL import Image
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.training import run_folder as folder
 from jaxnet.training.chart import draw_chart
 from jaxnet.training.checkpoint import read_checkpoint
 from jaxnet.training.run_record import VERSION
@@ -220,7 +219,8 @@ def test_the_chart_spans_all_calls(start, monkeypatch):
     drawn = []
     real = draw_chart
     monkeypatch.setattr(
-        folder, "draw_chart", lambda columns, *rest: drawn.append(columns) or real(columns, *rest)
+        "jaxnet.training.chart.draw_chart",
+        lambda columns, *rest: drawn.append(columns) or real(columns, *rest),
     )
     fit(start, 2)
     fit(start, 3)

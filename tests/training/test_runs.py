@@ -1,6 +1,7 @@
 """`fit` with a folder: what it writes, how it goes on, and what it refuses to lose."""
 
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -37,6 +38,17 @@ def test_a_whole_run(start):
     finished = content("run")
     assert fit(start).iteration == 20
     assert content("run") == finished
+
+
+def test_data_with_the_classes_in_another_order_is_matched_by_name(start):
+    named = replace(start, names=("block", "frame"))
+    expected = fit(named, 2, out=None)
+    Path("obj.names").write_text("frame\nblock\n")
+    for file in Path("obj").glob("*.txt"):
+        file.write_text("".join(f"{1 - int(line[0])}{line[1:]}\n" for line in file.read_text().splitlines()))
+    trained = fit(named, 2, out=None)
+    assert trained.names == named.names
+    jax.tree.map(np.testing.assert_array_equal, trained.variables, expected.variables)
 
 
 def test_without_a_folder_nothing_is_written(start, project):

@@ -1,6 +1,6 @@
 """A detector's sample before its pixels: all that was drawn at random, and the boxes that follow from it.
 
-A plan needs only the shapes of its images. OpenCV renders it on the host, or `training.rendering` on a
+A plan needs only the shapes of its images. OpenCV renders it on the host, or `training.feeding` on a
 device. Plans are drawn for many samples together, since numpy takes as long over one image's boxes as over a
 batch's.
 """

@@ -21,9 +21,9 @@ from jaxnet.network.calibration import (
     recalibrate_batch_norm,
 )
 from jaxnet.network.model import Model
-from jaxnet.network.options.recipe import modern_settings
 from jaxnet.network.spec import read_cfg
 from jaxnet.network.weights import initial_variables
+from jaxnet.recipes.modern import ModernDetector
 from jaxnet.runtime.compiler import enable_compile_cache
 
 _log = logging.getLogger("jaxnet")
@@ -109,7 +109,11 @@ def _require_bgr_weights(graph: Graph, images: np.ndarray) -> None:
 
 def _cfg_lines(layers: list[CfgLayer], height: int, width: int) -> list[str]:
     net = {"width": width, "height": height, "channels": 3, "letter_box": 1, "batch": 16, "subdivisions": 1}
-    recipe = modern_settings(is_detector=True, is_pretrained=True, updates=_UPDATES)
+    recipe = {
+        "recipe": "modern",
+        "max_batches": _UPDATES,
+        **ModernDetector.project_settings(is_pretrained=True, updates=_UPDATES),
+    }
     lines = [*_ABOUT, *_section_lines("net", net | recipe)]
     for layer in layers:
         lines += _section_lines(layer.kind, layer.options)

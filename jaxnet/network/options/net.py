@@ -1,16 +1,19 @@
 """Reads the `[net]` section: the input shape, the batch and the optimizer's settings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from jaxnet.data.augment.options import Augmentation
+from jaxnet.extras import module_names
 from jaxnet.formats import limits
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Problem, Section
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.layers.base import Shape
 from jaxnet.network.options.augmentation import read_augmentation
-from jaxnet.network.options.recipe import DARKNET, MODERN, ModernOptions, read_modern_options
 from jaxnet.network.options.schedule import Schedule
+
+DARKNET = "darknet"  # the recipe of a cfg that names none
+RECIPES_PACKAGE = "jaxnet.recipes"  # plug-ins, which are imported by name since they build on this package
 
 # With `ema_alpha`, the moving average replaces the weights this many iterations before the end.
 AVERAGE_SETTLES = 1000
@@ -53,7 +56,7 @@ class NetOptions:
         batch: The images, or sequences of `time_steps`, in one update over all devices.
         adam: Adam's settings, or None for SGD with momentum.
         max_batches: The last iteration, or 0 if there is no limit.
-        modern: The modern recipe's own options, or None under Darknet's recipe.
+        recipe: The name of the recipe, which reads its own keys once the layers are known.
         loading_problems: The reasons why the net cannot be trained from files. Ready batches still work.
     """
 
@@ -71,7 +74,7 @@ class NetOptions:
     schedule: Schedule
     augmentation: Augmentation
     loading_problems: tuple[Problem, ...]
-    modern: ModernOptions | None
+    recipe: str
 
     @classmethod
     def parse(cls, section: Section, dialect: str) -> Self:
@@ -99,24 +102,17 @@ class NetOptions:
             schedule=Schedule.parse(section, max_batches),
             augmentation=read_augmentation(section, shape, dialect),
             loading_problems=loading_problems,
-            modern=read_modern_options(section, max_batches),
+            recipe=section.choice("recipe", DARKNET, recipe_names()),
         )
-
-    @property
-    def recipe(self) -> str:
-        """`"darknet"` or `"modern"`."""
-        return MODERN if self.modern else DARKNET
-
-    def augmentation_at(self, iteration: int) -> Augmentation:
-        """The augmentation of an update. The modern recipe stops mixing images near the end of a run."""
-        if self.modern and iteration > self.modern.mosaic_until * self.max_batches:
-            return replace(self.augmentation, mosaic=False, mixup=False, cutmix=False)
-        return self.augmentation
 
     @property
     def rows(self) -> int:
         """The rows of input in one update: one for each time step of each image or sequence."""
         return self.batch * self.time_steps
+
+
+def recipe_names() -> list[str]:
+    return [name for name in module_names(RECIPES_PACKAGE) if name != "base"]
 
 
 def _read_shape(section: Section) -> Shape:

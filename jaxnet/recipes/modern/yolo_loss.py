@@ -10,7 +10,7 @@ from jax import lax
 from jaxnet.layers.heads.detector import GroundTruth
 from jaxnet.layers.heads.iou import box_centre, box_size
 from jaxnet.layers.heads.yolo import WH, XY, Yolo
-from jaxnet.training.recipes.assignment import Predictions, assign
+from jaxnet.recipes.modern.assignment import Predictions, assign
 
 BOX_LOSS = "box_loss"
 OBJECTNESS_LOSS = "objectness_loss"

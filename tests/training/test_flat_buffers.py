@@ -39,7 +39,11 @@ def test_an_update_of_the_buffers_is_that_of_each_tensor(write_cfg, settings):
         def update_rule(self, layer):
             return None
 
-    plain = ParallelStep(replace(packed.step, recipe=TensorByTensor(model.spec)))
+    plain = ParallelStep(
+        replace(
+            packed.step, recipe=TensorByTensor(model.spec, **TensorByTensor.read_keys(model.spec.net_section))
+        )
+    )
     found, _ = packed(initial_state(packed, model), batch, FIRST_UPDATE)
     expected, _ = plain(initial_state(plain, model), batch, FIRST_UPDATE)
 

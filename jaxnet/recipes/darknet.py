@@ -14,12 +14,21 @@ from jaxnet.network.module import darknet_loss
 from jaxnet.network.options.net import AVERAGE_SETTLES
 from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import Variables
-from jaxnet.training.recipes.base import Loss, Recipe, WeightAverage
-from jaxnet.training.recipes.layerwise import apply_learning_rate, hold_back_blocked, kernel_mask, map_layers
+from jaxnet.recipes.base import (
+    Loss,
+    Recipe,
+    WeightAverage,
+    apply_learning_rate,
+    hold_back_blocked,
+    kernel_mask,
+    map_layers,
+)
 
 
 @dataclass(frozen=True)
 class DarknetRecipe(Recipe):
+    follows_darknets_manual = True
+
     def loss(self, head_inputs: Sequence[jax.Array], targets: jax.Array, context: StepContext) -> Loss:
         return Loss(darknet_loss(self.spec, head_inputs, targets, context), parts={})
 

@@ -21,7 +21,7 @@ import optax
 from jax import lax
 
 from jaxnet.layers.base import Tensor
-from jaxnet.training.recipes.base import Recipe
+from jaxnet.recipes.base import Recipe
 from jaxnet.training.running_statistics import updates_per_micro_batch
 
 # A larger tensor is not worth copying into a shared buffer. It is still flattened, or XLA would update it in
@@ -37,7 +37,7 @@ class _Member(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Packing:
+class FlatBuffers:
     """It works on numpy's arrays and on JAX's, in any tree that has parts of the form of `params`.
 
     Attributes:
