@@ -14,14 +14,15 @@ import pytest
 from PIL import Image
 
 import jaxnet
-from jaxnet.cli.main import main
+from jaxnet.cli.darknet.arguments import COMMON_FLAGS
+from jaxnet.cli.darknet.main import FAMILIES
+from jaxnet.cli.main import main, make_parser
 from jaxnet.data.demo import detection as demo
 from jaxnet.formats.files import write_lines
 from jaxnet.image.drawing import save_picture
 from jaxnet.metrics import plots
 from jaxnet.training import chart
 from tests.support import REFERENCE
-from tests.test_released_interface import describe_commands
 
 NET = "--cfg net.cfg --weights net.weights"
 FILES = "obj.data net.cfg net.weights"
@@ -84,6 +85,7 @@ NAMING_NO_OUTPUT = """
     --agnostic-nms --classes --track
 """
 NAMING_FILES_BY_HASH_OR_TIME = "--cache-dir --profile"
+ONLY_ADDING_TO_A_LOG = "--log"
 
 
 @pytest.fixture
@@ -124,16 +126,27 @@ def files():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file() and path.name != ".lock"}
 
 
-def test_every_flag_is_accounted_for():
+def words_of_commands(capsys):
+    """Yields each command with its flags and positional words."""
+    for name in re.search(r"\{(.*?)\}", make_parser().format_usage())[1].split(","):
+        with pytest.raises(SystemExit):
+            main([name, "--help"])
+        yield name, re.findall(r"^  ([^\s,]+)", capsys.readouterr().out, re.MULTILINE)
+    for family, commands in FAMILIES.items():
+        for name, command in commands.items():
+            positional = re.findall(r"[A-Z]+", command.synopsis(family, name))
+            yield f"{family} {name}".strip(), [*positional, *command.flags, *COMMON_FLAGS]
+
+
+def test_every_flag_is_accounted_for(capsys):
     """A new flag fails here until it is entered in one of the tables above."""
     tried = {*NAMING_A_FILE, *WRITING_FILES, *SHARING_ANOTHERS_CODE, *REFUSING_ANY_FILE}
-    harmless = {*NAMING_NO_OUTPUT.split(), *NAMING_FILES_BY_HASH_OR_TIME.split()}
+    harmless = {*NAMING_NO_OUTPUT.split(), *NAMING_FILES_BY_HASH_OR_TIME.split(), ONLY_ADDING_TO_A_LOG}
     unknown = []
-    for command, described in describe_commands().items():
-        for entry in [*described["accepts"], *described.get("positional", described.get("requires"))]:
-            word = entry.split()[0].strip("[]")
-            if word not in harmless and f"{command} {word}" not in tried:
-                unknown.append(f"{command} {word}")
+    for command, words in words_of_commands(capsys):
+        unknown += [
+            f"{command} {word}" for word in words if word not in harmless and f"{command} {word}" not in tried
+        ]
     assert unknown == []
 
 

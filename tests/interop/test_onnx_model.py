@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import chdir
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from PIL import Image
 
 import jaxnet
 from jaxnet.cli.main import main
+from jaxnet.errors import NotFiniteError
 from jaxnet.formats.onnx_metadata import ONNX_EXPORT, ExportMetadata
 from jaxnet.image.video import writing_video
 from jaxnet.interop.onnx_model import fit_to_net
@@ -192,6 +194,14 @@ def test_a_poor_export_does_not_replace_an_earlier_one(project, capsys, monkeypa
     assert export(flag, "--data", "obj.data", "--thresh", "0.5") == 1
     assert "loses 0.100 of COCO AP, so it does not replace" in capsys.readouterr().err
     assert Path("new.onnx").read_bytes() == earlier
+
+
+def test_an_export_that_overflows_on_the_valid_images_is_not_written(project, capsys, monkeypatch):
+    overflow = NotFiniteError("its output is not finite")
+    monkeypatch.setattr("jaxnet.export.measuring.ExportData._score", Mock(side_effect=[{}, overflow]))
+    assert export("--half", "--data", "obj.data") == 1
+    assert "not finite" in capsys.readouterr().err
+    assert not Path("new.onnx").exists()
 
 
 def test_only_int8_needs_the_images(project, capsys):
