@@ -26,7 +26,7 @@ _REHEARSED_NEW_FLAGS = (
 )
 _REHEARSED_CRAMPED_BYTES = 2**20
 
-_TELLING_LINES = r"^(Training|Resuming|Augmenting|Out of memory|warning)|[Ss]kipped"
+_TELLING_LINES = r"^(Training|Resuming) fish|[Aa]ugmenting on|Out of memory|not finite|[Ss]kipped"
 _SECONDS_BETWEEN_LOOKS = 0.2
 
 

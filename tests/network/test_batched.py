@@ -11,6 +11,7 @@ import jaxnet
 from jaxnet.errors import NotFiniteError
 from jaxnet.network.batched import batched_outputs
 from jaxnet.network.model import Model
+from jaxnet.tasks.text import generate
 
 BODY = "[net] width=4 height=4 channels=3 [convolutional] filters=1 activation=linear"
 DETECTOR = f"{BODY} [convolutional] filters=6 activation=linear [yolo] classes=1 num=1 anchors=2,2"
@@ -69,3 +70,12 @@ def test_batches_are_halved_until_they_fit(write_cfg, monkeypatch, fitting):
         with pytest.raises(JaxRuntimeError):
             list(batched_outputs(model, np.asarray, images, 1))
         assert sizes == [16, 8, 4, 2, 1]
+
+
+def test_a_text_goes_on_in_float32_after_an_overflow(write_cfg):
+    layers = "[net] inputs=256 [rnn] output=2 activation=linear [connected] output=256 [softmax]"
+    model = jaxnet.load(write_cfg(layers), precision="float16", dialect="pjreddie")
+    half = replace(model, variables=jax.tree.map(lambda array: array * np.float32(2000), model.variables))
+    expected = generate(replace(half, precision="float32"), "ab", 2)
+    with pytest.warns(jaxnet.JaxnetWarning, match="not finite in float16"):
+        assert generate(half, "ab", 2) == expected
