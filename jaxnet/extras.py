@@ -4,11 +4,9 @@ import json
 import pkgutil
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, distribution
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxnet.errors import JaxnetError
-
-Base = TypeVar("Base")
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
@@ -38,7 +36,7 @@ def module_names(package: str) -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(import_module(package).__path__))
 
 
-def subclasses_in(module: str, base: type[Base]) -> list[type[Base]]:
+def subclasses_in(module: str, base: type) -> list[Any]:
     """Imports the module, and returns the subclasses of `base` that it defines, in order. Raises if none."""
     classes = [value for value in vars(import_module(module)).values() if isinstance(value, type)]
     subclasses = [cls for cls in classes if issubclass(cls, base) and cls.__module__ == module]

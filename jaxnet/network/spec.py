@@ -14,8 +14,10 @@ from jaxnet.layers.base import KINDS, Layer, Shape, Site
 from jaxnet.layers.heads.base import Head
 from jaxnet.layers.heads.detector import DetectionHead
 from jaxnet.network.options.freezing import read_controls, read_frozen_count
-from jaxnet.network.options.net import DARKNET, RECIPES_PACKAGE, NetOptions
-from jaxnet.network.options.overrides import (
+from jaxnet.network.options.net import (
+    DARKNET,
+    RECIPES_PACKAGE,
+    NetOptions,
     move_detection_overrides,
     offer_overrides_to_heads,
     settle_offered_overrides,

@@ -22,7 +22,7 @@ from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.formats.results import write_json
 from jaxnet.network.model import Model
 from jaxnet.projects.folder import ProjectFolder, threshold_files
-from jaxnet.training.fingerprint import cfg_fingerprint
+from jaxnet.training.checkpoint import cfg_fingerprint
 
 _log = logging.getLogger("jaxnet")
 

@@ -1,4 +1,4 @@
-"""The base class of every task that trains from files."""
+"""The base classes of the tasks that train from files."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -10,8 +10,10 @@ import jax
 import numpy as np
 from PIL import Image
 
+from jaxnet.data.array_dataset import ArrayDataset
 from jaxnet.data.image_loader import LoaderOptions
-from jaxnet.data.loader import Batch
+from jaxnet.data.loader import Batch, training_batches
+from jaxnet.data.order import SampleOrder
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import Split, data_splits
 from jaxnet.errors import JaxnetError, JaxnetWarning
@@ -206,6 +208,28 @@ class FileTask(Task, ABC, Generic[Split]):
         """Runs the net on one input. `jaxnet.predict` says what each task returns."""
         command = "detect" if model.spec.detectors else "generate"
         raise JaxnetError(f"this net is for `{command}`, not for `predict`", model.spec.file)
+
+
+class ArrayTask(FileTask[ArrayDataset]):
+    """A task that draws its batches from the rows of an `ArrayDataset`."""
+
+    def set_up(self) -> None:
+        options = self.loader_options
+        count = len(self.train)
+        sample_classes = None  # rows (sample, class)
+        if options.balance:
+            sample_classes = np.column_stack([np.arange(count), self.train.targets]).astype(int)
+        self._order = SampleOrder([count], options.seed, options.shuffle, options.subset, sample_classes)
+        self.samples = len(self._order.samples)
+
+    def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]:
+        batch_size = self.spec.options.batch
+        threads = self.loader_options.threads or 1
+        return training_batches(self.sample, self._order, batch_size, start, own_rows(batch_size), threads)
+
+    @abstractmethod
+    def sample(self, index: int, iteration: int, rng: np.random.Generator) -> Batch:
+        """Makes the input and the ground truth of one row of the train set."""
 
 
 def class_name(names: tuple[str, ...] | None, class_id: int) -> str:

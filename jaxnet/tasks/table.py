@@ -22,7 +22,7 @@ from jaxnet.network.batched import batched_outputs
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import Variables
-from jaxnet.tasks.array_task import ArrayTask
+from jaxnet.tasks.base import ArrayTask
 
 
 class _Scaling(NamedTuple):

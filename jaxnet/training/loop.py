@@ -20,7 +20,7 @@ from jaxnet.runtime.devices import warn_of_unused_card
 from jaxnet.training import hosts
 from jaxnet.training.background import wait_for
 from jaxnet.training.callbacks import Callback, CallbackList, EndReason, RunEnd, RunStart
-from jaxnet.training.fingerprint import cfg_fingerprint
+from jaxnet.training.checkpoint import cfg_fingerprint
 from jaxnet.training.history import Update
 from jaxnet.training.run_folder import RunFolder, lock_folder, new_run_id
 from jaxnet.training.signals import Abandoned, StopRequest, abandonable, deferred_stop

@@ -20,8 +20,16 @@ from jaxnet.metrics.scores import SCORES
 from jaxnet.network.model import Model
 from jaxnet.network.weights import write_layers
 from jaxnet.training.chart import CHART
-from jaxnet.training.checkpoint import Checkpoint, read_checkpoint, weights_checksum, write_checkpoint
-from jaxnet.training.fingerprint import MAY_CHANGE, changed_keys, changes_the_scores, describe_changes
+from jaxnet.training.checkpoint import (
+    MAY_CHANGE,
+    Checkpoint,
+    changed_keys,
+    changes_the_scores,
+    describe_changes,
+    read_checkpoint,
+    weights_checksum,
+    write_checkpoint,
+)
 from jaxnet.training.history import HISTORY, History, Update
 from jaxnet.training.run_record import (
     CHECKPOINT,

@@ -18,7 +18,7 @@ from jaxnet.cli.main import main
 from jaxnet.data.scan import Scan
 from jaxnet.errors import NotFiniteError
 from jaxnet.tasks.detection import DetectionTask
-from jaxnet.training.fingerprint import changed_keys
+from jaxnet.training.checkpoint import changed_keys
 from jaxnet.training.parallel_step import ParallelStep
 from tests.training.support import content, fit, history
 

@@ -1,5 +1,9 @@
-"""Reads the `[net]` section: the input shape, the batch and the optimizer's settings."""
+"""Reads the `[net]` section: the input shape, the batch and the optimizer's settings.
 
+The overrides that it does not know go on to the heads, so that `--set` reaches their keys too.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -8,7 +12,9 @@ from jaxnet.extras import module_names
 from jaxnet.formats import limits
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Problem, Section
 from jaxnet.image.deep_pixels import PixelRange
-from jaxnet.layers.base import Shape
+from jaxnet.layers.base import KINDS, Layer, Shape
+from jaxnet.layers.heads.base import Head
+from jaxnet.layers.heads.detector import DetectionHead
 from jaxnet.network.options.augmentation import read_augmentation
 from jaxnet.network.options.schedule import Schedule
 
@@ -37,6 +43,8 @@ _UNIMPLEMENTED_TRAINING = (
 _UNIMPLEMENTED_LOADING = "track contrastive unsupervised center"
 # Settings of the options above, which mean nothing while those are off.
 _DEPENDENT = "augment_speed sequential_subdivisions contrastive_jit_flip contrastive_color"
+# `[net]` knows these too, but in a detector only its heads follow them.
+_DETECTION_HEAD_KEYS = ("random", "label_smooth_eps")
 
 
 class Adam(NamedTuple):
@@ -187,3 +195,40 @@ def _read_ema_alpha(section: Section, max_batches: int) -> float:
         section.training_notices.append(section.problem(notice, "ema_alpha"))
         return 0
     return alpha
+
+
+def move_detection_overrides(net: Section, sections: Sequence[Section]) -> None:
+    """Call it before `[net]` is parsed."""
+    heads = _sections_of(DetectionHead, sections)
+    for key in _overridden(net):
+        if heads and key in _DETECTION_HEAD_KEYS:
+            value = net.options.pop(key)
+            for head in heads:
+                head.options[key] = value
+
+
+def offer_overrides_to_heads(net: Section, sections: Sequence[Section]) -> list[str]:
+    """Copies the overrides that parsing `[net]` has not read into each head, and returns their keys."""
+    keys = [key for key in _overridden(net) if key not in net.verdicts]
+    for head in _sections_of(Head, sections):
+        head.options |= {key: net.options[key] for key in keys}
+    return keys
+
+
+def settle_offered_overrides(net: Section, sections: Sequence[Section], keys: Sequence[str]) -> None:
+    """Leaves each key with the heads that have read it.
+
+    If none has, it stays in `[net]`, as an unknown key.
+    """
+    for key in keys:
+        for head in _sections_of(Head, sections):
+            unread = head if key not in head.verdicts else net
+            unread.options.pop(key, None)
+
+
+def _overridden(net: Section) -> list[str]:
+    return [key for key in net.options if net.line_of(key) is None]
+
+
+def _sections_of(base: type, sections: Sequence[Section]) -> list[Section]:
+    return [section for section in sections if issubclass(KINDS.get(section.name, Layer), base)]

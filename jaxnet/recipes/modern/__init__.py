@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -68,7 +68,7 @@ class ModernRecipe(Recipe):
     """
 
     needs = "[yolo] heads and classifiers"
-    unused_net_keys = (*_DARKNETS_NET_KEYS, "zoom")
+    unused_net_keys: ClassVar[tuple[str, ...]] = (*_DARKNETS_NET_KEYS, "zoom")
     # The running statistics must catch up with the plain images of a short run's last updates.
     batch_norm_momentum = 0.9
 

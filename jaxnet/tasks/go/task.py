@@ -16,7 +16,7 @@ from jaxnet.network.batched import batched_outputs, run_finite
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network
 from jaxnet.network.spec import NetSpec
-from jaxnet.tasks.array_task import ArrayTask
+from jaxnet.tasks.base import ArrayTask
 from jaxnet.tasks.go.board import BLACK, POINTS, SIDE, Board, vertex
 from jaxnet.tasks.go.positions import (
     PLANES,
