@@ -26,7 +26,7 @@ from jaxnet.errors import Faults, JaxnetError, StrPath
 from jaxnet.formats.class_names import match_names
 from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.image.notebook_html import in_notebook
-from jaxnet.network.model import Model
+from jaxnet.network.model import Model, require_net
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.ready_batches import ReadyBatches
 from jaxnet.tasks.registry import choose_task
@@ -114,6 +114,7 @@ def fit(
         augment_on: Where a detector's images are warped and recoloured: `host`, or `device`, which then keeps
             the whole set. `auto` takes the device if it is a GPU with room for the set.
     """
+    require_net(model)
     if steps is not None and steps < 0:
         raise JaxnetError(f"steps must be at least 0, not {steps}")
     if save_every is not None and save_every < 1:

@@ -13,7 +13,6 @@ from .loading import load_model as load_model
 from .loading import save_partial as save_partial
 from .loading import select_devices as select_devices
 from .loading import with_default_names as with_default_names
-from .measuring import MapOptions as MapOptions
 from .measuring import MapResult as MapResult
 from .measuring import calc_anchors as calc_anchors
 from .measuring import measure_map as measure_map

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ from jaxnet.formats.files import locate, write_lines
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.formats.results import json_list
 from jaxnet.image.decoding import read_image
-from jaxnet.metrics.average_precision import mean_overlap, score_classes
+from jaxnet.metrics.average_precision import ClassScore, mean_overlap, score_classes
+from jaxnet.metrics.operating_points import OperatingPoint
 from jaxnet.network.model import Model
 from jaxnet.tasks.scoring import COCO, read_for_detector, score, scored_split, with_classes_of
 
@@ -40,95 +41,51 @@ _VOC_RESULTS = OutputKind.starting_with("a list of VOC results", rb"\Z|.+( -?\d+
 Results = Iterable[tuple[str, Detections]]  # the stem of each image's file name, and its detections
 
 
-@dataclass(frozen=True)
-class MapOptions:
-    """The flags of `detector map`.
+class MapResult(NamedTuple):
+    """The figures that `detector map` prints.
 
     Attributes:
+        classes: The score of each of `names`.
+        detections: How many there are of any score. `point` and `mean_iou` are of the confident ones.
+    """
+
+    names: Sequence[str]
+    classes: list[ClassScore]
+    detections: int
+    point: OperatingPoint
+    mean_iou: float
+
+
+def measure_map(
+    model: Model, data: StrPath, *, iou_thresh: float, thresh: float, points: int, devices: int | None
+) -> MapResult:
+    """Scores a detector on the `valid` entry of a `.data` file.
+
+    Args:
         iou_thresh: The IoU with a ground-truth box that makes a detection right.
         thresh: The score above which a detection counts for precision, recall and F1.
         points: How many recalls the AP samples, or 0 for the whole area under the curve.
     """
-
-    iou_thresh: float
-    thresh: float
-    points: int
-
-    def __post_init__(self) -> None:
-        are_fractions = 0 <= self.iou_thresh <= 1 and 0 <= self.thresh <= 1
-        points_are_valid = self.points == 0 or 1 < self.points < _MAX_POINTS
-        if not (are_fractions and points_are_valid):
-            raise JaxnetError(
-                "-iou_thresh and -thresh are fractions from 0 to 1, and -points is 0, 11, 101 or such"
-            )
-
-
-@dataclass(frozen=True)
-class ClassResult:
-    name: str
-    ap: float
-    true_positives: int
-    false_positives: int
-
-
-@dataclass(frozen=True)
-class MapResult:
-    """The figures that `detector map` prints. `detections` counts those of any score."""
-
-    classes: list[ClassResult]
-    detections: int
-    labelled_boxes: int
-    mean_iou: float
-
-    @property
-    def mean_ap(self) -> float:
-        return sum(result.ap for result in self.classes) / len(self.classes)
-
-    @property
-    def true_positives(self) -> int:
-        return sum(result.true_positives for result in self.classes)
-
-    @property
-    def false_positives(self) -> int:
-        return sum(result.false_positives for result in self.classes)
-
-    @property
-    def false_negatives(self) -> int:
-        return self.labelled_boxes - self.true_positives
-
-    @property
-    def precision(self) -> float:
-        return self.true_positives / max(self.true_positives + self.false_positives, 1)
-
-    @property
-    def recall(self) -> float:
-        return self.true_positives / self.labelled_boxes
-
-    @property
-    def f1(self) -> float:
-        return 2 * self.true_positives / (self.true_positives + self.false_positives + self.labelled_boxes)
-
-
-def measure_map(model: Model, data: StrPath, options: MapOptions, devices: int | None) -> MapResult:
-    """Scores a detector on the `valid` entry of a `.data` file."""
+    are_fractions = 0 <= iou_thresh <= 1 and 0 <= thresh <= 1
+    if not (are_fractions and (points == 0 or 1 < points < _MAX_POINTS)):
+        raise JaxnetError(
+            "-iou_thresh and -thresh are fractions from 0 to 1, and -points is 0, 11, 101 or such"
+        )
     data_file = read_data(data)
     detector = NetDetector(model)  # its names are those of this data, so its classes go by position
     valid = read_for_detector(detector, data_file, scored_split(data_file))
     scored = score(with_classes_of(valid, detector, data), valid, devices, coco=None)
     found = scored.for_darknet
-    scores, curves = score_classes(
-        found, scored.labels, len(scored.names), options.iou_thresh, options.thresh
-    )
-    classes = []
-    for name, counts, curve in zip(scored.names, scores, curves, strict=True):
-        ap = curve.sampled_ap(options.points) if options.points else curve.ap
-        classes.append(ClassResult(name, ap, counts.true_positives, counts.false_positives))
-    return MapResult(
-        classes,
-        detections=sum(map(len, found)),
-        labelled_boxes=len(valid.labels.rows),
-        mean_iou=mean_overlap(found, scored.labels, options.iou_thresh, options.thresh),
-    )
+    classes, curves = score_classes(found, scored.labels, len(scored.names), iou_thresh, thresh)
+    if points:
+        classes = [
+            replace(each, ap=curve.sampled_ap(points)) for each, curve in zip(classes, curves, strict=True)
+        ]
+    hits = sum(each.true_positives for each in classes)
+    confident = hits + sum(each.false_positives for each in classes)
+    point = OperatingPoint.of(thresh, hits, confident, len(valid.labels.rows))
+    mean_iou = mean_overlap(found, scored.labels, iou_thresh, thresh)
+    return MapResult(scored.names, classes, sum(map(len, found)), point, mean_iou)
 
 
 class AnchorReport(NamedTuple):

@@ -3,12 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
-from jaxnet.formats.files import unused_path
-from jaxnet.formats.results import write_table
+from jaxnet.formats.results import NewNames, write_table
 from jaxnet.image.drawing import chart_figure, escape_label
 from jaxnet.metrics.average_precision import Curve
 from jaxnet.metrics.operating_points import BACKGROUND, Confusion
@@ -24,16 +24,17 @@ _DARK_CELL = 0.6  # above this share, a cell needs white text
 def save_plots(folder: Path, names: Sequence[str], curves: Sequence[Curve], confusion: Confusion) -> None:
     """Writes both plots, and the confusion matrix as CSV, under names that replace no earlier file."""
     class_names = dict(enumerate(names)) | {BACKGROUND: "(background)"}
-    curves_path = unused_path(folder, "precision-recall", ".png")
-    matrix_path = unused_path(folder, "confusion", ".png")
-    table_path = unused_path(folder, "confusion", ".csv")
-    _draw_curves(curves, class_names, curves_path)
-    _draw_confusion(confusion, class_names, matrix_path)
     rows = [
         (class_names[true], class_names[predicted], count)
         for (true, predicted), count in sorted(confusion.items())
     ]
-    write_table(table_path, [("true", "found", "count"), *rows])
+    with closing(NewNames(folder)) as new_names:
+        curves_path = new_names.claim("precision-recall", ".png")
+        matrix_path = new_names.claim("confusion", ".png")
+        table_path = new_names.claim("confusion", ".csv")
+        _draw_curves(curves, class_names, curves_path)
+        _draw_confusion(confusion, class_names, matrix_path)
+        write_table(table_path, [("true", "found", "count"), *rows])
     _log.info("Wrote %s, %s, %s", curves_path, matrix_path, table_path)
 
 

@@ -125,6 +125,6 @@ def test_the_methods_of_a_model(project):
     np.testing.assert_allclose(
         exported.detect("obj/a.png", threshold=0.01).xyxy[:5], expected.xyxy, atol=0.02
     )
-    for needs_layers in (jaxnet.predict, jaxnet.export_onnx, jaxnet.generate):
+    for needs_layers in (jaxnet.predict, jaxnet.export_onnx, jaxnet.generate, jaxnet.fit):
         with pytest.raises(jaxnet.JaxnetError, match="Only `detect` and `evaluate`"):
             needs_layers(exported, "obj.data")

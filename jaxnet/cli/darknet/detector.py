@@ -143,26 +143,34 @@ def demo(arguments: DarknetArguments) -> None:
 
 
 def mean_ap(arguments: DarknetArguments) -> None:
-    options = compat.MapOptions(arguments["-iou_thresh"], arguments["-thresh"], arguments["-points"])
-    result = compat.measure_map(arguments.load_model(), arguments["DATA"], options, arguments.devices)
-    print(f"\n detections_count = {result.detections}, unique_truth_count = {result.labelled_boxes}  ")
-    for class_id, row in enumerate(result.classes):
-        counts = f"(TP = {row.true_positives}, FP = {row.false_positives})"
-        print(f"class_id = {class_id}, name = {printable(row.name)}, ap = {100 * row.ap:.2f}%   \t {counts} ")
-    _print_confident_detections(result, options.thresh)
-    method = (
-        f"{options.points} Recall-points" if options.points else "Area-Under-Curve for each unique Recall"
+    iou, points = arguments["-iou_thresh"], arguments["-points"]
+    result = compat.measure_map(
+        arguments.load_model(),
+        arguments["DATA"],
+        iou_thresh=iou,
+        thresh=arguments["-thresh"],
+        points=points,
+        devices=arguments.devices,
     )
-    print(f"\n IoU threshold = {100 * options.iou_thresh:2.0f} %, used {method} ")
-    mean = result.mean_ap
-    print(f" mean average precision (mAP@{options.iou_thresh:.2f}) = {mean:f}, or {100 * mean:.2f} % ")
+    truths = sum(row.truths for row in result.classes)
+    print(f"\n detections_count = {result.detections}, unique_truth_count = {truths}  ")
+    for class_id, (name, row) in enumerate(zip(result.names, result.classes, strict=True)):
+        counts = f"(TP = {row.true_positives}, FP = {row.false_positives})"
+        print(f"class_id = {class_id}, name = {printable(name)}, ap = {100 * row.ap:.2f}%   \t {counts} ")
+    _print_confident_detections(result, truths)
+    method = f"{points} Recall-points" if points else "Area-Under-Curve for each unique Recall"
+    print(f"\n IoU threshold = {100 * iou:2.0f} %, used {method} ")
+    mean = sum(row.ap for row in result.classes) / len(result.classes)
+    print(f" mean average precision (mAP@{iou:.2f}) = {mean:f}, or {100 * mean:.2f} % ")
 
 
-def _print_confident_detections(result: "compat.MapResult", threshold: float) -> None:
+def _print_confident_detections(result: "compat.MapResult", truths: int) -> None:
+    threshold, precision, recall, f1 = result.point
+    hits = sum(row.true_positives for row in result.classes)
+    false_positives = sum(row.false_positives for row in result.classes)
     prefix = f" for conf_thresh = {threshold:.2f},"
-    rates = f"precision = {result.precision:.2f}, recall = {result.recall:.2f}, F1-score = {result.f1:.2f}"
-    counts = f"TP = {result.true_positives}, FP = {result.false_positives}, FN = {result.false_negatives}"
-    print(f"\n{prefix} {rates} ")
+    print(f"\n{prefix} precision = {precision:.2f}, recall = {recall:.2f}, F1-score = {f1:.2f} ")
+    counts = f"TP = {hits}, FP = {false_positives}, FN = {truths - hits}"
     print(f"{prefix} {counts}, average IoU = {100 * result.mean_iou:.2f} % ")
 
 
