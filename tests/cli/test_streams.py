@@ -14,7 +14,7 @@ import pytest
 import jaxnet
 from jaxnet import compat
 from jaxnet.cli.main import main
-from jaxnet.training import run_folder
+from jaxnet.training import chart
 
 NET = "--cfg net.cfg --weights net.weights --data obj.data --devices 1"
 
@@ -36,7 +36,7 @@ def closed_pipe():
 @pytest.fixture(params=["closed pipe", "full disk", "none"])
 def run_unheard(request, project, capsys, monkeypatch):
     """Runs a command whose standard output fails. Only a full disk is worth an error."""
-    monkeypatch.setattr(run_folder, "draw_chart", lambda *arguments: None)
+    monkeypatch.setattr(chart, "draw_chart", lambda *arguments: None)
 
     def run(words):
         with closed_pipe() as pipe, monkeypatch.context() as patch:
