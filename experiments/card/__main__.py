@@ -19,6 +19,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def main() -> int:
         preface = "A rehearsal on a pretended card, whose figures mean nothing.\n\n" * arguments.rehearse
         report.set("Machine", preface + trial.machine.description)
 
-        runs = {
+        runs: dict[str, Callable[[Trial], None]] = {
             "reference": reference.run,
             "training": training.run,
             "benchmark": partial(benchmark.run, nets=arguments.nets, tasks=arguments.tasks),

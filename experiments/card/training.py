@@ -25,6 +25,7 @@ _REHEARSED_NEW_FLAGS = (
     *("--set", "batch=4", "--set", "subdivisions=2", "--set", "max_batches=8"),
 )
 _REHEARSED_CRAMPED_BYTES = 2**20
+_REHEARSED_CRAMPED_FLAGS = ("--set", "batch=2", "--set", "subdivisions=2")
 
 _TELLING_LINES = r"^(Training|Resuming) fish|[Aa]ugmenting on|Out of memory|not finite|[Ss]kipped"
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -90,7 +91,7 @@ class _Trainings:
     def _start_cramped(self) -> Process:
         rehearses = self._trial.rehearses
         share = (_REHEARSED_CRAMPED_BYTES if rehearses else _CRAMPED_BYTES) / self._trial.machine.memory_bytes
-        flags = () if rehearses else _CRAMPED_FLAGS
+        flags = _REHEARSED_CRAMPED_FLAGS if rehearses else _CRAMPED_FLAGS
         process = self._train(
             "cramped", *flags, "--steps", _FIRST_STEPS, XLA_CLIENT_MEM_FRACTION=f"{share:f}"
         )
