@@ -1,17 +1,21 @@
-"""`Callback`: the hooks of a training, what they are given, and how the loop calls them."""
+"""`Callback`: the hooks of a training, what they are given, and how the loop calls them.
+
+The command line subclasses it on import, so nothing here may load numpy or JAX before it is used.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
-from jaxnet.training.history import HISTORY, Update, read_columns
-from jaxnet.training.run_record import RunRecord
-
 if TYPE_CHECKING:
+    import numpy as np
+
     from jaxnet.network.model import Model
+    from jaxnet.training.history import Update
+    from jaxnet.training.run_record import RunRecord
 
 EndReason = Literal["max_batches", "steps", "callback", "signal", "error"]
 
@@ -34,7 +38,7 @@ class RunStart:
         settings: As text: the cfg's values that are not the defaults, the data's checksums, and the seed.
     """
 
-    model: "Model"
+    model: Model
     out: Path | None
     id: str
     resumes: bool
@@ -48,6 +52,8 @@ class RunStart:
 
     def history(self) -> dict[str, np.ndarray]:
         """The columns of `history.csv` up to `iteration`, with NaN for an empty cell. A new run has none."""
+        from jaxnet.training.history import HISTORY, read_columns
+
         if not (self.out and self.resumes and (self.out / HISTORY).exists()):
             return {}
         return read_columns(self.out / HISTORY, self.iteration)
@@ -73,6 +79,8 @@ class RunEnd:
     @property
     def record(self) -> RunRecord | None:
         """The run's scores and weights files, or None if nothing is saved."""
+        from jaxnet.training.run_record import RunRecord
+
         return RunRecord.read(self.out) if self.out else None
 
 
