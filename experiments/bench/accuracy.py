@@ -11,7 +11,7 @@ from pathlib import Path
 
 from experiments.bench.commands import THIS_CHECKOUT, output_lines, shows_an_update, write_bytecode
 
-_SCORED_UPDATE = re.compile(r"(?P<iteration>\d+/\d+) .* coco_ap (?P<ap>[\d.]+)")
+_SCORED_UPDATE = re.compile(r"(?P<iteration>\d+/\d+) +loss .* coco_ap (?P<ap>[\d.]+)")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class FineTuning:
                 best_ap = 0.0
                 for seconds, line in updates:
                     cold_start = cold_start or seconds
-                    if scored := _SCORED_UPDATE.match(line):
+                    if scored := _SCORED_UPDATE.search(line):
                         best_ap = max(best_ap, float(scored["ap"]))
                         if best_ap >= target_ap:
                             break
