@@ -16,6 +16,12 @@ def export_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_weights(parser)
     parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
     parser.add_argument("--with-nms", action="store_true", help="give the final boxes, as one output")
+    parser.add_argument(
+        "--max-detections",
+        type=int,
+        metavar="N",
+        help="rows of that output (twice the data's most crowded image, and at least 300)",
+    )
     number_format = parser.add_mutually_exclusive_group()
     number_format.add_argument("--half", action="store_true", help="float16: half the size")
     number_format.add_argument("--int8", action="store_true", help="calibrated on the training images")
@@ -37,6 +43,7 @@ def export(arguments: argparse.Namespace) -> None:
         arguments.thresh,
         nms=arguments.nms,
         with_nms=arguments.with_nms,
+        max_detections=arguments.max_detections,
         half=arguments.half,
         int8=arguments.int8,
         data=data,
@@ -59,5 +66,6 @@ def _print_figures(figures: "list[jaxnet.ExportFigures]", arguments: argparse.Na
         for row in figures
     ]
     print("", *plain_table(titles, rows), sep="\n")
-    overlap = ", both with the file's limit of NMS where `evaluate` has 0.6" if arguments.with_nms else ""
+    has_nms = arguments.with_nms or arguments.max_detections
+    overlap = ", both with the file's limit of NMS where `evaluate` has 0.6" if has_nms else ""
     print(f"Scored on {original.images} images{overlap}. Timed for one image on one core, in ONNX Runtime.\n")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +11,8 @@ import numpy as np
 
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.loader import prefetch
-from jaxnet.errors import JaxnetError, NotFiniteError, warn
-from jaxnet.formats.datafile import DataFile
+from jaxnet.errors import JaxnetError, NotFiniteError, StrPath, warn
+from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.formats.onnx_metadata import ExportMetadata
 from jaxnet.interop.onnx_model import ExportedModel, fit_to_net
 from jaxnet.interop.onnx_session import has_runtime, open_session, run_session
@@ -21,7 +22,7 @@ from jaxnet.tasks.base import FileTask
 from jaxnet.tasks.classification import ClassificationTask, class_probabilities
 from jaxnet.tasks.detection import DetectionTask
 from jaxnet.tasks.registry import choose_task
-from jaxnet.tasks.scoring import COCO, score, scored_split, with_classes_of
+from jaxnet.tasks.scoring import COCO, SPLITS, score, scored_split, with_classes_of
 
 _TASKS = (DetectionTask, ClassificationTask)
 _CALIBRATION_IMAGES = 64
@@ -124,6 +125,16 @@ class ExportData:
         matched = with_classes_of(valid, detector, self.data.file)
         scores = score(matched, valid, devices=None, coco=limits).coco(by_size=False)
         return {name: scores[name] for name in ("coco_ap", "coco_ap50")}
+
+
+def most_objects(model: Model, data: StrPath) -> int:
+    """How many the most crowded image has, of the splits that can be read. The data may only name classes."""
+    most = 0
+    for split in SPLITS:
+        with suppress(JaxnetError):
+            dataset = DetectionTask.read_for(model, read_data(data), split)
+            most = max(most, int(dataset.labels.counts.max(initial=0)))
+    return most
 
 
 def judge_reduced_form(original: ExportFigures, reduced: ExportFigures, path: Path, is_int8: bool) -> None:

@@ -7,16 +7,13 @@ import onnx
 
 from jaxnet.export.editing import set_constants
 
-MOST_DETECTIONS = 300
-
-_SIGNATURE = f"""
-nms (float[batch, n, 4] boxes, float[batch, n, classes] scores)
-    => (float[batch, {MOST_DETECTIONS}, 6] detections)
+_SIGNATURE = """
+nms (float[batch, n, 4] boxes, float[batch, n, classes] scores) => (float[batch, {rows}, 6] detections)
 """
 
 # ONNX's operator lists what it keeps of all images together, as rows (image, class, box). Each image then
 # ranks that whole list, in which the rows of other images come after the rows of zeros.
-_PLAIN = """{
+_PLAIN = """
     by_class = Transpose <perm = [0, 2, 1]> (scores)
     kept = NonMaxSuppression <center_point_box = 1> (boxes, by_class, most, iou_limit, least_score)
     image_ids = Gather <axis = 1> (kept, just_0)
@@ -43,12 +40,12 @@ _PLAIN = """{
     own_scores = Where (is_own, kept_scores, last_rank)
     ranks = Pad (own_scores, columns_after)
     best_scores, best_rows = TopK <axis = 1> (ranks, most)
-    detections = Gather (padded_rows, best_rows)
-}"""
+    found = Gather (padded_rows, best_rows)
+"""
 
 # ONNX has no operator for DIoU-NMS. The k pairs of box and class that pass the threshold become columns,
 # `[batch, values, k]`. Each turn takes each image's best, and zeroes the scores that it suppresses.
-_DIOU = """{
+_DIOU = """
     pair_scores = Flatten (scores)
     passes = Greater (pair_scores, least_score)
     pass_marks = Cast <to = 7> (passes)
@@ -118,47 +115,61 @@ _DIOU = """{
     }>
     rows = Transpose <perm = [1, 0, 2]> (picks)
     padded_rows = Pad (rows, picks_after)
-    detections = Slice (padded_rows, just_0, most, just_1)
-}"""
+    found = Slice (padded_rows, just_0, most, just_1)
+"""
+
+# A NaN passes no threshold, and so would read as an image without objects. It fills that image's rows
+# instead. Only a sum that is NaN fails the comparison.
+_SHOW_NAN = """
+    score_sums = ReduceSum (scores, axes_1_2)
+    box_sums = ReduceSum (boxes, axes_1_2)
+    sums = Add (score_sums, box_sums)
+    are_numbers = Greater (sums, lowest)
+    detections = Where (are_numbers, found, not_a_number)
+"""
 
 _INTEGERS = {
     "zero": 0,
     "one": 1,
-    "turns": MOST_DETECTIONS,
-    "most": [MOST_DETECTIONS],
     "just_0": [0],
     "just_1": [1],
     "just_2": [2],
+    "axes_1_2": [1, 2],
     "columns_0_2": [0, 2],
     "four_rows": [1, 4, 1],
     "eight_rows": [1, 8, 1],
     "parts": [2, 2, 1, 2, 1],
-    "rows_after": [0, 0, MOST_DETECTIONS, 0],
-    "columns_after": [0, 0, 0, MOST_DETECTIONS],
-    "picks_after": [0, 0, 0, 0, MOST_DETECTIONS, 0],
 }
 
 
 def append_nms(
-    proto: onnx.ModelProto, least_score: float, iou_limit: float, exponent: float | None = None
+    proto: onnx.ModelProto, rows: int, least_score: float, iou_limit: float, exponent: float | None = None
 ) -> None:
-    """Replaces the outputs `boxes` and `scores` by `detections`, `[batch, 300, 6]`.
+    """Replaces the outputs `boxes` and `scores` by `detections`, `[batch, rows, 6]`.
 
-    Its rows are `(x1, y1, x2, y2, score, class)`, the best first, and then zeros.
+    Its rows are `(x1, y1, x2, y2, score, class)`, the best first, and then zeros. If the net gives a NaN for
+    an image, all of that image's rows are NaN.
 
     Args:
         exponent: For DIoU-NMS, as in `non_max_suppression`.
     """
-    body = _PLAIN if exponent is None else _DIOU
+    body = (_PLAIN if exponent is None else _DIOU) + _SHOW_NAN
+    integers = _INTEGERS | {
+        "turns": rows,
+        "most": [rows],
+        "rows_after": [0, 0, rows, 0],
+        "columns_after": [0, 0, 0, rows],
+        "picks_after": [0, 0, 0, 0, rows, 0],
+    }
     floats = {"least_score": [least_score], "iou_limit": [iou_limit], "exponent": exponent or 0}
-    floats |= {"half": 0.5, "nothing": 0, "last_rank": -1}
+    floats |= {"half": 0.5, "nothing": 0, "last_rank": -1, "lowest": -1e30, "not_a_number": np.nan}
     constants: dict[str, np.ndarray] = {"always": np.array(True)}
     constants |= {name: np.array(value, np.float32) for name, value in floats.items()}
-    constants |= {name: np.array(value, np.int64) for name, value in _INTEGERS.items()}
+    constants |= {name: np.array(value, np.int64) for name, value in integers.items()}
     used_names = re.findall(r"\w+", body)  # a runtime warns of any other constant
     set_constants(proto.graph, {name: value for name, value in constants.items() if name in used_names})
 
-    nms = onnx.parser.parse_graph(_SIGNATURE + body)
+    nms = onnx.parser.parse_graph(_SIGNATURE.format(rows=rows) + "{" + body + "}")
     proto.graph.node.extend(nms.node)
     del proto.graph.output[:]
     proto.graph.output.extend(nms.output)

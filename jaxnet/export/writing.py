@@ -1,5 +1,6 @@
 """`jaxnet.export_onnx`: a model as ONNX, with the metadata that its user needs."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import numpy as np
 from jaxnet.detection.net_detector import NetDetector, last_head
 from jaxnet.detection.selection import NMS_LIMIT, SCORE_THRESHOLD, require_fractions
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.export.measuring import ExportData, ExportFigures, judge_reduced_form
+from jaxnet.export.measuring import ExportData, ExportFigures, judge_reduced_form, most_objects
 from jaxnet.extras import require
-from jaxnet.formats.datafile import read_data
+from jaxnet.formats.datafile import data_beside, read_data
 from jaxnet.formats.files import atomic_write, require_writable
 from jaxnet.formats.onnx_metadata import ONNX_EXPORT, ExportMetadata
 from jaxnet.formats.outputs import require_replaceable
@@ -18,6 +19,10 @@ from jaxnet.interop.onnx_session import import_runtime
 from jaxnet.network.model import Model, require_net
 from jaxnet.tasks.registry import choose_task
 from jaxnet.tasks.scoring import COCO
+
+_FEWEST_ROWS = 300
+_MOST_ROWS = 1_000_000
+_ROWS_PER_OBJECT = 2  # leaves room for false boxes, and for a fuller image than the data has
 
 
 def export_onnx(
@@ -27,6 +32,7 @@ def export_onnx(
     *,
     nms: float | None = None,
     with_nms: bool = False,
+    max_detections: int | None = None,
     half: bool = False,
     int8: bool = False,
     data: StrPath | None = None,
@@ -39,9 +45,11 @@ def export_onnx(
     Args:
         path: The file. Only an earlier export is replaced, and not by one that scores notably below float32.
         threshold, nms: Go into the metadata, with the class names, the way to resize and any `pixel_range`.
-        with_nms: Gives one output instead, `detections`: `[batch, 300, 6]`, rows `(x1, y1, x2, y2, score,
+        with_nms: Gives one output instead, `detections`: `[batch, rows, 6]`, rows `(x1, y1, x2, y2, score,
             class)` in fractions of the input, the best first, padded with zeros. It has the scores above
             `threshold` if that is given, and otherwise all above 0.001.
+        max_detections: The number of those rows, which implies `with_nms`. By default it is twice the objects
+            of the most crowded image of `data`, or of the `.data` file beside the cfg, and at least 300.
         half: Stores and computes the layers in float16.
         int8: Quantises the layers that bear it. It is calibrated on the training images of `data`.
         data: A `.data` file, on whose valid images a detector or a classifier is measured.
@@ -50,7 +58,10 @@ def export_onnx(
         With `data`, the figures of the float32 original and then, if it differs, of the file.
     """
     require_net(model)
+    with_nms = with_nms or max_detections is not None
     _check_options(model, with_nms, half, int8, data)
+    if max_detections is not None and not 1 <= max_detections <= _MOST_ROWS:
+        raise JaxnetError(f"max_detections must be from 1 to {_MOST_ROWS:,}, not {max_detections}")
     require_replaceable(path, ONNX_EXPORT)
     require_writable(Path(path).parent)
     nms = NMS_LIMIT if nms is None else nms
@@ -61,6 +72,7 @@ def export_onnx(
         _metadata(model, own_threshold, nms),
         precision="int8" if int8 else "float16" if half else "float32",
         least_score=least_score if with_nms else None,
+        max_detections=int(max_detections or _rows_for(model, data)) if with_nms else None,
     )
     images = None if data is None else ExportData(model, read_data(data), metadata)
     calibration_images = images.calibration_images() if images and int8 else []
@@ -89,6 +101,13 @@ def _check_options(model: Model, with_nms: bool, half: bool, int8: bool, data: S
         raise JaxnetError(f"{cause}; {cure}", model.spec.file)
 
 
+def _rows_for(model: Model, data: StrPath | None) -> int:
+    """How many detections to leave room for, in whole hundreds."""
+    data = data or data_beside(model.spec.file)
+    objects = most_objects(model, data) if data else 0
+    return max(100 * math.ceil(_ROWS_PER_OBJECT * objects / 100), _FEWEST_ROWS)
+
+
 def _build_forms(
     model: Model, threshold: float, metadata: ExportMetadata, calibration_images: list[np.ndarray]
 ) -> dict[str, bytes]:
@@ -98,15 +117,16 @@ def _build_forms(
     from jaxnet.export import editing, graph, int8, nms
 
     proto = graph.build_onnx(model, threshold)
-    plain = replace(metadata, precision="float32", least_score=None)
+    plain = replace(metadata, precision="float32", least_score=None, max_detections=None)
     onnx.helper.set_model_props(proto, plain.as_properties())
     plain_content = proto.SerializeToString()
     if metadata.precision == "int8":
         proto = int8.quantize(proto, calibration_images, model.spec.file)
     elif metadata.precision == "float16":
         editing.convert_to_half(proto, model.spec.file)
-    if metadata.least_score is not None and metadata.nms is not None:
-        nms.append_nms(proto, metadata.least_score, metadata.nms, metadata.nms_exponent)
+    if metadata.max_detections and metadata.least_score is not None and metadata.nms is not None:
+        rows = metadata.max_detections
+        nms.append_nms(proto, rows, metadata.least_score, metadata.nms, metadata.nms_exponent)
     onnx.helper.set_model_props(proto, metadata.as_properties())
     return {plain.form: plain_content, metadata.form: proto.SerializeToString()}
 

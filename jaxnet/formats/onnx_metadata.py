@@ -30,6 +30,7 @@ class ExportMetadata:
         label_map: The net's class for each class of the label files, if the cfg has a `map`.
         precision: `float32`, `float16` or `int8`.
         least_score: Only with NMS in the graph, which drops the scores up to this.
+        max_detections: The rows that NMS in the graph has room for. Older files have 300, and do not say so.
     """
 
     width: int
@@ -43,6 +44,7 @@ class ExportMetadata:
     label_map: tuple[int, ...] | None = None
     precision: str = "float32"
     least_score: float | None = None
+    max_detections: int | None = None
 
     @property
     def has_nms(self) -> bool:
@@ -90,6 +92,7 @@ class ExportMetadata:
             label_map=entry("label_map", lambda class_ids: tuple(map(int, class_ids))),
             precision=properties.get("precision", "float32"),
             least_score=entry("least_score", float),
+            max_detections=entry("max_detections", int),
         )
 
 

@@ -13,7 +13,7 @@ from jaxnet.data.loader import prefetch
 from jaxnet.detection.detect import LoadedDetector
 from jaxnet.detection.detector import Detector
 from jaxnet.detection.selection import Candidates, Thresholds
-from jaxnet.errors import JaxnetError, NotFiniteError, StrPath
+from jaxnet.errors import JaxnetError, NotFiniteError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.onnx_metadata import ExportMetadata
@@ -24,6 +24,7 @@ from jaxnet.image.resize import centre_crop, letterbox, stretch
 from jaxnet.interop.onnx_session import open_session, run_session
 
 _IMAGES_AHEAD = 4
+_SCORE_COLUMN = 4  # of `detections`
 _RESIZES = {"letterbox": letterbox, "centre_crop": centre_crop}
 _ORIGINAL = "the project, or the cfg and weights, that it was made from"
 
@@ -98,9 +99,11 @@ class ExportedModel(LoadedDetector):
             for image, image_size in prepared:
                 outputs = [output[0] for output in run_session(self._session, image[None])]
                 cxcywh, scores = _boxes_and_scores(outputs[0], self.classes) if metadata.has_nms else outputs
-                if np.isnan(cxcywh).any() or not np.isfinite(scores).all():
+                if np.isnan(outputs[0]).any() or not np.isfinite(scores).all():
                     cure = "without --half" if metadata.precision == "float16" else "from other weights"
                     raise NotFiniteError(f"its output is not finite; export it {cure}", self.file)
+                if metadata.has_nms:
+                    self._require_room(outputs[0], limits[0])
                 offers = (
                     Candidates.of_net(
                         cxcywh, scores, limit, image_size, letterbox_size, metadata.nms_exponent
@@ -108,6 +111,25 @@ class ExportedModel(LoadedDetector):
                     for limit in limits
                 )
                 yield [replace(offer, needs_nms=not metadata.has_nms) for offer in offers]
+
+    def _require_room(self, rows: np.ndarray, limits: Thresholds) -> None:
+        """Raises or warns if the rows of `detections` are full of boxes that count, so that more may be lost.
+
+        Scoring, which caps its candidates anyway, measures the file as it is, and so never raises.
+        """
+        last_score = rows[-1, _SCORE_COLUMN]
+        if last_score <= limits.score:
+            return
+        cause = f"has room for {len(rows)} detections, and an image fills it"
+        cure = f"export it again with --max-detections {2 * len(rows)} or more"
+        is_scoring = limits.most is not None
+        if last_score > self.threshold:
+            if not is_scoring:
+                raise JaxnetError(f"{cause}, so objects may be missing; {cure}", self.file)
+            warn(f"{cause}, so its further objects count as missed; {cure}", self.file)
+        elif not is_scoring:
+            lost = f"boxes below its own threshold of {self.threshold:g} may be missing"
+            warn(f"{cause}, so {lost}; {cure}", self.file)
 
     def for_labels(self) -> Detector:
         if self.label_map:

@@ -132,6 +132,7 @@ class Model:
         *,
         nms: float | None = None,
         with_nms: bool = False,
+        max_detections: int | None = None,
         half: bool = False,
         int8: bool = False,
         data: StrPath | None = None,
@@ -139,7 +140,17 @@ class Model:
         """Writes it as ONNX. See `jaxnet.export_onnx`."""
         from jaxnet.export.writing import export_onnx
 
-        return export_onnx(self, path, threshold, nms=nms, with_nms=with_nms, half=half, int8=int8, data=data)
+        return export_onnx(
+            self,
+            path,
+            threshold,
+            nms=nms,
+            with_nms=with_nms,
+            max_detections=max_detections,
+            half=half,
+            int8=int8,
+            data=data,
+        )
 
     def layer_outputs(self, images: ArrayLike) -> list[np.ndarray]:
         """Each layer's output in inference, channels last.

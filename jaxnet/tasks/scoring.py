@@ -24,6 +24,8 @@ from jaxnet.metrics.average_precision import ClassScore, Curve, score_classes
 from jaxnet.metrics.coco import coco_scores
 from jaxnet.metrics.operating_points import best_point, operating_points
 
+SPLITS = ("train", "valid", "test")
+
 # A trained net has far fewer candidates in an image. An untrained one has all, and NMS would take minutes.
 _MOST_CANDIDATES = 30_000
 # The thresholds of `darknet detector map`, and of `darknet detector valid`, which writes results for COCO.

@@ -255,7 +255,34 @@ def test_the_manuals_code_for_onnx_runtime_gives_jaxnets_boxes(project):
     assert np.abs(expected.xyxy[:, None] - np.array([boxes])).max(axis=2).min(axis=1).max() < 0.5
 
 
-def test_output_that_is_not_finite_does_not_read_as_no_objects(exported):
+def test_the_rows_are_sized_from_the_data_beside_the_cfg(project):
+    Path("obj/a.txt").write_text("".join(f"0 {x / 500} 0.5 0.1 0.1\n" for x in range(40, 460)))
+    shutil.copy("obj.data", "net.data")
+    jaxnet.load("net.cfg", "net.weights").export("new.onnx", with_nms=True)
+    proto = onnx.load("new.onnx")
+    assert proto.graph.output[0].type.tensor_type.shape.dim[1].dim_value == 900
+    assert {entry.key: entry.value for entry in proto.metadata_props}["max_detections"] == "900"
+
+
+def test_rows_that_are_full_do_not_pass_for_all_objects(exported, capsys):
+    everything = jaxnet.detect(jaxnet.load("net.onnx"), "obj/a.png", 0.01)
+    keeps_two = float(everything.scores[1:3].mean())
+    assert export("--max-detections", "0") == 1
+    assert export("--max-detections", "3", "--thresh", "0.01", "--names", "obj.names") == 0
+    assert_same_detections(jaxnet.detect(jaxnet.load("new.onnx"), "obj/a.png", keeps_two), everything[:2])
+    with pytest.raises(jaxnet.JaxnetError, match=r"room for 3 detections.*--max-detections 6"):
+        jaxnet.detect(jaxnet.load("new.onnx"), "obj/a.png")
+    with pytest.warns(jaxnet.JaxnetWarning, match="count as missed"):
+        jaxnet.evaluate(jaxnet.load("new.onnx"), "obj.data")
+    set_metadata("new.onnx", threshold=str(keeps_two))
+    with pytest.warns(jaxnet.JaxnetWarning, match="below its own threshold"):
+        assert_same_detections(jaxnet.detect(jaxnet.load("new.onnx"), "obj/a.png", 0.01), everything[:3])
+
+
+@pytest.mark.parametrize("with_nms", [False, True])
+def test_output_that_is_not_finite_does_not_read_as_no_objects(exported, with_nms):
+    if with_nms:
+        jaxnet.load("net.cfg", "net.weights").export("net.onnx", with_nms=True)
     proto = onnx.load("net.onnx")
     kernel = next(tensor for tensor in proto.graph.initializer if len(tensor.dims) == 4)
     kernel.CopyFrom(onnx.numpy_helper.from_array(np.full(kernel.dims, np.nan, np.float32), kernel.name))
