@@ -17,6 +17,7 @@ from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.net_detector import NetDetector
 from jaxnet.formats.datafile import read_data
+from jaxnet.formats.instances import Instances
 from jaxnet.metrics.average_precision import CONFIDENT
 from jaxnet.report.analysis import search_split
 from jaxnet.tasks.scoring import COCO, DARKNET_MAP, detect_in_set, read_for_detector, with_classes_of
@@ -31,7 +32,7 @@ Found = Sequence[Sequence[Detections]]
 def pools_of_large_boxes(labels: Labels, found: Found) -> dict[str, np.ndarray]:
     """For each meaning of "large", the rows of the boxes that may be chosen."""
     images = labels.image_indices
-    shares = labels.rows[:, 3] * labels.rows[:, 4]
+    shares = labels.all.sides.prod(axis=1)
     image_areas = np.array([np.prod(detections.image_size) for detections, _ in found])
     largest_shares = np.array([shares[images == image].max(initial=0) for image in range(len(found))])
     masks = {
@@ -52,10 +53,10 @@ def count_found(valid: Dataset, found: Found, classes: int, pool: np.ndarray, se
     deleted = chosen[::2]
     relabelled = chosen[1::2]
 
-    rows = valid.labels.rows.copy()
+    rows = valid.labels.all.rows.copy()
     rows[relabelled, 0] = (rows[relabelled, 0] + rng.integers(1, classes, len(relabelled))) % classes
     is_kept = ~np.isin(np.arange(len(rows)), deleted)
-    labels = Labels(rows[is_kept & (images == image)] for image in range(len(valid)))
+    labels = Labels(Instances.from_rows(rows[is_kept & (images == image)]) for image in range(len(valid)))
     suspects = search_split("valid", replace(valid, labels=labels), found, CONFIDENT).suspects
     return len({each.image for each in suspects[:FIRST]} & set(images[chosen]))
 

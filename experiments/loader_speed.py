@@ -102,7 +102,7 @@ def plain_batches(dataset: Dataset, threads: int) -> Generator[Batch, None, None
     def load(position: int) -> Batch:
         index = position % len(dataset)
         rng = np.random.default_rng(position)
-        return plain_sample(dataset.images.name(index), dataset.labels[index], rng)
+        return plain_sample(dataset.images.name(index), dataset.labels[index].rows, rng)
 
     with ThreadPoolExecutor(threads) as pool:
         samples = pool.map(load, range((WARM_UP_BATCHES + TIMED_BATCHES + 1) * BATCH))

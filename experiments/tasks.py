@@ -126,7 +126,7 @@ def labels_of(task: str, split: Any) -> np.ndarray:
     """Returns the ground truth as `[samples, labels]`. A captcha has a label for each character."""
     if task in ("table", "go"):
         return split.targets[:, None]
-    class_ids = split.labels.rows[:, 0]
+    class_ids = split.labels.all.class_ids
     return class_ids.reshape(len(split), -1)
 
 
@@ -138,7 +138,7 @@ def baseline(task: str, train: Any, test: Any) -> str:
         probabilities = (np.bincount(train.targets, minlength=256) + 1) / (len(train) + 256)
         return f"{-np.log(probabilities[test.targets]).mean():.4f} by the frequency of each byte"
     if task == "tags":
-        return f"{len(test.labels.rows) / len(test) / len(SHAPES):.4f} by a random order"
+        return f"{len(test.labels.all.counted) / len(test) / len(SHAPES):.4f} by a random order"
     if task == "masks":
         masks = [read_mask(test.ground_truth(n), test.images.size(n), len(SHAPES)) for n in range(len(test))]
         return f"{np.mean(masks) / 255:.4f} by marking everything"

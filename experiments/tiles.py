@@ -43,7 +43,7 @@ def write_grids(data: Path, folder: Path) -> Path:
             row, column = divmod(index - first, GRID)
             corner = CELL * np.array([column, row]) + rng.integers(CELL - size, endpoint=True)
             grid.paste(photo, tuple(corner.tolist()))
-            for class_id, *cxcywh in photos.labels[index]:
+            for class_id, *cxcywh in photos.labels[index].counted.rows:
                 in_pixels = np.tile(size, 2) * cxcywh + (*corner, 0, 0)
                 labels.append(" ".join(map(str, [int(class_id), *(in_pixels / side)])))
         write_lines(folder / f"grids/{first:03}.txt", labels)

@@ -26,6 +26,8 @@ from .export.writing import export_onnx as export_onnx
 from .fitting import FitOptions as FitOptions
 from .fitting import fit as fit
 from .fitting import write_demo_set as write_demo_set
+from .formats.instances import Ignore as Ignore
+from .formats.instances import Instances as Instances
 from .formats.onnx_metadata import is_export as is_export
 from .formats.shards import index_shard as index_shard
 from .image.decoding import read_image as read_image

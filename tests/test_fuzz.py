@@ -94,7 +94,7 @@ def read_set(data="obj.data"):
     dataset = read_dataset(file, "train", LabelRequirements(2, file.class_names(2), True))
     for index in range(len(dataset)):
         assert dataset.images.decode(index, 3).shape[2] == 3
-    assert ((dataset.labels.rows >= 0) & (dataset.labels.rows <= 1)).all()
+    assert ((dataset.labels.all.rows >= 0) & (dataset.labels.all.rows <= 1)).all()
 
 
 def read_cfg(dialect="alexeyab", traced=bool(SECONDS)):
@@ -200,7 +200,7 @@ def test_a_mutated_export_is_read_or_refused(tmp_path):
 
     def read():
         (subset,) = survey(tmp_path, Choices()).splits.values()
-        boxes = subset.labels()[:, 1:]
+        boxes = subset.labels().cxcywh
         assert ((boxes >= 0) & (boxes <= 1)).all()
 
     for suffix, writers in {

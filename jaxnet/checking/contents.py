@@ -42,7 +42,7 @@ class Counts(NamedTuple):
             class_ids = dataset.targets
             backgrounds = 0
         else:
-            class_ids = dataset.labels.rows[:, 0].astype(int)
+            class_ids = dataset.labels.all.counted.class_ids
             backgrounds = int((dataset.labels.counts == 0).sum())
         class_counts = np.bincount(class_ids, minlength=classes)
         return cls(len(dataset), backgrounds, tuple(class_counts.tolist()))
@@ -94,11 +94,9 @@ def image_fingerprint(splits: Mapping[str, Dataset], hashes: Mapping[str, np.nda
     """
     fingerprint = {}
     for split, dataset in splits.items():
-        labels = dataset.labels
         image_checksum = zlib.crc32(hashes[split].tobytes())
-        label_checksum = zlib.crc32(labels.rows.tobytes(), zlib.crc32(labels.counts.data))
         fingerprint[f"the {split} images"] = _describe(len(dataset), image_checksum)
-        fingerprint[f"the {split} labels"] = _describe(len(labels.rows), label_checksum)
+        fingerprint[f"the {split} labels"] = _describe(len(dataset.labels.all), dataset.labels.checksum())
     return fingerprint
 
 
@@ -173,8 +171,8 @@ def warn_of_empty_classes(train: Dataset, counts: Counts, file: StrPath) -> None
 
 def warn_of_small_boxes(train: Dataset, net: Shape) -> None:
     """Warns of bounding boxes that are only a few pixels wide or high at the net's input size."""
-    relative_sides = train.labels.rows[:, 3:]
-    sides_px = relative_sides * (net.width, net.height)
+    counted = train.labels.counted
+    sides_px = counted.all.sides * (net.width, net.height)
     has_area = sides_px.all(axis=1)  # a box of zero size has a warning of its own
     small = np.flatnonzero((sides_px < _MIN_BOX_PIXELS).any(axis=1) & has_area)
     if len(small):
@@ -182,5 +180,5 @@ def warn_of_small_boxes(train: Dataset, net: Shape) -> None:
             f"{len(small)} of the {len(sides_px)} boxes of train are too small, starting with this image's"
         )
         size = f"under {_MIN_BOX_PIXELS} pixels at {net.width} x {net.height}"
-        first_image = train.images.name(train.labels.image_indices[small[0]])
+        first_image = train.images.name(counted.image_indices[small[0]])
         warn(f"{cause}: {size}; raise width and height, or cut the images into tiles", first_image)

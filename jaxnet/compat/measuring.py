@@ -83,7 +83,7 @@ def measure_map(
         ]
     hits = sum(each.true_positives for each in classes)
     confident = hits + sum(each.false_positives for each in classes)
-    point = OperatingPoint.of(thresh, hits, confident, len(valid.labels.rows))
+    point = OperatingPoint.of(thresh, hits, confident, len(valid.labels.all.counted))
     mean_iou = mean_overlap(found, scored.labels, iou_thresh, thresh)
     return MapResult(scored.names, classes, sum(map(len, found)), point, mean_iou)
 
@@ -104,9 +104,9 @@ def calc_anchors(data: StrPath, clusters: int, width: int, height: int, seed: in
     requirements = replace(requirements_without_a_net(data_file), boxes=True)
     require_replaceable(_ANCHORS_FILE, _ANCHORS)
     require_replaceable(_COUNTERS_FILE, _COUNTERS)
-    labels = read_dataset(data_file, "train", requirements).labels.rows
-    class_ids = labels[:, 0].astype(int)
-    relative_sides = labels[:, 3:]
+    labels = read_dataset(data_file, "train", requirements).labels.all.counted
+    class_ids = labels.class_ids
+    relative_sides = labels.sides
 
     # numpy refuses a negative seed.
     anchors, mean_iou = fit_anchors(relative_sides * (width, height), clusters, abs(seed))

@@ -1,6 +1,9 @@
 """A set of labelled images, wherever it is stored."""
 
+import copy
+import itertools
 import os
+import zlib
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,14 +11,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxnet.errors import JaxnetError, StrPath, combined
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
+from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.image.decoding import decode_image, decode_values, image_size
 from jaxnet.image.deep_pixels import PixelRange
 
-NO_BOXES = np.zeros((0, 5), np.float32)
+_IMAGES_PER_CHUNK = 4096
 
 
 class Images(ABC):
@@ -100,49 +105,72 @@ class _SomeImages(Images):
 
 
 class Labels:
-    """Each image's rows `(class, cx, cy, w, h)`, kept in one array, since there may be millions.
-
-    An image that has a class and no bounding boxes has one row that covers it.
+    """Each image's `Instances`, kept in a few arrays, since there may be millions.
 
     Attributes:
-        rows: float32 `[boxes, 5]`, of all images in order.
-        counts: `[images]`, how many rows each image has.
+        all: Those of all images in order, the ignored ones too.
+        counts: `[images]`, how many of them each image has.
+        drafts: For each image whose labels are a model's draft, by index, that model.
     """
 
-    def __init__(self, each: Iterable[np.ndarray]) -> None:
-        content = bytearray()
+    def __init__(self, each: Iterable[Instances]) -> None:
+        self.drafts: dict[int, str] = {}
         counts = array("q")
-        for rows in each:
-            content += np.asarray(rows, np.float32).tobytes()
-            counts.append(len(rows))
-        self.rows = np.frombuffer(content, np.float32).reshape(-1, 5)
+        chunks = []
+        images = iter(each)
+        while chunk := list(itertools.islice(images, _IMAGES_PER_CHUNK)):
+            for instances in chunk:
+                if instances.drafted_by is not None:
+                    self.drafts[len(counts)] = instances.drafted_by
+                counts.append(len(instances))
+            chunks.append(Instances.concatenate(chunk))
+        self.all = replace(Instances.concatenate(chunks), drafted_by=None)
         self.counts = np.array(counts, np.int64)
         self._ends = np.cumsum(self.counts)
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        end = self._ends[index]
-        return self.rows[end - self.counts[index] : end]
+    def __len__(self) -> int:
+        return len(self.counts)
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[index] for index in range(len(self.counts)))
+    def __getitem__(self, index: int) -> Instances:
+        end = self._ends[index]
+        instances = self.all[end - self.counts[index] : end]
+        return replace(instances, drafted_by=self.drafts[index]) if index in self.drafts else instances
+
+    def __iter__(self) -> Iterator[Instances]:
+        return (self[index] for index in range(len(self)))
 
     @property
     def image_indices(self) -> np.ndarray:
-        """The index of the image that each row belongs to."""
-        return np.repeat(np.arange(len(self.counts)), self.counts)
+        """The index of the image that each of `all` belongs to."""
+        return np.repeat(np.arange(len(self)), self.counts)
 
     @property
-    def class_ids(self) -> np.ndarray:
-        """The class of each row."""
-        return self.rows[:, 0].astype(int)
+    def counted(self) -> "Labels":
+        """The same images without their ignored instances."""
+        result = copy.copy(self)
+        if self.all.ignore.any():
+            result.all = self.all.counted
+            result.counts = np.bincount(self.image_indices[~self.all.is_ignored], minlength=len(self))
+            result._ends = np.cumsum(result.counts)
+        return result
 
-    def set_class_ids(self, class_ids: np.ndarray) -> None:
-        self.rows[:, 0] = class_ids
+    def with_classes(self, new_ids: ArrayLike) -> "Labels":
+        """Renumbers the classes: `new_ids` has the new id for each old one."""
+        result = copy.copy(self)
+        result.all = self.all.with_classes(new_ids)
+        return result
 
-
-def whole_image(class_id: int) -> np.ndarray:
-    """Returns the labels of an image that has only a class: one row that covers it."""
-    return np.array([[class_id, 0.5, 0.5, 1, 1]], np.float32)
+    def checksum(self) -> int:
+        """A CRC-32 of all that training and scores depend on. Checkpoints store it, so it must not change."""
+        rows = self.all.rows
+        if not self.all.has_boxes:
+            rows = np.hstack([rows, np.tile(np.array([0.5, 0.5, 1, 1], np.float32), (len(rows), 1))])
+        checksum = zlib.crc32(rows.tobytes(), zlib.crc32(self.counts.data))
+        if self.all.ignore.any():
+            checksum = zlib.crc32(self.all.ignore.tobytes(), checksum)
+        if self.drafts:
+            checksum = zlib.crc32(np.array(list(self.drafts), np.int64).tobytes(), checksum)
+        return checksum
 
 
 def differ_only_in_case(names: Sequence[str]) -> bool:
@@ -205,13 +233,13 @@ class Dataset:
 
     @classmethod
     def unlabelled(cls, images: Images) -> "Dataset":
-        return cls(images, Labels([NO_BOXES] * len(images)), boxes=False, names=None)
+        return cls(images, Labels([NO_INSTANCES] * len(images)), boxes=False, names=None)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def ground_truth(self, index: int) -> Any:
-        """The image's mask file if the set has masks, and otherwise its label rows."""
+        """The image's mask file if the set has masks, and otherwise its `Instances`."""
         return self.masks[index] if self.masks else self.labels[index]
 
     def first(self, count: int) -> "Dataset":

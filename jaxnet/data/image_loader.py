@@ -54,7 +54,8 @@ class ImageLoader:
         shard_sizes = dataset.images.shard_sizes
         classes = None
         if options.balance:
-            classes = np.column_stack([dataset.labels.image_indices, dataset.labels.class_ids])
+            counted = dataset.labels.counted
+            classes = np.column_stack([counted.image_indices, counted.all.class_ids])
         self.order = SampleOrder(shard_sizes, options.seed, options.shuffle, options.subset, classes)
         cap = None if options.cache_mb is None else int(options.cache_mb * 2**20)
         self._cache = ImageCache(dataset.images, channels, cap, options.cache_dir, pixel_range)

@@ -123,9 +123,9 @@ def _sample_members(dataset: Dataset, index: int) -> list[tuple[str, bytes]]:
     stem = f"{index:08}_" + re.sub(r"[^\w-]", "_", path.stem)[:60]
     suffix = path.suffix.lower() if path.suffix.lower() in IMAGE_SUFFIXES else ".jpg"
     image = (stem + suffix, dataset.images.read(index))
-    rows = dataset.labels[index]
+    labels = dataset.labels[index]
     if dataset.boxes:
-        lines = [b"%d %.9g %.9g %.9g %.9g\n" % tuple(row) for row in rows]  # nine digits keep float32 exact
+        lines = [b"%d %.9g %.9g %.9g %.9g\n" % tuple(row) for row in labels.counted.rows]
         return [image, (f"{stem}.txt", b"".join(lines))]
-    class_id = rows[0, 0]
+    class_id = labels.class_ids[0]
     return [image, (f"{stem}.cls", b"%d" % class_id)]

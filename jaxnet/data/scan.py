@@ -12,6 +12,7 @@ import numpy as np
 from jaxnet.data.loader import prefetch
 from jaxnet.data.scan_cache import ScanCache
 from jaxnet.errors import Faults, JaxnetError
+from jaxnet.formats.instances import Instances
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -77,7 +78,7 @@ class Scan:
         """Returns `read()`, from the cache if that has it under `stamp()`."""
         return self.cache.recall(stamp(), read) if self.cache else read()
 
-    def recall_labels(self, stamp: Callable[[], str], read: Callable[[], np.ndarray]) -> np.ndarray:
-        """Does what `recall` does, for float32 label rows `[boxes, 5]`."""
-        content = self.recall(stamp, lambda: read().tobytes())
-        return np.frombuffer(content, np.float32).reshape(-1, 5)
+    def recall_labels(self, stamp: Callable[[], str], read: Callable[[], Instances]) -> Instances:
+        """Does what `recall` does, for the boxes of a label file."""
+        content = self.recall(stamp, lambda: read().rows.tobytes())
+        return Instances.from_rows(np.frombuffer(content, np.float32))

@@ -117,7 +117,7 @@ class ExportData:
         session = open_session(content)
         outputs = (run_session(session, image[None])[0] for image in self._inputs(valid, range(len(valid))))
         best_classes = [class_probabilities(self.model.spec, output).argmax() for output in outputs]
-        return {"top1": float(np.mean(best_classes == valid.labels.class_ids))}
+        return {"top1": float(np.mean(best_classes == valid.labels.all.class_ids))}
 
     def _score_boxes(self, detector: ExportedModel, valid: Dataset) -> dict[str, float]:
         """If one form has NMS built in, the other is given the same limit."""

@@ -1,7 +1,7 @@
 """The one record that every format of labels is read into, and the JSON and XML that most are written in."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
+from jaxnet.formats.instances import ANY_CLASS, Ignore, Instances
 from jaxnet.formats.limits import Limit
 
 Corners = tuple[float, float, float, float]  # left, top, right, bottom
@@ -30,11 +31,13 @@ class Annotation:
         size: The image's `(width, height)` as the file gives it, or zeros.
         names: The class of each box.
         corners: Each box, in pixels unless `in_fractions`.
+        ignore: Whether each box counts. The name of an `Ignore.REGION` is no class.
         omitted: For each object that gives no box, what it is.
         classes: All classes that the file declares, in its order.
         subset: The split that the file puts the image in, if it does.
         is_sidecar: Whether the file is for this image alone, and so is named after it.
         is_numbered: Whether `names` are only class ids, since nothing names them.
+        drafted_by: The model that made these labels, unless a person made or corrected them.
     """
 
     format: str
@@ -43,18 +46,32 @@ class Annotation:
     size: tuple[float, float] = (0, 0)
     names: list[str] = field(default_factory=list)
     corners: list[Corners] = field(default_factory=list)
+    ignore: list[Ignore] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
     classes: tuple[str, ...] = ()
     subset: str = ""
     is_sidecar: bool = True
     in_fractions: bool = False
     is_numbered: bool = False
+    drafted_by: str | None = None
 
-    def add(self, name: str, corners: Corners) -> None:
-        if not name.strip():
+    def add(self, name: str, corners: Corners, ignore: Ignore = Ignore.NO) -> None:
+        if not name.strip() and ignore != Ignore.REGION:
             raise ValueError("an object has no class name")
         self.names.append(" ".join(name.split()))
         self.corners.append(corners)
+        self.ignore.append(ignore)
+
+    @property
+    def class_names(self) -> list[str]:
+        """Those of `names` that are classes."""
+        return [name for name, kind in zip(self.names, self.ignore, strict=True) if kind != Ignore.REGION]
+
+    def instances(self, cxcywh: np.ndarray, class_ids: Mapping[str, int]) -> Instances:
+        """Its labels, given its boxes in fractions of the upright image and the id of each class."""
+        boxes = zip(self.names, self.ignore, strict=True)
+        ids = [ANY_CLASS if kind == Ignore.REGION else class_ids[name] for name, kind in boxes]
+        return Instances.of(ids, cxcywh, self.ignore, self.drafted_by)
 
 
 def corners_around(points: Sequence[Any]) -> Corners:

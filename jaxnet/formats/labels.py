@@ -11,6 +11,7 @@ import numpy as np
 from jaxnet.errors import Faults, JaxnetError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of, read_bytes
+from jaxnet.formats.instances import Instances
 
 _FIELDS = ("centre x", "centre y", "width", "height")
 _IMAGE_FOLDERS = ("images", "jpegimages", "raw", "imgs")
@@ -79,12 +80,12 @@ def labels_from_xyxy(
     return np.column_stack([class_ids, centres, bottom_right - top_left]).astype(np.float32)
 
 
-def read_labels(path: StrPath, classes: int | None) -> np.ndarray:
-    """Returns a file's bounding boxes as float32 `[boxes, 5]`, rows `(class, cx, cy, w, h)`."""
+def read_labels(path: StrPath, classes: int | None) -> Instances:
+    """Reads a label file."""
     return parse_labels(lines_of(read_bytes(path, "label file"), path, "label file"), path, classes)
 
 
-def parse_labels(lines: Iterable[tuple[int, str]], path: StrPath, classes: int | None) -> np.ndarray:
+def parse_labels(lines: Iterable[tuple[int, str]], path: StrPath, classes: int | None) -> Instances:
     """Parses numbered lines as `read_labels` does. All lines that are wrong are raised together."""
     uncommented = ((number, line.partition("#")[0]) for number, line in lines if not line.startswith("#"))
     # Lines past the limit are only counted. Two more are kept: a title, and the first that is too many.
@@ -106,7 +107,7 @@ def parse_labels(lines: Iterable[tuple[int, str]], path: StrPath, classes: int |
     faults.raise_any()
     if has_title and not rows and len(split_fields(title)) != 5:  # five column names need no warning
         warn(f"{title[:60]!r} is taken for a title, so the image counts as background", path, title_number)
-    return np.array(rows, np.float32).reshape(-1, 5)
+    return Instances.from_rows(rows)
 
 
 def _is_title(line: str) -> bool:

@@ -19,7 +19,7 @@ def parse_yolo(
         has_keypoints: Whether the set has keypoints, which without visibilities look like polygons.
     """
     box_lines = ((number, _as_box(line, has_keypoints)) for number, line in lines)
-    rows = parse_labels(box_lines, file, len(names) if names else None)
+    rows = parse_labels(box_lines, file, len(names) if names else None).rows
     annotation = Annotation(FORMAT, file, in_fractions=True, is_numbered=not names)
     for class_id, x, y, width, height in rows.tolist():
         name = names[int(class_id)] if names else str(int(class_id))

@@ -1,7 +1,4 @@
-"""Average precision as `darknet detector map` defines it (`validate_detector_map`).
-
-An image's labels, or ground truth, are rows `(class, cx, cy, w, h)` in fractions of the image.
-"""
+"""Average precision as `darknet detector map` defines it (`validate_detector_map`)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.image.boxes import cxcywh_to_xyxy, pairwise_iou
+from jaxnet.formats.instances import Instances
+from jaxnet.image.boxes import pairwise_iou
 
 MIN_IOU = 0.5  # a true positive overlaps its ground truth by more than this
 CONFIDENT = 0.25  # the score above which a detection counts as a true or false positive
@@ -60,7 +58,7 @@ class Curve(NamedTuple):
 
 def score_classes(
     found: Sequence[Detections],
-    ground_truth: Sequence[np.ndarray],
+    ground_truth: Sequence[Instances],
     classes: int,
     min_iou: float = MIN_IOU,
     confident: float = CONFIDENT,
@@ -75,7 +73,7 @@ def score_classes(
     hits = np.concatenate([matched_labels(each, labels, min_iou) != NO_LABEL for each, labels in images])
     scores = np.concatenate([detections.scores for detections in found])
     class_ids = np.concatenate([detections.class_ids for detections in found])
-    label_counts = np.bincount(label_classes(np.concatenate(ground_truth)), minlength=classes)
+    label_counts = np.bincount(Instances.concatenate(ground_truth).class_ids, minlength=classes)
     best_first = np.argsort(-scores, kind="stable")
 
     results = []
@@ -92,7 +90,7 @@ def score_classes(
 
 
 def mean_overlap(
-    found: Sequence[Detections], ground_truth: Sequence[np.ndarray], min_iou: float, confident: float
+    found: Sequence[Detections], ground_truth: Sequence[Instances], min_iou: float, confident: float
 ) -> float:
     """The mean IoU of the confident detections with their ground truth. A false positive counts as 0."""
     ious = np.concatenate(
@@ -104,22 +102,12 @@ def mean_overlap(
     return float(ious.sum() / max(len(ious), 1))
 
 
-def label_classes(labels: np.ndarray) -> np.ndarray:
-    """int `[labels]`: the class of each."""
-    return labels[:, 0].astype(int)
-
-
-def label_xyxy(labels: np.ndarray, image_size: tuple[int, int]) -> np.ndarray:
-    """`[labels, 4]`: the box of each, in pixels."""
-    return cxcywh_to_xyxy(labels[:, 1:]) * np.tile(image_size, 2)
-
-
-def label_ious(found: Detections, labels: np.ndarray) -> np.ndarray:
+def label_ious(found: Detections, labels: Instances) -> np.ndarray:
     """`[detections, labels]`: the IoU of each pair in one image, whatever their classes."""
-    return pairwise_iou(found.xyxy, label_xyxy(labels, found.image_size))
+    return pairwise_iou(found.xyxy, labels.xyxy_px(found.image_size))
 
 
-def matched_labels(found: Detections, labels: np.ndarray, min_iou: float = MIN_IOU) -> np.ndarray:
+def matched_labels(found: Detections, labels: Instances, min_iou: float = MIN_IOU) -> np.ndarray:
     """int `[detections]`: the row of the label that each one matches, or `NO_LABEL` for a false positive.
 
     A detection claims the label of its class that it overlaps most, and the most confident claim wins.
@@ -127,14 +115,14 @@ def matched_labels(found: Detections, labels: np.ndarray, min_iou: float = MIN_I
     matched = np.full(len(found), NO_LABEL)
     if len(labels):
         ious = label_ious(found, labels)
-        ious *= found.class_ids[:, None] == label_classes(labels)
+        ious *= found.class_ids[:, None] == labels.class_ids
         claimants = np.flatnonzero(ious.max(axis=1) > min_iou)
         claimed, first_claims = np.unique(ious[claimants].argmax(axis=1), return_index=True)
         matched[claimants[first_claims]] = claimed
     return matched
 
 
-def _matched_ious(found: Detections, labels: np.ndarray, min_iou: float) -> np.ndarray:
+def _matched_ious(found: Detections, labels: Instances, min_iou: float) -> np.ndarray:
     """`[detections]`: each one's IoU with the label that it matches, or 0 for a false positive."""
     matched = matched_labels(found, labels, min_iou)
     hits = np.flatnonzero(matched != NO_LABEL)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.metrics.average_precision import label_classes, label_ious, label_xyxy
+from jaxnet.formats.instances import Instances
+from jaxnet.metrics.average_precision import label_ious
 
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}  # areas in square pixels
 NO_SCORE = -1.0  # pycocotools' AP where there is no ground truth
@@ -41,13 +42,13 @@ class _Boxes(NamedTuple):
 
 
 def coco_scores(
-    found: Sequence[Detections], ground_truth: Sequence[np.ndarray], classes: int, by_size: bool = True
+    found: Sequence[Detections], ground_truth: Sequence[Instances], classes: int, by_size: bool = True
 ) -> dict[str, float]:
     """AP averaged over IoU .50 to .95, AP at .50 and at .75, and AP for each of `SIZES`.
 
     Args:
         found: Each image's detections.
-        ground_truth: Each image's labels, as rows `(class, cx, cy, w, h)`.
+        ground_truth: Each image's labels.
         by_size: False leaves the sizes out, which saves half of the time.
     """
     labelled, predicted = _all_boxes(found, ground_truth)
@@ -76,7 +77,7 @@ def _mean(values: np.ndarray) -> float:
     return float(scored.mean()) if scored.size else NO_SCORE
 
 
-def _all_boxes(found: Sequence[Detections], ground_truth: Sequence[np.ndarray]) -> tuple[_Boxes, _Boxes]:
+def _all_boxes(found: Sequence[Detections], ground_truth: Sequence[Instances]) -> tuple[_Boxes, _Boxes]:
     """The labels, and the detections that count.
 
     Most detections are too far from any label of their class to match it. They are false on any image, so
@@ -85,8 +86,8 @@ def _all_boxes(found: Sequence[Detections], ground_truth: Sequence[np.ndarray]) 
     labelled = []
     predicted = []
     for image_id, (detections, labels) in enumerate(zip(found, ground_truth, strict=True), 1):
-        class_ids = label_classes(labels)
-        xyxy = label_xyxy(labels, detections.image_size)
+        class_ids = labels.class_ids
+        xyxy = labels.xyxy_px(detections.image_size)
         labelled.append(_Boxes(np.full(len(labels), image_id), class_ids, xyxy, np.ones(len(labels))))
 
         counted = detections.clipped()

@@ -10,14 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.metrics.average_precision import (
-    MIN_IOU,
-    NO_LABEL,
-    Curve,
-    label_classes,
-    label_ious,
-    matched_labels,
-)
+from jaxnet.formats.instances import Instances
+from jaxnet.metrics.average_precision import MIN_IOU, NO_LABEL, Curve, label_ious, matched_labels
 
 _BACKGROUND_IOU = 0.1  # a detection that overlaps no label by more than this lies on the background
 
@@ -55,14 +49,14 @@ class Verdicts(NamedTuple):
         return int((self.is_missed if cause == Cause.MISSED else self.causes == cause).sum())
 
 
-def judge(found: Detections, labels: np.ndarray) -> Verdicts:
+def judge(found: Detections, labels: Instances) -> Verdicts:
     """Gives each detection of an image its cause."""
     matched = matched_labels(found, labels)
     causes = np.full(len(found), Cause.BACKGROUND)
     targets = matched
     if len(labels):
         ious = label_ious(found, labels)
-        is_same_class = found.class_ids[:, None] == label_classes(labels)
+        is_same_class = found.class_ids[:, None] == labels.class_ids
         own_ious = ious * is_same_class
         other_ious = ious * ~is_same_class
         own_iou = own_ious.max(axis=1)
@@ -81,7 +75,7 @@ def judge(found: Detections, labels: np.ndarray) -> Verdicts:
     return Verdicts(causes, targets, np.isin(rows, matched), ~np.isin(rows, targets))
 
 
-def error_costs(found: Sequence[Detections], ground_truth: Sequence[np.ndarray]) -> dict[Cause, float]:
+def error_costs(found: Sequence[Detections], ground_truth: Sequence[Instances]) -> dict[Cause, float]:
     """The cost of each of `ERRORS`, over the classes that have labels. The costs do not add up to 1 - AP."""
     images = list(zip(found, ground_truth, strict=True))
     verdicts = [judge(detections, labels) for detections, labels in images]
@@ -89,7 +83,7 @@ def error_costs(found: Sequence[Detections], ground_truth: Sequence[np.ndarray])
     causes = np.concatenate([each.causes for each in verdicts])[best_first]
     class_ids = np.concatenate([each.class_ids for each in found])[best_first]
     mended_ids = np.concatenate(list(map(_classes_once_mended, verdicts, ground_truth)))[best_first]
-    true_ids = label_classes(np.concatenate(ground_truth))
+    true_ids = Instances.concatenate(ground_truth).class_ids
     is_missed = np.concatenate([each.is_missed for each in verdicts])
     labelled_classes = np.unique(true_ids)
 
@@ -106,11 +100,11 @@ def error_costs(found: Sequence[Detections], ground_truth: Sequence[np.ndarray])
     return {cause: mean_ap(cause) - as_it_is for cause in ERRORS}
 
 
-def _classes_once_mended(verdicts: Verdicts, labels: np.ndarray) -> np.ndarray:
+def _classes_once_mended(verdicts: Verdicts, labels: Instances) -> np.ndarray:
     """int `[detections]`: for the best one that aims at a label not found, its class. Else `NO_LABEL`."""
     unfound = np.flatnonzero(~verdicts.is_found)
     claimants = np.flatnonzero(np.isin(verdicts.targets, unfound))
     claimed, first_claims = np.unique(verdicts.targets[claimants], return_index=True)
     class_ids = np.full(len(verdicts.targets), NO_LABEL)
-    class_ids[claimants[first_claims]] = label_classes(labels)[claimed]
+    class_ids[claimants[first_claims]] = labels.class_ids[claimed]
     return class_ids

@@ -7,14 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.metrics.average_precision import (
-    CONFIDENT,
-    MIN_IOU,
-    NO_LABEL,
-    label_classes,
-    label_ious,
-    matched_labels,
-)
+from jaxnet.formats.instances import Instances
+from jaxnet.metrics.average_precision import CONFIDENT, MIN_IOU, NO_LABEL, label_ious, matched_labels
 
 THRESHOLDS = np.arange(1, 100) / 100
 BACKGROUND = -1
@@ -36,7 +30,7 @@ class OperatingPoint(NamedTuple):
         return cls(threshold, hits / max(detections, 1), hits / max(labels, 1), f1)
 
 
-def operating_points(found: Sequence[Detections], ground_truth: Sequence[np.ndarray]) -> list[OperatingPoint]:
+def operating_points(found: Sequence[Detections], ground_truth: Sequence[Instances]) -> list[OperatingPoint]:
     """One for each of `THRESHOLDS`, given each image's detections and labels."""
     images = zip(found, ground_truth, strict=True)
     hits = np.concatenate([matched_labels(detections, labels) != NO_LABEL for detections, labels in images])
@@ -58,7 +52,7 @@ def best_point(points: Sequence[OperatingPoint]) -> OperatingPoint:
     return equals[len(equals) // 2]
 
 
-def box_confusion(found: Sequence[Detections], ground_truth: Sequence[np.ndarray]) -> Confusion:
+def box_confusion(found: Sequence[Detections], ground_truth: Sequence[Instances]) -> Confusion:
     """Counts the pairs of true and predicted class, given each image's detections and labels.
 
     Each confident detection, the best first, is matched to the unmatched label of any class that it overlaps
@@ -67,7 +61,7 @@ def box_confusion(found: Sequence[Detections], ground_truth: Sequence[np.ndarray
     confusion = Confusion()
     for detections, labels in zip(found, ground_truth, strict=True):
         confident = detections[detections.scores > CONFIDENT]
-        true_classes = label_classes(labels)
+        true_classes = labels.class_ids
         unmatched = np.ones(len(labels), bool)
         for class_id, ious in zip(confident.class_ids.tolist(), label_ious(confident, labels), strict=True):
             available_ious = ious * unmatched

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
+from jaxnet.formats.instances import Instances
 from jaxnet.image.boxes import areas, pairwise_intersection, pairwise_iou
-from jaxnet.metrics.average_precision import MIN_IOU, label_classes, label_ious, label_xyxy
+from jaxnet.metrics.average_precision import MIN_IOU, label_ious
 
 UNLABELLED = "unlabelled"
 WRONG_CLASS = "wrong class"
@@ -46,13 +47,13 @@ class Suspect(NamedTuple):
     detection: Detections | None
 
 
-def side_of_large_boxes(labels: np.ndarray) -> float:
+def side_of_large_boxes(labels: Instances) -> float:
     """The side, in fractions of the image, from which a box counts as large among all `labels` of a set."""
-    sides = np.sqrt(labels[:, 3] * labels[:, 4])
+    sides = np.sqrt(labels.sides.prod(axis=1))
     return float(np.percentile(sides[sides > 0], _LARGE_PERCENTILE)) if sides.any() else 1.0
 
 
-def find_suspects(found: Detections, labels: np.ndarray, large_side: float) -> list[Suspect]:
+def find_suspects(found: Detections, labels: Instances, large_side: float) -> list[Suspect]:
     """The suspects of one image, the likeliest first, and at most one for an object.
 
     Args:
@@ -76,11 +77,11 @@ def _is_same_object(first: Suspect, second: Suspect) -> bool:
 class _Comparison:
     """The detections of an image against its labels. The matrices are `[detections, labels]`."""
 
-    def __init__(self, found: Detections, labels: np.ndarray, large_side: float) -> None:
+    def __init__(self, found: Detections, labels: Instances, large_side: float) -> None:
         self.found = found
         self.large_side = large_side
-        self.label_xyxy = label_xyxy(labels, found.image_size)
-        self.label_ids = label_classes(labels)
+        self.label_xyxy = labels.xyxy_px(found.image_size)
+        self.label_ids = labels.class_ids
         self.ious = label_ious(found, labels)
         self.is_same_class = found.class_ids[:, None] == self.label_ids
         self.own_ious = self.ious * self.is_same_class

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Labels
+from jaxnet.data.dataset import Dataset
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.class_names import list_names, match_names
+from jaxnet.formats.instances import Instances
 from jaxnet.projects.data_files import Subset
 from jaxnet.projects.survey.choices import Choices
 from jaxnet.projects.survey.reading import survey
@@ -64,7 +65,7 @@ def _project_class_ids(
     splits: Mapping[str, Subset], old_names: tuple[str, ...]
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Returns the project's class id for each one of the folder, and all of the project's names."""
-    used = np.unique(np.concatenate([subset.dataset.labels.class_ids for subset in splits.values()]))
+    used = np.unique(np.concatenate([subset.dataset.labels.all.class_ids for subset in splits.values()]))
     own_names = splits["train"].dataset.names
     if not own_names:
         _log.info("The folder names no classes, so its ids are taken for the project's; --names changes that")
@@ -88,14 +89,13 @@ def _project_class_ids(
 
 
 def _with_class_ids(subset: Subset, class_ids: np.ndarray) -> Subset:
-    labels = Labels(subset.dataset.labels)
-    labels.set_class_ids(class_ids[labels.class_ids])
+    labels = subset.dataset.labels.with_classes(class_ids)
     return Subset(replace(subset.dataset, labels=labels), subset.indices)
 
 
 def _without_duplicates(new: Mapping[str, Subset], old: Mapping[str, Dataset]) -> dict[str, Subset]:
     """Keeps the images whose pixels are neither in the project nor earlier in the folder."""
-    labels_by_digest: dict[bytes, np.ndarray] = {}
+    labels_by_digest: dict[bytes, Instances] = {}
     for dataset in old.values():
         digests = _pixel_digests(dataset, range(len(dataset)))
         labels_by_digest.update(zip(digests, dataset.labels, strict=True))
@@ -110,7 +110,7 @@ def _without_duplicates(new: Mapping[str, Subset], old: Mapping[str, Dataset]) -
                 indices.append(index)
                 continue
             duplicates += 1
-            if not _are_same_labels(labels_by_digest[digest], dataset.labels[index]):
+            if not _are_same_labels(labels_by_digest[digest].rows, dataset.labels[index].rows):
                 relabelled.append(dataset.images.name(index))
         splits[split] = Subset(dataset, indices)
     if duplicates:
@@ -148,7 +148,7 @@ def _split_by_class(images: Subset, valid_share: float, old_classes: int, seed: 
     """A random split in which each new class is on both sides, if it has two images."""
     by_newest_class: dict[int, list[int]] = defaultdict(list)
     for index in images.indices:
-        newest_class = int(images.dataset.labels[index][:, 0].max(initial=-1))
+        newest_class = int(images.dataset.labels[index].counted.class_ids.max(initial=-1))
         by_newest_class[newest_class].append(index)
     rng = np.random.default_rng(seed)
     valid: set[int] = set()

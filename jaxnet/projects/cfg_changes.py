@@ -11,6 +11,7 @@ from jaxnet.errors import JaxnetError
 from jaxnet.formats.cfg import ALEXEYAB, Section, read_sections
 from jaxnet.formats.cfg_edit import edit_cfg
 from jaxnet.formats.files import atomic_write
+from jaxnet.formats.instances import Instances
 from jaxnet.layers.base import Layer
 from jaxnet.layers.heads.yolo import Yolo
 from jaxnet.network.options.net import DARKNET
@@ -67,15 +68,14 @@ class CfgChanges:
             if head.scale_x_y < recipe.least_scale_x_y and has_linear_box_rows(self.spec, head):
                 self._set_layer(head, "scale_x_y", recipe.least_scale_x_y)
 
-    def fit_anchors(self, labels: np.ndarray, input_size: tuple[int, int], seed: int) -> float:
-        """Fits anchors to the labels `[boxes, 5]` for an input of `(width, height)`. Returns the mean IoU."""
+    def fit_anchors(self, labels: Instances, input_size: tuple[int, int], seed: int) -> float:
+        """Fits anchors to the labels for an input of `(width, height)`. Returns the mean IoU."""
         spec = self.spec
         heads = [head for head in spec.detectors if spec.section_of(head).numbers("anchors")]
         if not heads:
             raise JaxnetError("has no head with anchors to fit; leave out --anchors", spec.file)
         count = len(spec.section_of(heads[-1]).numbers("anchors")) // 2
-        box_sizes = labels[:, 3:]
-        relative_anchors, mean_iou = fit_anchors(box_sizes, count, seed)
+        relative_anchors, mean_iou = fit_anchors(labels.sides, count, seed)
         for head in heads:
             anchors = relative_anchors * input_size
             if head.needs_net_size:  # its anchors are in pixels of the input, and otherwise in grid cells

@@ -14,8 +14,8 @@ from jaxnet.data.dataset import Dataset, Images, LooseImages
 from jaxnet.data.loader import prefetch
 from jaxnet.errors import printable, warn
 from jaxnet.formats.files import atomic_write, unused_paths, write_lines
+from jaxnet.formats.instances import Instances
 from jaxnet.image.decoding import IMAGE_SUFFIXES
-from jaxnet.metrics.average_precision import label_classes
 
 _log = logging.getLogger("jaxnet")
 
@@ -29,9 +29,9 @@ class Subset(NamedTuple):
     dataset: Dataset
     indices: Sequence[int]
 
-    def labels(self) -> np.ndarray:
-        """`[labels, 5]`: those of all its images."""
-        return np.concatenate([self.dataset.labels[index] for index in self.indices])
+    def labels(self) -> Instances:
+        """Those of all its images, without the ignored ones."""
+        return Instances.concatenate([self.dataset.labels[index] for index in self.indices]).counted
 
     def sample(self, count: int) -> "Subset":
         """At most `count` of its images, spread evenly."""
@@ -101,7 +101,9 @@ def copy_images(
             with atomic_write(path) as file:
                 file.write(dataset.images.read(index))
         if dataset.boxes:
-            lines = (" ".join(f"{value:.7g}" for value in label) for label in dataset.labels[index])
+            lines = (
+                " ".join(f"{value:.7g}" for value in label) for label in dataset.labels[index].counted.rows
+            )
             write_lines(path.with_suffix(".txt"), lines)
         return path
 
@@ -132,5 +134,5 @@ def _destinations(
         suffix = source.suffix if source.suffix.lower() in IMAGE_SUFFIXES else ".jpg"
         parent = folder
         if class_folders:
-            parent = folder / class_folders[label_classes(dataset.labels[index])[0]]
+            parent = folder / class_folders[dataset.labels[index].class_ids[0]]
         yield index, parent / (label_file.stem + suffix)

@@ -43,7 +43,7 @@ class Measurements(NamedTuple):
         sample = train.sample(_MEASURED_IMAGES).indices
         images_px = np.array(list(scan.each("image sizes", train.dataset.images.size, sample, (1, 1))))
         scan.faults.raise_any()
-        boxes = train.labels()[:, 3:]
+        boxes = train.labels().sides
         return cls(images_px, boxes[boxes.all(axis=1)])
 
     @property

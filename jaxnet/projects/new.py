@@ -103,7 +103,9 @@ def new_project(
         changes.set_net({"pixel_range": str(pixel_range)})
     changes.adopt_recipe(start.recipe)
     changes.set_net(choose_schedule(start, len(train.indices), epochs, len(class_names), overrides))
-    if anchors or (start.is_default_detector and len(train.dataset.labels.rows) >= _ENOUGH_BOXES_FOR_ANCHORS):
+    if anchors or (
+        start.is_default_detector and len(train.dataset.labels.all.counted) >= _ENOUGH_BOXES_FOR_ANCHORS
+    ):
         mean_iou = changes.fit_anchors(train.labels(), net_input.size, seed)
         _log.info("Anchors: fitted to the boxes, with a mean IoU of %.2f", mean_iou)
 

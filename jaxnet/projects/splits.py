@@ -5,7 +5,6 @@ import logging
 import numpy as np
 
 from jaxnet.errors import JaxnetError
-from jaxnet.metrics.average_precision import label_classes
 from jaxnet.projects.data_files import Subset
 from jaxnet.projects.survey.reading import Survey
 
@@ -15,7 +14,7 @@ _log = logging.getLogger("jaxnet")
 def split_and_name(found: Survey, valid_share: float, seed: int) -> tuple[dict[str, Subset], tuple[str, ...]]:
     """Returns the images of `train` and `valid`, and the class names or, without any, their numbers."""
     splits = found.splits if "valid" in found.splits else _split_at_random(found, valid_share, seed)
-    highest = max(int(label_classes(subset.labels()).max()) for subset in found.splits.values())
+    highest = max(int(subset.labels().class_ids.max()) for subset in found.splits.values())
     names = splits["train"].dataset.names or tuple(map(str, range(max(highest + 1, found.stated_classes))))
     _log.info(
         "Data: %d images to train on, %d to score, %d classes",

@@ -12,8 +12,9 @@ import numpy as np
 from jaxnet.data.dataset import Dataset
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import Detector
+from jaxnet.formats.instances import Instances
 from jaxnet.image.boxes import areas
-from jaxnet.metrics.average_precision import NO_LABEL, label_classes, label_xyxy, matched_labels
+from jaxnet.metrics.average_precision import NO_LABEL, matched_labels
 from jaxnet.metrics.coco import NO_SCORE, SIZES
 from jaxnet.metrics.error_causes import ERRORS, Cause, Verdicts, error_costs, judge
 from jaxnet.metrics.operating_points import OperatingPoint, operating_points
@@ -56,7 +57,7 @@ def search_split(
         found: For each image, the detections that `detect` would give at `threshold` or a lower one, and
             those down to the faintest.
     """
-    large_side = side_of_large_boxes(dataset.labels.rows)
+    large_side = side_of_large_boxes(dataset.labels.all.counted)
     suspects = []
     hits = 0
     detection_count = 0
@@ -66,7 +67,7 @@ def search_split(
         hits += int((matched_labels(kept, labels) != NO_LABEL).sum())
         detection_count += len(kept)
     suspects.sort(key=lambda each: -each.suspect.doubt)
-    point = OperatingPoint.of(threshold, hits, detection_count, len(dataset.labels.rows))
+    point = OperatingPoint.of(threshold, hits, detection_count, len(dataset.labels.all.counted))
     return SearchedSplit(name, dataset, suspects, point)
 
 
@@ -86,7 +87,7 @@ def suspect_record(split: SearchedSplit, located: SuspectImage, names: Sequence[
         "box": [round(value, 1) for value in suspect.xyxy.tolist()],
         "split": split.name,
         "doubt": round(suspect.doubt, 4),
-        "labelled": None if suspect.label is None else names[int(labels[suspect.label, 0])],
+        "labelled": None if suspect.label is None else names[labels.class_ids[suspect.label]],
         "predicted": detection.names[0] if detection else None,
         "score": round(float(detection.scores[0]), 4) if detection else None,
     }
@@ -124,7 +125,7 @@ class JudgedImage(NamedTuple):
 
     image: int
     found: Detections
-    labels: np.ndarray
+    labels: Instances
     verdicts: Verdicts
 
     @property
@@ -195,7 +196,7 @@ class Analysis:
         pairs = Counter[tuple[str, str]]()
         for _, found, labels, verdicts in self.images:
             for row in np.flatnonzero(verdicts.causes == Cause.WRONG_CLASS):
-                true_class = label_classes(labels)[verdicts.targets[row]]
+                true_class = labels.class_ids[verdicts.targets[row]]
                 pairs[self.names[true_class], found.names[row]] += 1
         return pairs.most_common()
 
@@ -206,7 +207,7 @@ class Analysis:
         is_hit = np.concatenate([image.verdicts.causes == Cause.CORRECT for image in self.images])
         detections = Counter(class_ids.tolist())
         hits = Counter(class_ids[is_hit].tolist())
-        train_boxes = Counter(self.train.dataset.labels.class_ids.tolist() if self.train else ())
+        train_boxes = Counter(self.train.dataset.labels.all.counted.class_ids.tolist() if self.train else ())
         threshold = self.scored.point.threshold
         rows = [
             ClassRow(
@@ -225,7 +226,7 @@ class Analysis:
     @cached_property
     def sizes(self) -> list[SizeRow]:
         """From small to large."""
-        xyxy = np.concatenate([label_xyxy(image.labels, image.found.image_size) for image in self.images])
+        xyxy = np.concatenate([image.labels.xyxy_px(image.found.image_size) for image in self.images])
         box_areas = areas(xyxy)
         rows = []
         for name, (least, most) in SIZES.items():

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from jaxnet.errors import printable
+from jaxnet.formats.instances import Instances
 from jaxnet.image.boxes import pairwise_intersection
 from jaxnet.image.drawing import place_labels
-from jaxnet.metrics.average_precision import label_classes, label_xyxy
 from jaxnet.metrics.error_causes import Cause
 from jaxnet.metrics.suspects import Suspect
 from jaxnet.report.advice import CAUSE_TITLES
@@ -72,8 +72,8 @@ class Picture(NamedTuple):
 def truth_and_prediction(pixels: np.ndarray, image: JudgedImage, names: Sequence[str]) -> list[Picture]:
     """The image with its labels, and with its detections. Only the errors get a tag."""
     truths = []
-    label_boxes = label_xyxy(image.labels, image.found.image_size)
-    for row, class_id in enumerate(label_classes(image.labels)):
+    label_boxes = image.labels.xyxy_px(image.found.image_size)
+    for row, class_id in enumerate(image.labels.class_ids):
         name = names[class_id]
         if image.verdicts.is_found[row]:
             truths.append(Mark(label_boxes[row], "right", name))
@@ -92,14 +92,12 @@ def truth_and_prediction(pixels: np.ndarray, image: JudgedImage, names: Sequence
     return [_picture(pixels, marks) for marks in (truths, predictions)]
 
 
-def suspect_picture(
-    pixels: np.ndarray, suspect: Suspect, labels: np.ndarray, names: Sequence[str]
-) -> Picture:
+def suspect_picture(pixels: np.ndarray, suspect: Suspect, labels: Instances, names: Sequence[str]) -> Picture:
     """The surroundings of a suspect, with the label in doubt, the model's box and the other labels."""
     height, width, _ = pixels.shape
     marks = []
-    for row, xyxy in enumerate(label_xyxy(labels, (width, height))):
-        name = names[label_classes(labels)[row]]
+    for row, xyxy in enumerate(labels.xyxy_px((width, height))):
+        name = names[labels.class_ids[row]]
         if row == suspect.label:
             marks.append(Mark(xyxy, "label", name, f"label: {_short(name)}"))
         else:

@@ -8,14 +8,14 @@ import numpy as np
 from PIL import Image
 
 from jaxnet.data.augment.classification import stretch_and_distort
-from jaxnet.data.dataset import NO_BOXES, Dataset, Labels, whole_image
+from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import read_images
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.datafile import DataFile
+from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.layers.heads.base import MASKED
-from jaxnet.metrics.average_precision import label_classes
 from jaxnet.network.model import Model
 from jaxnet.network.options.augmentation import ALL_BUT_COLOUR
 from jaxnet.network.spec import NetSpec
@@ -56,12 +56,12 @@ class CaptchaTask(ImageTask):
     ) -> Dataset:
         images = read_images(data, split, scan)
         length = spec.classes // _CLASSES
-        labels = scan.each("names", lambda path: _labels_from_name(path, length), images.paths, NO_BOXES)
+        labels = scan.each("names", lambda path: _labels_from_name(path, length), images.paths, NO_INSTANCES)
         return Dataset(images, Labels(labels), False, None)
 
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
         image, labels = next(drawn)
-        characters = label_classes(labels)[:, None]
+        characters = labels.class_ids[:, None]
         one_hot = characters == np.arange(_CLASSES)
         target = np.where(characters == _UNKNOWN, MASKED, one_hot)
         return Batch(
@@ -72,7 +72,7 @@ class CaptchaTask(ImageTask):
     def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:
         """The share of texts that are wholly right, and that of their digits and letters."""
         predicted = np.array([_best_characters(output) for output in cls.outputs(model, valid, devices)])
-        expected = label_classes(valid.labels.rows).reshape(predicted.shape)
+        expected = valid.labels.all.class_ids.reshape(predicted.shape)
         right = (predicted == expected) | (expected == _UNKNOWN)
         is_digit_or_letter = expected < _BLANK
         return {
@@ -100,8 +100,8 @@ def _best_characters(output: np.ndarray) -> np.ndarray:
     return channels_first.reshape(-1, _CLASSES).argmax(axis=1)
 
 
-def _labels_from_name(path: str, length: int) -> np.ndarray:
-    """`[length, 5]`: a whole-image label for each character of the file's name, padded with blanks."""
+def _labels_from_name(path: str, length: int) -> Instances:
+    """A class for each character of the file's name, padded with blanks."""
     stem, _, _ = os.path.basename(path).partition(".")
     text = stem.lower()
     if len(text) > length or " " in text or not set(text) <= set(_CHARACTERS):
@@ -110,4 +110,4 @@ def _labels_from_name(path: str, length: int) -> np.ndarray:
             "name it by its text, as in 7x4k.png or 7x4k.2.png",
             path,
         )
-    return np.concatenate([whole_image(_CHARACTERS.index(character)) for character in text.ljust(length)])
+    return Instances.of_image(*map(_CHARACTERS.index, text.ljust(length)))

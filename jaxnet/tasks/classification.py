@@ -14,6 +14,7 @@ from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.datafile import DataFile
+from jaxnet.formats.instances import Instances
 from jaxnet.image.resize import BilinearNeighbours, ten_crops
 from jaxnet.layers.heads.softmax import Softmax
 from jaxnet.metrics.average_precision import Curve
@@ -90,9 +91,9 @@ class ClassificationTask(ImageTask):
         augmentation = self.recipe.augmentation_at(self.spec.options.augmentation, iteration)
         return Batch(*augment_classes(with_targets, augmentation, rng))
 
-    def _target(self, labels: np.ndarray) -> np.ndarray:
-        """The target `[classes]` for an image's one label row, which starts with its class."""
-        class_id = int(labels[0, 0])
+    def _target(self, labels: Instances) -> np.ndarray:
+        """The target `[classes]` for an image's one class."""
+        class_id = int(labels.class_ids[0])
         head = softmax_of(self.spec)
         if head and head.tree:
             return head.tree.labels_for(class_id)
@@ -117,7 +118,7 @@ class ClassificationTask(ImageTask):
     ) -> dict[str, Any]:
         if crops not in (1, 10):
             raise JaxnetError(f"crops must be 1 or 10, not {crops}")
-        true_classes = valid.labels.rows[:, 0].astype(int)
+        true_classes = valid.labels.all.class_ids
         best_classes, probabilities = cls._best_classes(model, valid, devices, crops, max(top, _USUAL_TOP))
         if plots:
             names = valid.names or tuple(map(str, range(model.spec.classes)))

@@ -105,7 +105,7 @@ class DetectionTask(ImageTask):
         return min(most_boxes * images_in_sample, limit)
 
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
-        pixels, boxes = self.recipe.augment_boxes(drawn, self._augmentation_at(iteration), rng)
+        pixels, boxes = self.recipe.augment_boxes(_as_rows(drawn), self._augmentation_at(iteration), rng)
         return Batch(pixels, self._padded([boxes])[0])
 
     def batches_on_device(
@@ -135,6 +135,7 @@ class DetectionTask(ImageTask):
     def plan_batch(self, stored: Mapping[int, StoredImage], iteration: int) -> tuple[TileTable, np.ndarray]:
         """The host's share of a batch that the devices render: what they are to draw, and its boxes."""
         draws = self.loader.draws(stored, self.spec.options.batch, iteration)
+        draws = [draw._replace(images=_as_rows(draw.images)) for draw in draws]
         plans = self.recipe.plan_boxes(draws, self._augmentation_at(iteration))
         return tabulate(plans), self._padded([plan.labels for plan in plans])
 
@@ -177,6 +178,10 @@ class DetectionTask(ImageTask):
         names = tuple(class_name(self.train.names, class_id) for class_id in class_ids)
         no_scores = np.full(len(labels), np.nan)
         return draw_boxes(pixels, Detections(xyxy, no_scores, class_ids, names, (width, height)))
+
+
+def _as_rows(drawn: Drawn) -> Drawn:
+    return ((image, labels.counted.rows) for image, labels in drawn)
 
 
 def _random_sizes(spec: NetSpec) -> RandomSizes | None:

@@ -9,9 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from jaxnet.data.dataset import Dataset, LabelRequirements, Labels
+from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import read_dataset
 from jaxnet.detection.detections import Detections
@@ -20,6 +18,7 @@ from jaxnet.detection.selection import NMS_LIMIT, Thresholds
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.class_names import list_names, match_classes
 from jaxnet.formats.datafile import DataFile
+from jaxnet.formats.instances import Instances
 from jaxnet.metrics.average_precision import ClassScore, Curve, score_classes
 from jaxnet.metrics.coco import coco_scores
 from jaxnet.metrics.operating_points import best_point, operating_points
@@ -110,9 +109,7 @@ def in_model_order(dataset: Dataset, names: tuple[str, ...] | None, data: StrPat
         class_ids.append(len(all_names) if match is None else match)
         if match is None:
             all_names.append(name)
-    labels = Labels(dataset.labels)
-    labels.set_class_ids(np.array(class_ids)[labels.class_ids])
-    return replace(dataset, labels=labels, names=tuple(all_names))
+    return replace(dataset, labels=dataset.labels.with_classes(class_ids), names=tuple(all_names))
 
 
 def warn_of_unknown_classes(names: Sequence[str], data: StrPath) -> None:
@@ -150,7 +147,7 @@ class ScoredSet:
     """
 
     names: tuple[str, ...]
-    labels: Sequence[np.ndarray]
+    labels: Sequence[Instances]
     for_darknet: Sequence[Detections]
     for_coco: Sequence[Detections]
 

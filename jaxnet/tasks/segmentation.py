@@ -9,11 +9,12 @@ from PIL import Image
 
 from jaxnet.data.augment.classification import draw_view, warp
 from jaxnet.data.augment.options import draw_colour
-from jaxnet.data.dataset import NO_BOXES, Dataset, Labels, LooseImages
+from jaxnet.data.dataset import Dataset, Labels, LooseImages
 from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import read_images
 from jaxnet.formats.datafile import DataFile
+from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.masks import NO_CLASS, find_mask, is_mask, read_mask
 from jaxnet.image.colour import distort
 from jaxnet.image.decoding import read_image
@@ -52,12 +53,12 @@ class SegmentationTask(ImageTask):
         images = LooseImages([path for path in read_images(data, split, scan).paths if not is_mask(path)])
         mask_files = list(scan.each("paths", find_mask, images.paths, ""))
 
-        def summarize_mask(index: int) -> np.ndarray:
+        def summarize_mask(index: int) -> Instances:
             if not mask_files[index]:
-                return NO_BOXES
+                return NO_INSTANCES
             return _area_labels(read_mask(mask_files[index], images.size(index), classes))
 
-        labels = Labels(scan.each("masks", summarize_mask, range(len(images)), NO_BOXES))
+        labels = Labels(scan.each("masks", summarize_mask, range(len(images)), NO_INSTANCES))
         return Dataset(images, labels, False, data.class_names(classes) or names, mask_files)
 
     def set_up(self) -> None:
@@ -112,14 +113,14 @@ class SegmentationTask(ImageTask):
         return Image.fromarray(np.hstack([read_image(pixels), read_image(mask)]))
 
 
-def _area_labels(mask: np.ndarray) -> np.ndarray:
-    """A label `(class, cx, cy, w, h)` for each class in the mask, whose height is the class's share of it.
+def _area_labels(mask: np.ndarray) -> Instances:
+    """A box for each class in the mask, whose height is the class's share of it.
 
     Training does not use them. They give `check` its class counts, and reveal a mask that has changed.
     """
     shares = mask.mean(axis=(0, 1)) / 255
     labels = [(class_id, 0.5, 0.5, 1, shares[class_id]) for class_id in np.flatnonzero(shares)]
-    return np.array(labels).reshape(-1, 5)
+    return Instances.from_rows(np.array(labels))
 
 
 def _size_of(image: np.ndarray) -> tuple[int, int]:

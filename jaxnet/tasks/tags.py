@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from jaxnet.data.augment.classification import augment_classes
-from jaxnet.data.dataset import NO_BOXES, Dataset, Labels, whole_image
+from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import read_images
@@ -15,8 +15,9 @@ from jaxnet.data.sources.image_files import warn_of_unlabelled
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.files import read_lines
+from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.labels import find_label
-from jaxnet.metrics.average_precision import Curve, label_classes
+from jaxnet.metrics.average_precision import Curve
 from jaxnet.network.model import Model
 from jaxnet.network.options.augmentation import DETECTORS_ONLY
 from jaxnet.network.spec import NetSpec
@@ -51,7 +52,7 @@ class TagsTask(ImageTask):
             cure = "put a .txt of tag numbers beside each, or end a classifier's net in [softmax]"
             raise JaxnetError(f"no image of {split} has a label file; {cure}", data.file)
         warn_of_unlabelled(images.paths, files, data.values(split)[0], ".txt")
-        labels = scan.each("label files", lambda file: _read_tags(file, spec.classes), files, NO_BOXES)
+        labels = scan.each("label files", lambda file: _read_tags(file, spec.classes), files, NO_INSTANCES)
         return Dataset(images, Labels(labels), False, names)
 
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
@@ -78,13 +79,13 @@ class TagsTask(ImageTask):
         return captioned(pixels, [self.names[tag] if self.names else str(tag) for tag in tags], targets[tags])
 
 
-def _multi_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+def _multi_hot(labels: Instances, classes: int) -> np.ndarray:
     """float32 `[classes]`: 1 for each tag among the labels."""
-    return np.bincount(label_classes(labels), minlength=classes).astype(np.float32)
+    return np.bincount(labels.class_ids, minlength=classes).astype(np.float32)
 
 
-def _read_tags(path: str | None, classes: int) -> np.ndarray:
-    """`[tags, 5]`: a whole-image label for each distinct tag number in the file, if there is one."""
+def _read_tags(path: str | None, classes: int) -> Instances:
+    """The distinct tag numbers in the file, if there is one."""
     lines = read_lines(path, "tag file") if path else []
     tags = set()
     for position, (line_number, line) in enumerate(lines):
@@ -97,4 +98,4 @@ def _read_tags(path: str | None, classes: int) -> np.ndarray:
                 cure = f"write the numbers of the image's tags, from 0 to {classes - 1}"
                 raise JaxnetError(f"{word[:30]!r} is no tag; {cure}", path, line_number)
             tags.add(int(float(word)))
-    return np.concatenate([NO_BOXES, *map(whole_image, sorted(tags))])
+    return Instances.of_image(*sorted(tags))

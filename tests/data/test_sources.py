@@ -28,7 +28,7 @@ def read(data, wanted=None, split="train"):
 
 
 def labels_by_stem(dataset):
-    return {Path(dataset.images.name(index)).stem: rows for index, rows in enumerate(dataset.labels)}
+    return {Path(dataset.images.name(index)).stem: each.rows for index, each in enumerate(dataset.labels)}
 
 
 def assert_same(found, expected, atol=1e-6):
@@ -42,7 +42,8 @@ def assert_same(found, expected, atol=1e-6):
 
 def pixel_boxes():
     """Yields each image of the project, with its boxes as `(class, left, top, right, bottom)` in pixels."""
-    for image, rows in zip(IMAGES, read("obj.data").labels, strict=True):
+    for image, labels in zip(IMAGES, read("obj.data").labels, strict=True):
+        rows = labels.rows
         corners = cxcywh_to_xyxy(rows[:, 1:]) * (64, 48, 64, 48)
         yield image, [(int(row[0]), *box) for row, box in zip(rows, corners.tolist(), strict=True)]
 
@@ -125,7 +126,7 @@ def test_faulty_voc_xml(project):
             read("train = Annotations")
     file.write_bytes(clean.replace(b"<name>", b"<difficult>1</difficult><name>", 1))
     with pytest.warns(jaxnet.JaxnetWarning, match="1 objects are marked difficult"):
-        assert len(read("train = Annotations").labels.rows) == 5
+        assert len(read("train = Annotations").labels.all.rows) == 5
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_data_yaml(project, text):
     jaxnet.pack("set/data.yaml", "packed")
     assert read_data("packed/data.yaml").class_names(2) == NAMES
     np.testing.assert_array_equal(
-        read("packed/data.yaml", split="valid").labels.rows, read("obj.data").labels.rows
+        read("packed/data.yaml", split="valid").labels.all.rows, read("obj.data").labels.all.rows
     )
 
 

@@ -29,7 +29,8 @@ def read_loose():
 def examples(tfds):
     """Yields the project's images and boxes. Each image also gets a class: whether it shows anything."""
     dataset = read_loose()
-    for index, rows in enumerate(dataset.labels):
+    for index, labels in enumerate(dataset.labels):
+        rows = labels.rows
         encoded = io.BytesIO()
         Image.fromarray(dataset.images.decode(index, 3)).save(encoded, "PNG")
         corners = cxcywh_to_xyxy(rows[:, 1:]).clip(0, 1)
@@ -105,7 +106,7 @@ def test_boxes_and_pixels_are_those_of_the_loose_files(data, split):
     loose = read_loose()
     assert prepared.names == ("block", "frame")
     assert sum(prepared.images.shard_sizes) == len(loose)
-    np.testing.assert_allclose(prepared.labels.rows, loose.labels.rows, atol=1e-6)
+    np.testing.assert_allclose(prepared.labels.all.counted.rows, loose.labels.all.rows, atol=1e-6)
     cache = ImageCache(prepared.images, 3)
     for index in range(len(loose)):
         np.testing.assert_array_equal(cache[index], loose.images.decode(index, 3))
@@ -114,7 +115,7 @@ def test_boxes_and_pixels_are_those_of_the_loose_files(data, split):
 def test_a_classifier_gets_each_images_class(data):
     prepared = read_dataset(read_data(data), "train", LabelRequirements(2, None, boxes=False))
     expected = ["busy" if count else "empty" for count in read_loose().labels.counts]
-    assert [prepared.names[class_id] for class_id in prepared.labels.class_ids] == expected
+    assert [prepared.names[class_id] for class_id in prepared.labels.all.class_ids] == expected
 
 
 def test_a_detector_is_evaluated_on_it(data):

@@ -48,7 +48,7 @@ def added_labels():
     labels = {}
     for file in Path("p").glob("p-*-2/*"):
         if file.suffix != ".txt":
-            rows = read_labels(file.with_suffix(".txt"), len(names)).tolist()
+            rows = read_labels(file.with_suffix(".txt"), len(names)).rows.tolist()
             labels[file.read_bytes()] = [(names[int(class_id)], *box) for class_id, *box in rows]
     return labels
 

@@ -43,7 +43,7 @@ READERS = {
     "obj.data": (lambda path: (read_data(path).path("train"), read_data(path).class_names(2)), KEYED),
     "obj.names": (lambda path: read_names(path, 2), ANY_FILE),
     "train.txt": (read_list, LISTS),
-    "obj/a.txt": (lambda path: read_labels(path, 2).tolist(), LABELS),
+    "obj/a.txt": (lambda path: read_labels(path, 2).rows.tolist(), LABELS),
 }
 
 

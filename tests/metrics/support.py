@@ -3,15 +3,15 @@
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.image.boxes import xyxy_to_cxcywh
+from jaxnet.formats.instances import Instances
 
 SIDE = 200
 
 
 def labelled(*rows):
-    """Label rows from `(class, left, top, right, bottom)`."""
+    """Labels from `(class, left, top, right, bottom)`."""
     table = np.reshape(rows, (-1, 5)).astype(np.float32)
-    return np.hstack([table[:, :1], xyxy_to_cxcywh(table[:, 1:] / SIDE)])
+    return Instances.from_xyxy(table[:, 0], table[:, 1:] / SIDE)
 
 
 def detected(*rows, names="abc"):

@@ -2,10 +2,15 @@ import numpy as np
 import pytest
 
 import jaxnet
+from jaxnet.formats.instances import Instances
 from jaxnet.metrics.average_precision import score_classes
 from jaxnet.metrics.coco import coco_scores
 
-LABELS = [np.array([[0, 0.25, 0.5, 0.3, 0.4], [0, 0.75, 0.5, 0.3, 0.4], [0, 0.5, 0.9, 0.1, 0.1]])]
+LABELS = [
+    Instances.from_rows(
+        np.array([[0, 0.25, 0.5, 0.3, 0.4], [0, 0.75, 0.5, 0.3, 0.4], [0, 0.5, 0.9, 0.1, 0.1]])
+    )
+]
 LEFT = (10, 30, 40, 70)
 RIGHT = (60, 30, 90, 70)
 

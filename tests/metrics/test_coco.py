@@ -3,7 +3,6 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from jaxnet.metrics.average_precision import label_classes, label_xyxy
 from jaxnet.metrics.coco import coco_scores
 from tests.metrics.support import detected, labelled, random_scenes
 
@@ -22,8 +21,8 @@ def plain_pycocotools(found, ground_truth):
     truths = []
     results = []
     for image_id, (detections, labels) in enumerate(zip(found, ground_truth, strict=True)):
-        boxes = label_xyxy(labels, detections.image_size).tolist()
-        for class_id, xyxy in zip(label_classes(labels).tolist(), boxes, strict=True):
+        boxes = labels.xyxy_px(detections.image_size).tolist()
+        for class_id, xyxy in zip(labels.class_ids.tolist(), boxes, strict=True):
             truth = record(image_id, class_id, xyxy)
             truths.append({**truth, "id": len(truths) + 1, "area": np.prod(truth["bbox"][2:]), "iscrowd": 0})
         results += [

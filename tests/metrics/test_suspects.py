@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from jaxnet.formats.instances import Instances
 from jaxnet.metrics.suspects import find_suspects, side_of_large_boxes
 from tests.metrics.support import detected, labelled, random_scenes
 
@@ -48,5 +49,5 @@ def test_suspects_are_in_order_and_true_labels_give_none(seed):
         assert doubts == sorted(doubts, reverse=True)
         assert all(0 < doubt <= 1 for doubt in doubts)
         inside = found.clipped()
-        as_labels = np.column_stack([inside.class_ids, inside.relative_cxcywh])
+        as_labels = Instances.from_rows(np.column_stack([inside.class_ids, inside.relative_cxcywh]))
         assert {suspect.kind for suspect in find_suspects(found, as_labels, 0.3)} <= {"duplicate"}

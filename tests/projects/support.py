@@ -86,7 +86,7 @@ def labelled_folder(kind, folder=Path("photos")):
 def labels_by_split(data):
     data = read_data(data)
     return {
-        split: {int(Path(dataset.images.name(n)).stem): dataset.labels[n] for n in range(len(dataset))}
+        split: {int(Path(dataset.images.name(n)).stem): dataset.labels[n].rows for n in range(len(dataset))}
         for split, dataset in read_splits(data, requirements_without_a_net(data)).items()
     }
 

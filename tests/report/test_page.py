@@ -78,7 +78,7 @@ def write_set(valid, train=(), names="abc", stem="image"):
         entries += f"{split} = {split}\n" if scenes else ""
         for number, (detections, labels) in enumerate(scenes):
             Image.new("L", (SIDE, SIDE), len(found)).save(f"{split}/{stem}{number:03}.png")
-            np.savetxt(f"{split}/{stem}{number:03}.txt", labels, "%d %f %f %f %f")
+            np.savetxt(f"{split}/{stem}{number:03}.txt", labels.rows, "%d %f %f %f %f")
             found.append(detections)
     Path("set.data").write_text(entries)
     return Prepared(found, names)

@@ -91,14 +91,14 @@ def read_dataset(data: DataFile, split: str, wanted: LabelRequirements, scan: Sc
         kinds = {True: "boxes", False: "a class for each image"}
         message = f"{source} has {kinds[dataset.boxes]}, but the net needs {kinds[not dataset.boxes]}"
         raise JaxnetError(message, data.file)
-    box_sizes = dataset.labels.rows[:, 3:]
-    is_flat = (box_sizes == 0).any(axis=1)
+    counted = dataset.labels.counted
+    is_flat = (counted.all.sides == 0).any(axis=1)
     all_files_were_read = len(scan.faults) == earlier_faults
     if is_flat.all() and all_files_were_read:
         cause = f"none of the {len(dataset)} images of {source} has a labelled box"
         raise JaxnetError(f"{cause}; put a label file beside each image, or under labels/", data.file)
     if is_flat.any():
-        images = dataset.labels.image_indices[is_flat]
+        images = counted.image_indices[is_flat]
         cause = f"{len(images)} of the boxes of {source} have zero size, starting with this image's"
         warn(f"{cause}; they are not trained on, and count as missed", dataset.images.name(images[0]))
     return dataset

@@ -7,21 +7,18 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from jaxnet.data.dataset import (
-    NO_BOXES,
     Dataset,
     LabelRequirements,
     Labels,
     LooseImages,
     differ_only_in_case,
     file_stamp,
-    whole_image,
 )
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.voc import pair_with_images, read_voc_set
 from jaxnet.errors import Faults, JaxnetError, StrPath, warn
+from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.labels import find_label, read_labels
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
@@ -84,7 +81,7 @@ def read_loose(
         if any(label_files):
             return _read_boxes(files, label_files, source, wanted, scan)
     if wanted.boxes:
-        return Dataset(images, Labels([NO_BOXES] * len(files)), boxes=True, names=wanted.names)
+        return Dataset(images, Labels([NO_INSTANCES] * len(files)), boxes=True, names=wanted.names)
     labels, names = classes_of_paths(files, source, wanted, scan.faults)
     return Dataset(images, labels, boxes=False, names=names)
 
@@ -105,12 +102,12 @@ def _read_boxes(
         return read_voc_set(images, voc_files, source, wanted, scan)
 
     read = partial(_read_label_file, wanted.classes, scan)
-    labels = Labels(scan.each("label files", read, text_files, NO_BOXES))
+    labels = Labels(scan.each("label files", read, text_files, NO_INSTANCES))
     if any(voc_files):
         if not wanted.names:
             raise JaxnetError("has both text and VOC labels; give a names file, which links the two", source)
         voc_labels = read_voc_set(images, voc_files, source, wanted, scan).labels
-        labels = Labels(map(np.concatenate, zip(labels, voc_labels, strict=True)))
+        labels = Labels(map(Instances.concatenate, zip(labels, voc_labels, strict=True)))
     return Dataset(LooseImages(images), labels, boxes=True, names=wanted.names)
 
 
@@ -122,9 +119,9 @@ def _warn_of_shared_labels(images: list[str], label_files: list[str | None]) -> 
             return
 
 
-def _read_label_file(classes: int | None, scan: Scan, file: str | None) -> np.ndarray:
+def _read_label_file(classes: int | None, scan: Scan, file: str | None) -> Instances:
     if file is None:
-        return NO_BOXES
+        return NO_INSTANCES
     return scan.recall_labels(
         stamp=lambda: f"{file_stamp(file)} {classes}",
         read=lambda: read_labels(file, classes),
@@ -154,17 +151,17 @@ def classes_of_paths(
     # Longest first, so that `darkred` is not also read as `red`.
     any_name = re.compile("|".join(map(re.escape, sorted(class_ids, key=len, reverse=True))))
 
-    def labels_of(file: str, folder: str) -> np.ndarray:
+    def labels_of(file: str, folder: str) -> Instances:
         folder = spelling(folder)
         if folder in class_ids:
-            return whole_image(class_ids[folder])
+            return Instances.of_image(class_ids[folder])
         found = set(any_name.findall(spelling(os.path.basename(file))) or any_name.findall(folder))
         if len(found) == 1:
-            return whole_image(class_ids[found.pop()])
+            return Instances.of_image(class_ids[found.pop()])
         held = f"the classes {' and '.join(sorted(found))}" if found else "no class"
         cure = "put it in a folder that is named as its class is in the names file"
         faults.add(JaxnetError(f"its name holds {held}; {cure}", file, kind="class in path"))
-        return NO_BOXES
+        return NO_INSTANCES
 
     return Labels(map(labels_of, files, folders)), names
 

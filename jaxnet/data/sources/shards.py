@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from jaxnet.data.dataset import NO_BOXES, Dataset, Images, LabelRequirements, Labels, file_stamp, whole_image
+from jaxnet.data.dataset import Dataset, Images, LabelRequirements, Labels, file_stamp
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.image_files import classes_of_paths, warn_of_unlabelled
 from jaxnet.errors import Faults, JaxnetError, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of
+from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.labels import label_places, parse_labels
 from jaxnet.formats.shards import Member, list_members, read_member
 from jaxnet.image.decoding import IMAGE_SUFFIXES
@@ -23,7 +22,7 @@ _NO_PHOTO = {"seg", "mask", "depth", "label", "labels"}
 
 Lines = list[tuple[int, str]]  # each with its number
 # Takes the lines, their file, and the class count.
-LabelParser = Callable[[Lines, str, int | None], np.ndarray]
+LabelParser = Callable[[Lines, str, int | None], Instances]
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ def _read_labels(
 ) -> Labels:
     """Parses each image's label member. A missing one is parsed as empty."""
 
-    def read(index: int) -> np.ndarray:
+    def read(index: int) -> Instances:
         shard, _ = images.members[index]
         member = members[index]
         if member is None:
@@ -144,18 +143,20 @@ def _read_labels(
         path = f"{shard}/{member.name}"
         limits.TEXT_BYTES.enforce(member.size, "the label", path)
 
-        def parse_member() -> np.ndarray:
+        def parse_member() -> Instances:
             lines = lines_of(read_member(shard, member), path, "label")
             return parse(list(lines), path, classes)
 
+        if parse is _parse_class:
+            return parse_member()
         return scan.recall_labels(lambda: f"{file_stamp(shard)} {member} {classes}", parse_member)
 
-    return Labels(scan.each("labels", read, range(len(images)), NO_BOXES))
+    return Labels(scan.each("labels", read, range(len(images)), NO_INSTANCES))
 
 
-def _parse_class(lines: Lines, path: str, classes: int | None) -> np.ndarray:
+def _parse_class(lines: Lines, path: str, classes: int | None) -> Instances:
     text = " ".join(line for _, line in lines)
     if not re.fullmatch(r"\d{1,9}", text) or (classes and int(text) >= classes):
         message = f"needs a .cls member that holds one class number below classes={classes}"
         raise JaxnetError(message, path, kind="class member")
-    return whole_image(int(text))
+    return Instances.of_image(int(text))

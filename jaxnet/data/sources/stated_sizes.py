@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.dataset import NO_BOXES, LooseImages
+from jaxnet.data.dataset import LooseImages
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.labels import labels_from_xyxy
 from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.file_types import SIDEWAYS, UPRIGHT, exif_orientation, upright_boxes
@@ -94,7 +95,7 @@ def label_rows(
 
 def checked_rows(
     pairs: Sequence[LabelledImage], class_ids: Mapping[str, int], scan: Scan
-) -> Iterator[np.ndarray]:
+) -> Iterator[Instances]:
     """Yields the `label_rows` of a set that is read in place, with their classes. Faults go to the scan.
 
     There is no flag to settle a size here, so the stated one holds, with a warning.
@@ -102,10 +103,9 @@ def checked_rows(
     for pair, rows in zip(pairs, label_rows(pairs, "scaled", scan), strict=True):
         if isinstance(rows, JaxnetError):
             scan.faults.add(rows)
-            yield NO_BOXES
+            yield NO_INSTANCES
         else:
-            rows[:, 0] = [class_ids[name] for name in pair.annotation.names]
-            yield rows
+            yield pair.annotation.instances(rows[:, 1:], class_ids)
 
 
 def warn_of_omitted(annotations: Iterable[Annotation], source: StrPath) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Images, LabelRequirements, Labels, file_stamp, whole_image
+from jaxnet.data.dataset import Dataset, Images, LabelRequirements, Labels, file_stamp
 from jaxnet.errors import JaxnetError
 from jaxnet.extras import require
+from jaxnet.formats.instances import Ignore, Instances
 from jaxnet.formats.labels import labels_from_xyxy
 
 _ENTRY = re.compile(r"(?i:tfds):(?P<name>[\w/.-]+)(?::(?P<version>[\d.*]+))?:(?P<split>[A-Za-z].*)")
@@ -69,7 +70,7 @@ def read_tfds(entry: str, data_dir: Path | None, wanted: LabelRequirements) -> D
         has_boxes = "objects" in features and wanted.boxes is not False
         class_feature = features["objects"]["label"] if has_boxes else features["label"]
         records = builder.as_data_source(split=split, decoders={"image": tfds.decode.SkipDecoding()})
-        labels = Labels(_label_rows(records[index], has_boxes) for index in range(len(records)))
+        labels = Labels(_instances(records[index], has_boxes) for index in range(len(records)))
         shard_sizes = [shard.take for shard in builder.info.splits[split].file_instructions]
     except (KeyError, ValueError, OSError, AssertionError, NotImplementedError, RuntimeError) as error:
         cause = f"cannot read split {split} ({str(error).strip()[:160]})"
@@ -77,10 +78,10 @@ def read_tfds(entry: str, data_dir: Path | None, wanted: LabelRequirements) -> D
         cure = f"{needs}, and must be prepared with file_format='array_record'"
         raise JaxnetError(f"{cause}; {cure}", folder) from None
 
-    if (labels.class_ids < 0).any():
+    if (labels.all.class_ids < 0).any():
         raise JaxnetError(f"split {split} has no labels; use another", folder)
     net_ids, names = wanted.match_classes(class_feature.names, folder)
-    labels.set_class_ids(net_ids[labels.class_ids])
+    labels = labels.with_classes(net_ids)
     return Dataset(PreparedImages(records, entry, info_file, shard_sizes), labels, has_boxes, names)
 
 
@@ -102,15 +103,15 @@ def _find_newest_info(folder: Path, version: str) -> Path:
     return max(found, key=lambda info: [int(part) for part in re.findall(r"\d+", info.parent.name)])
 
 
-def _label_rows(record: Any, has_boxes: bool) -> np.ndarray:
-    """Returns a record's labels, without COCO's crowds and VOC's difficult objects."""
+def _instances(record: Any, has_boxes: bool) -> Instances:
     if not has_boxes:
-        return whole_image(record["label"])
+        return Instances.of_image(record["label"])
     objects = record["objects"]
     top, left, bottom, right = np.reshape(objects["bbox"], (-1, 4)).T
     corners = np.column_stack([objects["label"], left, top, right, bottom])
     rows = labels_from_xyxy(corners.tolist(), width=1, height=1)  # they are fractions already
-    for flag in ("is_crowd", "is_difficult"):
+    ignore = np.full(len(rows), Ignore.NO)
+    for flag, kind in (("is_difficult", Ignore.OBJECT), ("is_crowd", Ignore.CROWD)):
         if flag in objects:
-            return rows[~np.array(objects[flag], bool)]
-    return rows
+            ignore[np.array(objects[flag], bool)] = kind
+    return Instances.of(rows[:, 0], rows[:, 1:], ignore)

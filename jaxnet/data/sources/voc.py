@@ -23,7 +23,7 @@ def read_voc_set(
     """Reads the set. `xml_files` has each image's file, or None for a background."""
     annotations = list(scan.each("VOC files", partial(_read_annotation, scan), xml_files, _NO_OBJECTS))
     warn_of_omitted(annotations, source)
-    own_names = sorted({name for annotation in annotations for name in annotation.names})
+    own_names = sorted({name for annotation in annotations for name in annotation.class_names})
     net_ids, names = wanted.match_classes(own_names, source) if own_names else ((), wanted.names)
     pairs = list(map(LabelledImage, images, annotations))
     labels = Labels(checked_rows(pairs, dict(zip(own_names, net_ids, strict=True)), scan))
@@ -40,10 +40,10 @@ def _read_annotation(scan: Scan, file: str | None) -> Annotation:
         if not voc.is_voc(root):
             raise JaxnetError("is no VOC file; `jaxnet new` reads other formats", file, kind="not VOC")
         read = voc.parse_voc(root, file)
-        return json.dumps([read.size, read.names, read.corners, read.omitted]).encode()
+        return json.dumps([read.size, read.names, read.corners, read.ignore, read.omitted]).encode()
 
-    size, names, corners, omitted = json.loads(scan.recall(lambda: f"{file_stamp(file)} VOC", read_as_json))
-    return Annotation(voc.FORMAT, file, size=tuple(size), names=names, corners=corners, omitted=omitted)
+    size, *lists = json.loads(scan.recall(lambda: f"{file_stamp(file)} VOC 2", read_as_json))
+    return Annotation(voc.FORMAT, file, "", tuple(size), *lists)
 
 
 def pair_with_images(

@@ -6,11 +6,12 @@ from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from jaxnet.data.dataset import NO_BOXES, Dataset, Labels, LooseImages
+from jaxnet.data.dataset import Dataset, Labels, LooseImages
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.stated_sizes import LabelledImage, label_rows, warn_of_omitted
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.instances import NO_INSTANCES
 from jaxnet.image.drawing import is_painted
 from jaxnet.projects.survey.account import Account, Reason
 from jaxnet.projects.survey.choices import Choices
@@ -48,12 +49,11 @@ def read_boxes(
     names, class_ids = contents.class_lists.number(chosen, contents.source)
     if names is None:
         account.note("Classes", "numbers, since no list names them; `--names` gives one")
-    for annotation, rows in labellings.values():
-        rows[:, 0] = [class_ids[name] for name in annotation.names]
+    instances = {image: own.instances(rows[:, 1:], class_ids) for image, (own, rows) in labellings.items()}
     datasets = {}
     for split in sorted(set(splits.values())):
         images = [image for image in splits if splits[image] == split]
-        labels = Labels(labellings[image].rows if image in labellings else NO_BOXES for image in images)
+        labels = Labels(instances.get(image, NO_INSTANCES) for image in images)
         datasets[split] = Dataset(LooseImages(images), labels, boxes=True, names=names)
     return datasets
 

@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 
-from jaxnet.data.dataset import Dataset, LabelRequirements, Labels, LooseImages, whole_image
+from jaxnet.data.dataset import Dataset, LabelRequirements, Labels, LooseImages
 from jaxnet.data.sources.image_files import classes_of_paths
 from jaxnet.errors import Faults, JaxnetError
+from jaxnet.formats.instances import Instances
 from jaxnet.projects.survey.account import Account, Reason
 from jaxnet.projects.survey.choices import Choices
 from jaxnet.projects.survey.contents import Contents
@@ -53,7 +54,7 @@ def read_classes(contents: Contents, choices: Choices, account: Account) -> dict
             cause = f"has no label files, and its folder {kinds[0]} does not look like a class"
             raise JaxnetError(f"{cause}; add --classifier if it is one", contents.source)
         class_ids = {name: class_id for class_id, name in enumerate(names)}
-        labels = Labels(whole_image(class_ids[name]) for name in own)
+        labels = Labels(Instances.of_image(class_ids[name]) for name in own)
     account.note("Format", "a class for each image, by its path")
     datasets = {}
     for split in sorted(set(splits.values())):

@@ -52,7 +52,7 @@ class ClassLists:
         Listed names come first, then those that the label files declare, then the rest by the alphabet.
         """
         numbered = next((each for each in annotations if each.is_numbered and each.names), None)
-        used = sorted({name for annotation in annotations for name in annotation.names})
+        used = sorted({name for annotation in annotations for name in annotation.class_names})
         if numbered:
             _refuse_mix(annotations, numbered)
             return None, {name: int(name) for name in used}

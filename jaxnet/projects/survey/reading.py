@@ -167,7 +167,7 @@ def _require_labels(splits: dict[str, Subset], source: Path, is_for_adding: bool
     if TRAIN not in splits:
         raise JaxnetError("no image is left to train on; see what was left out, and why", source)
     for split, subset in splits.items():
-        is_flat = (subset.labels()[:, 3:] == 0).any(axis=1)
+        is_flat = (subset.labels().sides == 0).any(axis=1)
         if is_flat.all() and not is_for_adding:
             cause = f"none of the {len(subset.indices)} images of {split} has a labelled box"
             raise JaxnetError(

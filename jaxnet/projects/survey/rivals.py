@@ -54,7 +54,10 @@ def join_downloads(labellings: Mapping[str, Labelling], account: Account) -> dic
             earlier, earlier_rows = joined[first]
             is_new = [name not in earlier.names for name in annotation.names]
             names = [*earlier.names, *itertools.compress(annotation.names, is_new)]
-            joined[first] = Labelling(replace(earlier, names=names), np.vstack([earlier_rows, rows[is_new]]))
+            ignore = [*earlier.ignore, *itertools.compress(annotation.ignore, is_new)]
+            joined[first] = Labelling(
+                replace(earlier, names=names, ignore=ignore), np.vstack([earlier_rows, rows[is_new]])
+            )
             del joined[image]
             account.leave_out(Reason.JOINED, [image, annotation.file])
     return joined
