@@ -4,6 +4,7 @@ from .checking.preview import preview_batches as preview_batches
 from .checking.report import Report as Report
 from .checking.report import check as check
 from .data.packing import pack as pack
+from .data.reading.options import FolderOptions as FolderOptions
 from .detection.detect import DetectOptions as DetectOptions
 from .detection.detect import detect as detect
 from .detection.detect import detect_all as detect_all
@@ -49,7 +50,6 @@ from .projects.model_files import ModelFiles as ModelFiles
 from .projects.model_files import find_model as find_model
 from .projects.new import new_project as new_project
 from .projects.project import Project as Project
-from .projects.survey.choices import FolderOptions as FolderOptions
 from .release import VERSION as VERSION
 from .runtime.process import tune_process as tune_process
 from .tasks.text import generate as generate

@@ -14,6 +14,8 @@ import pytest
 
 import jaxnet
 from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.reading.folder import read_folder
+from jaxnet.data.reading.options import Choices
 from jaxnet.data.sources.entries import read_dataset
 from jaxnet.data.sources.tables import read_table
 from jaxnet.errors import Faults
@@ -21,8 +23,6 @@ from jaxnet.formats.datafile import read_data
 from jaxnet.formats.masks import read_mask
 from jaxnet.layers.base import KINDS
 from jaxnet.network.module import Network
-from jaxnet.projects.survey.choices import Choices
-from jaxnet.projects.survey.reading import survey
 from jaxnet.tasks.go.positions import read_positions
 from jaxnet.tasks.registry import training_faults
 from jaxnet.training.checkpoint import read_checkpoint
@@ -199,7 +199,7 @@ def test_a_mutated_export_is_read_or_refused(tmp_path):
     path = layouts.write(tmp_path, {photo.name: photo.content}) / photo.name
 
     def read():
-        (subset,) = survey(tmp_path, Choices()).splits.values()
+        (subset,) = read_folder(tmp_path, Choices()).splits.values()
         boxes = subset.labels().cxcywh
         assert ((boxes >= 0) & (boxes <= 1)).all()
 

@@ -1,6 +1,5 @@
 """What a data set holds: its counts, its checksums, and warnings about the set as a whole."""
 
-import hashlib
 import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,19 +8,16 @@ import numpy as np
 
 from jaxnet.data.array_dataset import ArrayDataset
 from jaxnet.data.dataset import Dataset, file_stamp
+from jaxnet.data.digests import scan_images
 from jaxnet.data.scan import Scan
 from jaxnet.errors import StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
-from jaxnet.image.decoding import decode_values
-from jaxnet.image.deep_pixels import FLAT_IMAGE, PixelRange, describe_flatness, is_flat, used_range
+from jaxnet.image.deep_pixels import FLAT_IMAGE, PixelRange, describe_flatness, is_flat
 from jaxnet.layers.base import Shape
 
 _MIN_BOX_PIXELS = 4
 _MAX_CLASSES_IN_WARNING = 10
-_DIGEST_BYTES = 8
-# The hash is that of the file. The others are set only for 16-bit and float images.
-_IMAGE_FACTS = np.dtype([("hash", "<u8"), ("used_range", "<f4", 2), ("has_floats", "?")])
 
 
 class Counts(NamedTuple):
@@ -48,42 +44,14 @@ class Counts(NamedTuple):
         return cls(len(dataset), backgrounds, tuple(class_counts.tolist()))
 
 
-def digests(dataset: Dataset, channels: int, scan: Scan) -> np.ndarray:
-    """Decodes each image to its end. Returns each file's hash, uint64 `[images]`, or 0 where that fails."""
-    return _scan_images(dataset, channels, scan)["hash"]
-
-
-def _scan_images(dataset: Dataset, channels: int, scan: Scan) -> np.ndarray:
-    """An `_IMAGE_FACTS` for each image, of zeros where it cannot be decoded."""
-    images = dataset.images
-
-    def examine(index: int) -> bytes:
-        content = images.read(index)
-        values = decode_values(content, images.name(index), channels)
-        facts = np.zeros((), _IMAGE_FACTS)
-        facts["hash"] = int.from_bytes(hashlib.blake2b(content, digest_size=_DIGEST_BYTES).digest(), "little")
-        if values.dtype != np.uint8:
-            facts["used_range"] = used_range(values)
-            facts["has_floats"] = values.dtype.kind == "f"
-        return facts.tobytes()
-
-    def recall(index: int) -> bytes:
-        return scan.recall(
-            lambda: f"{images.stamp(index)} facts, {channels} channels", lambda: examine(index)
-        )
-
-    records = scan.each("images", recall, range(len(images)), bytes(_IMAGE_FACTS.itemsize))
-    return np.frombuffer(b"".join(records), _IMAGE_FACTS)
-
-
 def scan_splits(splits: Mapping[str, Dataset], channels: int, scan: Scan) -> dict[str, np.ndarray]:
-    """The `_IMAGE_FACTS` of each split. A set that serves as both `train` and `valid` is decoded once."""
+    """The `IMAGE_FACTS` of each split. A set that serves as both `train` and `valid` is decoded once."""
     facts: dict[str, np.ndarray] = {}
     for split, dataset in splits.items():
         if split == "valid" and dataset is splits.get("train"):
             facts[split] = facts["train"]
         else:
-            facts[split] = _scan_images(dataset, channels, scan)
+            facts[split] = scan_images(dataset, channels, scan)
     return facts
 
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -249,3 +249,19 @@ class Dataset:
         labels = Labels(self.labels[index] for index in indices)
         masks = [self.masks[index] for index in indices] if self.masks else ()
         return replace(self, images=_SomeImages(self.images, indices), labels=labels, masks=masks)
+
+
+class Subset(NamedTuple):
+    """Some images of a data set, by their indices."""
+
+    dataset: Dataset
+    indices: Sequence[int]
+
+    def labels(self) -> Instances:
+        """Those of all its images, without the ignored ones."""
+        return Instances.concatenate([self.dataset.labels[index] for index in self.indices]).counted
+
+    def sample(self, count: int) -> "Subset":
+        """At most `count` of its images, spread evenly."""
+        positions = np.linspace(0, len(self.indices) - 1, min(count, len(self.indices))).round().astype(int)
+        return Subset(self.dataset, [self.indices[position] for position in positions])

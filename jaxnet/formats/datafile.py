@@ -17,10 +17,10 @@ from jaxnet.formats.moved_paths import MovedFiles, find_move
 MANIFEST = "jaxnet.json"  # of a project, beside its `.data` file
 
 _USED_KEYS = (
-    *("classes", "train", "valid", "names", "labels", "backup", "images", "tfds_dir"),
+    *("classes", "train", "valid", "test", "names", "labels", "backup", "images", "tfds_dir"),
     *("eval", "results", "top", "saveweights", "savelast", "task", "target"),
 )
-_INPUT_KEYS = ("train", "valid", "names", "labels", "images")
+_INPUT_KEYS = ("train", "valid", "test", "names", "labels", "images")
 _HARMLESS_KEYS = ("map",)  # it repeats the `map` option of the cfg
 
 

@@ -50,6 +50,16 @@ def reading(path: StrPath, what: str) -> Iterator[BinaryIO]:
         raise JaxnetError(message, path, kind="unreadable file") from None
 
 
+def read_text(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> str:
+    """Returns a UTF-8 file's text, without any byte order mark."""
+    try:
+        return read_bytes(path, what, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"the {what} is not UTF-8 text; save it as UTF-8"
+        raise JaxnetError(message, path, line, kind="not UTF-8") from None
+
+
 def read_lines(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> list[tuple[int, str]]:
     """Returns the file's non-blank lines, stripped, each with its line number."""
     return list(lines_of(read_bytes(path, what, limit), path, what))

@@ -11,12 +11,12 @@ from jaxnet.errors import JaxnetError
 from jaxnet.formats.files import atomic_write, locate, read_bytes
 from jaxnet.formats.moved_paths import find_move
 
-_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid"}
+_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
 _EMPTY_VALUES: tuple[object, ...] = ("", "null", "~", [])
 
 
 def read_yaml(path: Path) -> tuple[dict[str, list[str]], tuple[str, ...]]:
-    """Returns the folders or lists of `train` and `valid`, and the class names."""
+    """Returns the folders or lists of each split, and the class names."""
     entries = _read_entries(path)
     names = _class_names(entries.get("names"), path)
     for key in {"nc", "path", *_SPLITS} & entries.keys():

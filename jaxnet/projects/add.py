@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Unpack
 
 from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.reading.options import Choices, FolderOptions
 from jaxnet.data.sources.entries import read_splits
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats.class_names import list_names
@@ -36,7 +37,6 @@ from jaxnet.projects.folder import (
 from jaxnet.projects.new import ProjectPaths
 from jaxnet.projects.schedule import lengthened_schedule
 from jaxnet.projects.start_weights import Pretrained, carry_over
-from jaxnet.projects.survey.choices import Choices, FolderOptions
 from jaxnet.training.run_folder import lock_folder
 
 _log = logging.getLogger("jaxnet")

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset
+from jaxnet.data.dataset import Dataset, Subset
+from jaxnet.data.reading.folder import read_folder
+from jaxnet.data.reading.options import Choices
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.class_names import list_names, match_names
 from jaxnet.formats.instances import Instances
-from jaxnet.projects.data_files import Subset
-from jaxnet.projects.survey.choices import Choices
-from jaxnet.projects.survey.reading import survey
 
 _log = logging.getLogger("jaxnet")
 
@@ -46,7 +45,7 @@ def find_additions(
     folder: Path, choices: Choices, old: Mapping[str, Dataset], old_names: tuple[str, ...], seed: int
 ) -> Additions:
     """Reads a folder, and keeps the images that the project's `old` splits do not have yet."""
-    found = survey(folder, choices, is_for_adding=True)
+    found = read_folder(folder, choices, is_for_adding=True)
     if found.splits["train"].dataset.boxes != old["train"].boxes:
         cause = "has no boxes, but the project is a detector"
         if not old["train"].boxes:

@@ -6,37 +6,17 @@ import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
-from jaxnet.data.dataset import Dataset, Images, LooseImages
+from jaxnet.data.dataset import Images, LooseImages, Subset
 from jaxnet.data.loader import prefetch
 from jaxnet.errors import printable, warn
 from jaxnet.formats.files import atomic_write, unused_paths, write_lines
-from jaxnet.formats.instances import Instances
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
 _log = logging.getLogger("jaxnet")
 
 _COPIES_AHEAD = 64
 _LONGEST_FOLDER_NAME = 60
-
-
-class Subset(NamedTuple):
-    """Some images of a data set, by their indices."""
-
-    dataset: Dataset
-    indices: Sequence[int]
-
-    def labels(self) -> Instances:
-        """Those of all its images, without the ignored ones."""
-        return Instances.concatenate([self.dataset.labels[index] for index in self.indices]).counted
-
-    def sample(self, count: int) -> "Subset":
-        """At most `count` of its images, spread evenly."""
-        positions = np.linspace(0, len(self.indices) - 1, min(count, len(self.indices))).round().astype(int)
-        return Subset(self.dataset, [self.indices[position] for position in positions])
 
 
 def file_safe(name: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxnet.data.dataset import Subset
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats import limits
@@ -15,7 +16,6 @@ from jaxnet.image.deep_pixels import SIXTEEN_BITS, PixelRange, used_range
 from jaxnet.network.spec import NetSpec
 from jaxnet.projects import defaults
 from jaxnet.projects.base import Base
-from jaxnet.projects.data_files import Subset
 
 _log = logging.getLogger("jaxnet")
 

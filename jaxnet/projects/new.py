@@ -8,6 +8,9 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
+from jaxnet.data.dataset import Subset
+from jaxnet.data.reading.folder import read_folder
+from jaxnet.data.reading.options import Choices, FolderOptions
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import require_writable, writing
@@ -17,15 +20,13 @@ from jaxnet.network.spec import NetSpec
 from jaxnet.projects import defaults
 from jaxnet.projects.base import Base
 from jaxnet.projects.cfg_changes import CfgChanges
-from jaxnet.projects.data_files import Subset, file_safe, write_data_files, write_left_out
+from jaxnet.projects.data_files import file_safe, write_data_files, write_left_out
 from jaxnet.projects.folder import START_WEIGHTS, Manifest, ProjectFolder, run_files
 from jaxnet.projects.net_input import choose_input, choose_pixel_range
 from jaxnet.projects.revision import revising, settle_interrupted_revision
 from jaxnet.projects.schedule import choose_schedule
 from jaxnet.projects.splits import split_and_name
 from jaxnet.projects.start_weights import Pretrained, carry_over
-from jaxnet.projects.survey.choices import Choices, FolderOptions
-from jaxnet.projects.survey.reading import survey
 
 _log = logging.getLogger("jaxnet")
 
@@ -88,7 +89,7 @@ def new_project(
     _check_numbers(valid, seed, size, epochs)
     _require_empty(out)
 
-    found = survey(Path(folder), choices)
+    found = read_folder(Path(folder), choices)
     splits, class_names = split_and_name(found, valid, seed)
     train = splits["train"]
     has_boxes = train.dataset.boxes

@@ -10,6 +10,7 @@ from typing import Any, Self, Unpack
 
 from jaxnet.checking.inspection import read_labels_only
 from jaxnet.checking.report import Report, check
+from jaxnet.data.reading.options import FolderOptions
 from jaxnet.errors import JaxnetError, StrPath, combined
 from jaxnet.evaluation import EvaluateOptions, Scores, evaluate
 from jaxnet.fitting import FitOptions, fit
@@ -27,7 +28,6 @@ from jaxnet.projects.folder import (
 from jaxnet.projects.model_files import ModelFiles, find_model
 from jaxnet.projects.new import new_project
 from jaxnet.projects.schedule import rescaled_schedule
-from jaxnet.projects.survey.choices import FolderOptions
 from jaxnet.projects.threshold import keep_threshold
 from jaxnet.training.callbacks import Callback, RunStart
 from jaxnet.training.run_folder import ChangedRunError

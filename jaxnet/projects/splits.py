@@ -1,17 +1,19 @@
-"""Dividing the images of a surveyed folder into train and valid."""
+"""Dividing the images of a labelled folder into train and valid."""
 
 import logging
 
 import numpy as np
 
+from jaxnet.data.dataset import Subset
+from jaxnet.data.reading.folder import LabelledSet
 from jaxnet.errors import JaxnetError
-from jaxnet.projects.data_files import Subset
-from jaxnet.projects.survey.reading import Survey
 
 _log = logging.getLogger("jaxnet")
 
 
-def split_and_name(found: Survey, valid_share: float, seed: int) -> tuple[dict[str, Subset], tuple[str, ...]]:
+def split_and_name(
+    found: LabelledSet, valid_share: float, seed: int
+) -> tuple[dict[str, Subset], tuple[str, ...]]:
     """Returns the images of `train` and `valid`, and the class names or, without any, their numbers."""
     splits = found.splits if "valid" in found.splits else _split_at_random(found, valid_share, seed)
     highest = max(int(subset.labels().class_ids.max()) for subset in found.splits.values())
@@ -25,7 +27,7 @@ def split_and_name(found: Survey, valid_share: float, seed: int) -> tuple[dict[s
     return splits, names
 
 
-def _split_at_random(found: Survey, valid_share: float, seed: int) -> dict[str, Subset]:
+def _split_at_random(found: LabelledSet, valid_share: float, seed: int) -> dict[str, Subset]:
     """Copies of one image stay on one side."""
     dataset, indices = found.splits["train"]
     distinct = np.random.default_rng(seed).permutation(np.unique(found.hashes))

@@ -2,5 +2,5 @@
 
     Inventory -> descriptions -> annotations -> paired with images -> splits -> classes -> data sets
 
-`reading.py` takes these steps.
+`folder.py` takes these steps.
 """

@@ -7,12 +7,7 @@ from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from jaxnet.errors import JaxnetError, warn
-from jaxnet.formats.annotations import Annotation
-from jaxnet.formats.class_names import list_names
-from jaxnet.projects.survey.account import Account, Reason
-from jaxnet.projects.survey.choices import Choices
-from jaxnet.projects.survey.path_words import (
+from jaxnet.data.reading.inventory import (
     TEST,
     TRAIN,
     VALID,
@@ -21,6 +16,11 @@ from jaxnet.projects.survey.path_words import (
     split_in_path,
     stem_of,
 )
+from jaxnet.data.reading.left_out import ReadingLog, Reason
+from jaxnet.data.reading.options import Choices
+from jaxnet.errors import JaxnetError, warn
+from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.class_names import list_names
 
 
 @dataclass
@@ -80,7 +80,7 @@ def assign_splits(
     evidence: Sequence[Members],
     is_described: Callable[[str], bool],
     choices: Choices,
-    account: Account,
+    log: ReadingLog,
     without_boxes: Container[str] = (),
 ) -> dict[str, str]:
     """Returns `train` or `valid` for each image that is kept. All are `train` if the set gives no split.
@@ -107,10 +107,8 @@ def assign_splits(
     has_own_split = VALID in splits.values()
 
     if has_own_split:
-        shown = [account.shown(source) for source in sources]
-        account.note(
-            "Split", f"by {list_names(shown)}{'; test serves as valid' if for_scoring == TEST else ''}"
-        )
+        shown = [log.shown(source) for source in sources]
+        log.note("Split", f"by {list_names(shown)}{'; test serves as valid' if for_scoring == TEST else ''}")
         _warn_of_overlap(named, for_scoring, sources)
     for image in unnamed:
         is_listed_set = is_described(image) or (has_own_split and any(map(_is_list, sources)))
@@ -121,10 +119,10 @@ def assign_splits(
                 f"{cause}; say where they go with `--unassigned train`, `valid` or `skip`", image
             )
         if choice == "skip":
-            account.leave_out(Reason.UNASSIGNED, [image])
+            log.leave_out(Reason.UNASSIGNED, [image])
         else:
             splits[image] = choice
-    account.leave_out(Reason.TEST, (image for image, split in splits.items() if split == TEST))
+    log.leave_out(Reason.TEST, (image for image, split in splits.items() if split == TEST))
     return {image: splits[image] for image in files_by_image if splits.get(image, TEST) != TEST}
 
 

@@ -1,18 +1,15 @@
-"""The first half of a survey: the files of a set, and what its descriptions and lists say of them."""
+"""The files of a set, and what its descriptions and lists say of them."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxnet.projects.survey.account import Account
-from jaxnet.projects.survey.choices import Choices
-from jaxnet.projects.survey.class_lists import ClassLists
-from jaxnet.projects.survey.descriptions import Description, warn_of_missing
-from jaxnet.projects.survey.given_splits import Members, members_by_folders
-from jaxnet.projects.survey.image_index import ImageIndex
-from jaxnet.projects.survey.image_lists import find_split_lists, read_image_list
-from jaxnet.projects.survey.inventory import Inventory, kind_of
-from jaxnet.projects.survey.path_words import TRAIN
+from jaxnet.data.reading.descriptions import ClassLists, Description, warn_of_missing
+from jaxnet.data.reading.given_splits import Members, members_by_folders
+from jaxnet.data.reading.image_index import ImageIndex, find_split_lists, read_image_list
+from jaxnet.data.reading.inventory import TRAIN, Inventory, kind_of
+from jaxnet.data.reading.left_out import ReadingLog
+from jaxnet.data.reading.options import Choices
 
 
 @dataclass(frozen=True)
@@ -42,11 +39,11 @@ class Contents:
 
 
 def gather_contents(
-    source: Path, inventory: Inventory, descriptions: list[Description], choices: Choices, account: Account
+    source: Path, inventory: Inventory, descriptions: list[Description], choices: Choices, log: ReadingLog
 ) -> Contents:
     """Follows the descriptions and the lists, which may lead outside the folder."""
-    described, own_lists = _follow(descriptions, inventory, account)
-    index = ImageIndex(inventory, account.top)
+    described, own_lists = _follow(descriptions, inventory, log)
+    index = ImageIndex(inventory, log.top)
     for description, split, file in own_lists:
         described.add(split, read_image_list(file, index), description)
     lists = {file for _, _, file in own_lists}
@@ -65,14 +62,14 @@ def gather_contents(
         inventory.add_labels_near_images()
     label_files = [file for file in inventory.of_kind("labels") if file not in lists]
     class_lists = ClassLists(inventory.of_kind("class lists"), descriptions, choices)
-    account.use(lists)
-    account.use(description.file for description in descriptions)
-    index = ImageIndex(inventory, account.top)
+    log.use(lists)
+    log.use(description.file for description in descriptions)
+    index = ImageIndex(inventory, log.top)
     return Contents(source, inventory, index, descriptions, class_lists, label_files, described, listed)
 
 
 def _follow(
-    descriptions: list[Description], inventory: Inventory, account: Account
+    descriptions: list[Description], inventory: Inventory, log: ReadingLog
 ) -> tuple[Members, list[tuple[str, str, str]]]:
     """Returns the files that the descriptions name, and `(description, split, list)` for each list."""
     described = Members()
@@ -82,11 +79,11 @@ def _follow(
     for description in descriptions:
         warn_of_missing(description)
         if "images" in description.data:
-            inventory.add_tree(description.data.path("images").absolute(), account)
+            inventory.add_tree(description.data.path("images").absolute(), log)
         for split, paths in _sources(description, by_folders).items():
             for path in paths:
                 if path.is_dir():
-                    described.add(split, inventory.add_tree(path, account), description.file)
+                    described.add(split, inventory.add_tree(path, log), description.file)
                 elif path.suffix.lower() in (".json", ".xml") or kind_of(path.name) == "images":
                     described.add(split, [inventory.add(path)], description.file)
                 else:

@@ -1,4 +1,4 @@
-"""The account of a folder: which files are left out, and why."""
+"""What a reader has to report: the files that it leaves out and why, and the faults of single images."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ class Reason(Enum):
     JOINED = "copies of an image, whose boxes are joined"
     MASK = "masks of other images"
     PAINTED = "pictures on which `detect` has drawn"
-    RIVAL = "another file is used for the same purpose"
+    SUPERSEDED = "another file is used for the same purpose"
     LABELS_OF_LEFT_OUT = "labels of images that are left out"
     NO_LABELS = "no boxes in it, or not needed"
     IGNORED = "not read for a classifier"
@@ -47,7 +47,7 @@ _HARMLESS = {
     Reason.JOINED,
     Reason.MASK,
     Reason.PAINTED,
-    Reason.RIVAL,
+    Reason.SUPERSEDED,
     Reason.LABELS_OF_LEFT_OUT,
     Reason.NO_LABELS,
     Reason.IGNORED,
@@ -56,7 +56,7 @@ _HARMLESS = {
 }
 
 
-class Account:
+class ReadingLog:
     """Gathers the files that are left out, the faults of single images, and a few lines on the whole.
 
     Attributes:

@@ -5,23 +5,23 @@ import re
 from collections.abc import Sequence
 
 from jaxnet.data.dataset import Dataset, LabelRequirements, Labels, LooseImages
+from jaxnet.data.reading.contents import Contents
+from jaxnet.data.reading.given_splits import assign_splits, members_by_folders
+from jaxnet.data.reading.inventory import is_only_a_split, place_of
+from jaxnet.data.reading.left_out import ReadingLog, Reason
+from jaxnet.data.reading.options import Choices
 from jaxnet.data.sources.image_files import classes_of_paths
 from jaxnet.errors import Faults, JaxnetError
 from jaxnet.formats.instances import Instances
-from jaxnet.projects.survey.account import Account, Reason
-from jaxnet.projects.survey.choices import Choices
-from jaxnet.projects.survey.contents import Contents
-from jaxnet.projects.survey.given_splits import assign_splits, members_by_folders
-from jaxnet.projects.survey.path_words import is_only_a_split, place_of
 
 _KIND_OF_FILE = re.compile("jpegimages|masks|labels|annotations|segmentation.*", re.IGNORECASE)
 
 
-def read_classes(contents: Contents, choices: Choices, account: Account) -> dict[str, Dataset]:
+def read_classes(contents: Contents, choices: Choices, log: ReadingLog) -> dict[str, Dataset]:
     """Returns `train`, and `valid` if the set has one."""
     images = contents.inventory.of_kind("images")
     # The class list of a set that has boxes too is that of the boxes.
-    names = contents.class_lists.for_ids_in(account.top) if choices.names or not choices.classifier else None
+    names = contents.class_lists.for_ids_in(log.top) if choices.names or not choices.classifier else None
     folders = {os.path.dirname(image) for image in images}
     if names:
         folded = {name.casefold() for name in names}
@@ -30,21 +30,21 @@ def read_classes(contents: Contents, choices: Choices, account: Account) -> dict
         }
     else:
         class_folders = _class_folders(sorted(folders))
-        account.leave_out(
+        log.leave_out(
             Reason.UNSORTED, (each for each in images if os.path.dirname(each) not in class_folders)
         )
-        images = [image for image in images if image not in account.reasons]
+        images = [image for image in images if image not in log.reasons]
 
     # A class may be called `train`, so its folder has no say in the split.
     split_folders = {folder: _without(folder, class_folders.get(folder)) for folder in folders}
     by_folders = members_by_folders({image: split_folders[os.path.dirname(image)] for image in images})
     evidence = [contents.described, contents.listed, by_folders]
     files = {image: [image] for image in images}
-    splits = assign_splits(files, evidence, contents.is_described, choices, account)
+    splits = assign_splits(files, evidence, contents.is_described, choices, log)
 
     images = list(splits)
     if names:
-        labels = _labels_by_names(images, names, account)
+        labels = _labels_by_names(images, names, log)
     else:
         own = [os.path.basename(class_folders[os.path.dirname(image)]) for image in images]
         names = tuple(sorted(set(own)))
@@ -55,12 +55,10 @@ def read_classes(contents: Contents, choices: Choices, account: Account) -> dict
             raise JaxnetError(f"{cause}; add --classifier if it is one", contents.source)
         class_ids = {name: class_id for class_id, name in enumerate(names)}
         labels = Labels(Instances.of_image(class_ids[name]) for name in own)
-    account.note("Format", "a class for each image, by its path")
+    log.note("Format", "a class for each image, by its path")
     datasets = {}
     for split in sorted(set(splits.values())):
-        kept = [
-            n for n, image in enumerate(images) if splits[image] == split and image not in account.reasons
-        ]
+        kept = [n for n, image in enumerate(images) if splits[image] == split and image not in log.reasons]
         own_images = LooseImages([images[n] for n in kept])
         datasets[split] = Dataset(own_images, Labels(labels[n] for n in kept), boxes=False, names=names)
     return datasets
@@ -88,9 +86,9 @@ def _without(folder: str, class_folder: str | None) -> str:
     return os.path.dirname(class_folder) + folder.removeprefix(class_folder)
 
 
-def _labels_by_names(images: list[str], names: tuple[str, ...], account: Account) -> Labels:
+def _labels_by_names(images: list[str], names: tuple[str, ...], log: ReadingLog) -> Labels:
     faults = Faults()
-    labels, _ = classes_of_paths(images, account.top, LabelRequirements(len(names), names, False), faults)
+    labels, _ = classes_of_paths(images, log.top, LabelRequirements(len(names), names, False), faults)
     for fault in faults.errors:
-        account.reject(str(fault.file), fault)
+        log.reject(str(fault.file), fault)
     return labels

@@ -22,7 +22,7 @@ class FolderOptions(TypedDict, total=False):
         names: A names file, if the folder has none or its order is to be another.
         skip_bad: Leaves out, and lists, the images that are damaged or whose labels are faulty.
         link: Makes hard links to the images in place of copies, where the file system can.
-        prefer: Suffixes, or names of files or folders. Of two rival files, the one that they name is used.
+        prefer: Suffixes, or names of files or folders. Of two files for one purpose, theirs is used.
         boxes_on: What the boxes were drawn on, where a stated size is not the image's: the `upright` image,
             the `stored` one before EXIF turns it, or a `scaled` copy.
         unlabelled: Whether images without labels are `background`, or to `skip`.
@@ -59,7 +59,7 @@ class Choices:
                 raise JaxnetError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
 
     def preferred(self, files: Sequence[str]) -> list[str]:
-        """Those of several rival files that `prefer` names by suffix, name or folder; or else all of them."""
+        """Those of several files that `prefer` names by suffix, name or folder; or else all of them."""
         for word in [self.prefer] if isinstance(self.prefer, str) else self.prefer:
             files = [file for file in files if _is_named_by(file, word)] or files
         return list(files)

@@ -1,21 +1,35 @@
-"""Telling what each label-like file is by its content, and reading it."""
+"""Telling the format of each label-like file by its content, and reading it."""
 
 import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from jaxnet.data.reading.contents import Contents
+from jaxnet.data.reading.descriptions import ClassLists
+from jaxnet.data.reading.image_index import ImageIndex, is_image_list
+from jaxnet.data.reading.inventory import is_only_a_split, kind_of, place_of, stem_of
+from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError
 from jaxnet.formats import coco, createml, cvat, labelme, limits, open_images, voc, yolo
 from jaxnet.formats.annotations import Annotation, read_json, read_xml
-from jaxnet.formats.files import read_lines
-from jaxnet.projects.survey.account import Account, Reason
-from jaxnet.projects.survey.class_lists import ClassLists
-from jaxnet.projects.survey.contents import Contents
-from jaxnet.projects.survey.path_words import stem_of
-from jaxnet.projects.survey.unused_files import why_unused
+from jaxnet.formats.files import read_lines, reading
+from jaxnet.formats.label_sets import REVIEW_COLUMNS
 
 _COCO_EXTRAS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+
+_SNIFFED_BYTES = 2**20
+_TELLING_STEM_LENGTH = 8
+_LINE_OF_NUMBERS = re.compile(r"\s*\d+(\s+[-+.\de]+){4,}\s*$", re.MULTILINE)
+_FOUR_NUMBERS = re.compile(r"(?<![\w.])\d[\d.]*([\s,;]+\d[\d.]*){3}")
+_KEY_OF_SHAPES = re.compile(
+    r"(?<![a-z])(bbox|bndbox|box2d|bounding|x_?min|xtl|(polygon|rectangle)labels|segmentation)"
+    r"|[\"<](annotations?|licenses|polygons?|objects?|regions|shapes|points|box(es)?)[\">]",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -31,12 +45,12 @@ class LabelFiles:
     faults: dict[str, JaxnetError] = field(default_factory=dict)
 
 
-def read_label_files(contents: Contents, account: Account) -> LabelFiles:
-    """Reads the files in any known format, and enters the others in the account."""
+def read_label_files(contents: Contents, log: ReadingLog) -> LabelFiles:
+    """Reads the files in any known format, and enters the others in the log."""
     index = contents.index
     has_keypoints = any(description.has_keypoints for description in contents.descriptions)
     extras = {file for file in _coco_extras(contents.label_files) if not contents.described.splits_of([file])}
-    account.leave_out(Reason.NO_LABELS, extras)
+    log.leave_out(Reason.NO_LABELS, extras)
     files = [file for file in contents.label_files if file not in extras]
 
     def read(file: str) -> list[Annotation] | Reason:
@@ -47,9 +61,9 @@ def read_label_files(contents: Contents, account: Account) -> LabelFiles:
     found = LabelFiles()
     for file, result in zip(files, Scan().attempts("label files", read, files), strict=True):
         if isinstance(result, Reason):
-            account.leave_out(result, [file])
+            log.leave_out(result, [file])
         elif isinstance(result, JaxnetError) and _is_unrelated(file, contents):
-            account.leave_out(Reason.UNREADABLE, [file])
+            log.leave_out(Reason.UNREADABLE, [file])
         elif isinstance(result, JaxnetError):
             found.annotations.append(Annotation("", file))
             found.faults[file] = result
@@ -96,3 +110,42 @@ def _read_structured(file: str) -> list[Annotation]:
         if createml.is_createml(content):
             return createml.parse_createml(content, file)
     return []
+
+
+def why_unused(file: str, index: ImageIndex) -> Reason:
+    """The reason for a label-like file that is in no known format, or is named after no image."""
+    text = _start_of(file)
+    if text.startswith(",".join(REVIEW_COLUMNS)):
+        return Reason.NO_LABELS
+    is_plain_text = file.lower().endswith(".txt")
+    if (is_plain_text and _LINE_OF_NUMBERS.match(text)) or Path(file).parent.name == "Label":
+        return Reason.NO_IMAGE
+    if not is_plain_text and _KEY_OF_SHAPES.search(text):
+        return Reason.UNKNOWN_LABELS
+    has_namesake = index.has_namesake(file)
+    words = set(re.findall(r"[^\s\"',;:/\\<>=]+", text))
+    is_about_images = has_namesake or any(_is_image_name(word, index) for word in words)
+    if not is_about_images or "ImageSets" in file or is_image_list(file, index):
+        return Reason.NO_LABELS
+    # A table that gives each image its folder's name says nothing new.
+    repeats_folders = any(_may_be_class_folder(word, index) for word in words)
+    may_be_labels = _FOUR_NUMBERS.search(text) or not (has_namesake or repeats_folders)
+    return Reason.UNKNOWN_LABELS if may_be_labels else Reason.NOTES
+
+
+def _start_of(file: str) -> str:
+    """Enough to guess by, whatever the encoding."""
+    with suppress(JaxnetError), reading(file, "file") as opened:
+        return opened.read(_SNIFFED_BYTES).replace(b"\0", b"").decode("utf-8-sig", "replace")
+    return ""
+
+
+def _is_image_name(word: str, index: ImageIndex) -> bool:
+    """Some tables leave out the suffix. A short stem, such as `12`, proves nothing without one."""
+    if kind_of(word) == "images":
+        return index.has_stem(stem_of(word))
+    return len(word) >= _TELLING_STEM_LENGTH and index.has_stem(word)
+
+
+def _may_be_class_folder(word: str, index: ImageIndex) -> bool:
+    return index.has_folder(word) and bool(place_of(word)) and not is_only_a_split(word)
