@@ -15,6 +15,7 @@ from jaxnet.data.sources.entries import read_dataset, read_splits, requirements_
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import read_bytes, write_lines
+from jaxnet.formats.labels import SIDECAR_SUFFIX, format_boxes, format_sidecar
 from jaxnet.formats.shards import holds_exactly, index_path, write_shard
 from jaxnet.formats.ultralytics import write_yaml
 from jaxnet.image.decoding import IMAGE_SUFFIXES
@@ -117,7 +118,7 @@ def _exists_already(path: Path) -> JaxnetError:
 
 
 def _sample_members(dataset: Dataset, index: int) -> list[tuple[str, bytes]]:
-    """Returns the name and content of a sample's two members: its image, and its labels."""
+    """Returns the name and content of a sample's members: its image, its labels and any sidecar."""
     path = Path(dataset.images.name(index))
     # The index keeps images of one name apart, and WebDataset allows no dot in a stem.
     stem = f"{index:08}_" + re.sub(r"[^\w-]", "_", path.stem)[:60]
@@ -125,7 +126,9 @@ def _sample_members(dataset: Dataset, index: int) -> list[tuple[str, bytes]]:
     image = (stem + suffix, dataset.images.read(index))
     labels = dataset.labels[index]
     if dataset.boxes:
-        lines = [b"%d %.9g %.9g %.9g %.9g\n" % tuple(row) for row in labels.counted.rows]
-        return [image, (f"{stem}.txt", b"".join(lines))]
+        members = [image, (f"{stem}.txt", format_boxes(labels))]
+        if sidecar := format_sidecar(labels):
+            members.append((stem + SIDECAR_SUFFIX, sidecar))
+        return members
     class_id = labels.class_ids[0]
     return [image, (f"{stem}.cls", b"%d" % class_id)]

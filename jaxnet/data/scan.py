@@ -79,6 +79,6 @@ class Scan:
         return self.cache.recall(stamp(), read) if self.cache else read()
 
     def recall_labels(self, stamp: Callable[[], str], read: Callable[[], Instances]) -> Instances:
-        """Does what `recall` does, for the boxes of a label file."""
+        """Does what `recall` does, for the boxes of a label file. The few sidecars are always read afresh."""
         content = self.recall(stamp, lambda: read().rows.tobytes())
         return Instances.from_rows(np.frombuffer(content, np.float32))

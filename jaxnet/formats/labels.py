@@ -1,17 +1,24 @@
-"""Label files: a line `class cx cy w h` for each bounding box, in fractions of the image."""
+"""Label files: a line `class cx cy w h` for each bounding box, in fractions of the image.
+
+They stay as Darknet reads them. What they cannot say is in a sidecar, `a.jaxnet` beside `a.txt`, which only
+an image with ignored objects or with a model's draft has.
+"""
 
 import itertools
+import json
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from jaxnet.errors import Faults, JaxnetError, StrPath, warn
 from jaxnet.formats import limits
-from jaxnet.formats.files import lines_of, read_bytes
-from jaxnet.formats.instances import Instances
+from jaxnet.formats.files import atomic_write, lines_of, read_bytes, writing
+from jaxnet.formats.instances import Ignore, Instances
 
 _FIELDS = ("centre x", "centre y", "width", "height")
 _IMAGE_FOLDERS = ("images", "jpegimages", "raw", "imgs")
@@ -21,6 +28,11 @@ _CLASS_LIST = re.compile(
 )
 _MOST_CLASSES = 2**24  # float32 holds whole numbers exactly up to here
 _ROUNDING = 1e-3  # converters leave values this far outside 0..1
+
+SIDECAR_SUFFIX = ".jaxnet"
+_SIDECAR_VERSION = 1
+_IGNORED_KINDS = {kind.name.lower(): kind for kind in Ignore if kind}
+_UNMOVED = 2e-3  # a labelling tool that saves a draft unchanged rounds it to whole pixels
 
 
 def is_class_list(file_name: str) -> bool:
@@ -81,12 +93,109 @@ def labels_from_xyxy(
 
 
 def read_labels(path: StrPath, classes: int | None) -> Instances:
-    """Reads a label file."""
+    """Reads an image's labels from its label file and any sidecar."""
+    return with_sidecar(read_boxes(path, classes), path, classes)
+
+
+def write_labels(path: StrPath, labels: Instances) -> None:
+    """Writes an image's label file, and writes or deletes its sidecar."""
+    sidecar = sidecar_path(path)
+    if content := format_sidecar(labels):
+        with atomic_write(sidecar) as file:
+            file.write(content)
+    with atomic_write(path) as file:
+        file.write(format_boxes(labels))
+    if not content:
+        with writing(sidecar):
+            sidecar.unlink(missing_ok=True)
+
+
+def read_boxes(path: StrPath, classes: int | None) -> Instances:
+    """Reads the label file alone."""
     return parse_labels(lines_of(read_bytes(path, "label file"), path, "label file"), path, classes)
 
 
+def format_boxes(labels: Instances) -> bytes:
+    """The content of the label file, from which each float32 is read back exactly."""
+    lines = (
+        " ".join(np.format_float_positional(value, trim="-") for value in row) for row in labels.counted.rows
+    )
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def sidecar_path(label_file: StrPath) -> Path:
+    return Path(label_file).with_suffix(SIDECAR_SUFFIX)
+
+
+def format_sidecar(labels: Instances) -> bytes:
+    """The content of the sidecar, which is empty if the label file says it all."""
+    entries: dict[str, object] = {}
+    if len(ignored := labels.ignored):
+        entries["ignored"] = [
+            {"kind": Ignore(kind).name.lower(), "class": int(class_id), "box": box}
+            for kind, (class_id, *box) in zip(ignored.ignore, _short_numbers(ignored.rows), strict=True)
+        ]
+    if labels.drafted_by is not None:
+        entries["draft"] = {"model": labels.drafted_by, "boxes": _short_numbers(labels.counted.rows)}
+    return json.dumps({"jaxnet_labels": _SIDECAR_VERSION, **entries}).encode() + b"\n" if entries else b""
+
+
+def _short_numbers(rows: np.ndarray) -> list[list[float]]:
+    """The float32 values with no more digits than they need."""
+    return [[float(str(value)) for value in row] for row in rows]
+
+
+def with_sidecar(boxes: Instances, label_file: StrPath, classes: int | None) -> Instances:
+    """Adds to the boxes of a label file what its sidecar says, if it has one."""
+    stem, _ = os.path.splitext(label_file)
+    if not os.path.isfile(path := stem + SIDECAR_SUFFIX):
+        return boxes
+    return parse_sidecar(read_bytes(path, "sidecar"), boxes, path, classes)
+
+
+def parse_sidecar(content: bytes, boxes: Instances, path: StrPath, classes: int | None) -> Instances:
+    """Puts the ignored objects after the boxes. These are a draft only while they are unchanged."""
+    try:
+        entries = json.loads(content)
+        if (version := entries["jaxnet_labels"]) > _SIDECAR_VERSION:
+            raise JaxnetError(f"is in format {version}, from a newer jaxnet; upgrade jaxnet to read it", path)
+        listed = entries.get("ignored", [])
+        ignored = Instances.of(
+            [int(each["class"]) for each in listed],
+            [each["box"] for each in listed],
+            [_IGNORED_KINDS[each["kind"]] for each in listed],
+        )
+        if not ((ignored.cxcywh >= 0) & (ignored.cxcywh <= 1)).all():
+            raise ValueError(ignored.cxcywh)
+        draft = entries.get("draft")
+        is_uncorrected = draft and are_same_boxes(Instances.from_rows(draft["boxes"]), boxes)
+        drafted_by = str(draft["model"]) if is_uncorrected else None
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
+        cure = "restore it, or delete it, which loses the image's ignored objects and its mark as a draft"
+        raise JaxnetError(f"the sidecar is damaged; {cure}", path, kind="damaged sidecar") from None
+    limit = classes or _MOST_CLASSES
+    for class_id in ignored.class_ids[ignored.ignore != Ignore.REGION]:
+        if not 0 <= class_id < limit:
+            cause = (
+                f"an ignored object has class id {class_id}, but classes={limit} allows only 0 to {limit - 1}"
+            )
+            raise JaxnetError(f"{cause}; correct the id, or raise classes", path, kind="label class")
+    return replace(Instances.concatenate([boxes, ignored]), drafted_by=drafted_by)
+
+
+def are_same_boxes(first: Instances, second: Instances) -> bool:
+    """Whether each of one is in the other, in any order and but for rounding."""
+    if len(first) != len(second):
+        return False
+
+    def are_within(some: np.ndarray, others: np.ndarray) -> bool:
+        return all((np.abs(others - row).max(axis=1) <= _UNMOVED).any() for row in some)
+
+    return are_within(first.rows, second.rows) and are_within(second.rows, first.rows)
+
+
 def parse_labels(lines: Iterable[tuple[int, str]], path: StrPath, classes: int | None) -> Instances:
-    """Parses numbered lines as `read_labels` does. All lines that are wrong are raised together."""
+    """Parses numbered lines as `read_boxes` does. All lines that are wrong are raised together."""
     uncommented = ((number, line.partition("#")[0]) for number, line in lines if not line.startswith("#"))
     # Lines past the limit are only counted. Two more are kept: a title, and the first that is too many.
     entries = list(itertools.islice(uncommented, limits.BOXES.most + 2))

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from jaxnet.formats.annotations import Annotation, corners_around
-from jaxnet.formats.labels import parse_labels, split_fields
+from jaxnet.formats.instances import Ignore
+from jaxnet.formats.labels import parse_labels, split_fields, with_sidecar
 
 FORMAT = "YOLO text"
 _FARTHEST_POINT = 2  # a turned box may reach past the image, but larger numbers are pixels
@@ -19,11 +20,14 @@ def parse_yolo(
         has_keypoints: Whether the set has keypoints, which without visibilities look like polygons.
     """
     box_lines = ((number, _as_box(line, has_keypoints)) for number, line in lines)
-    rows = parse_labels(box_lines, file, len(names) if names else None).rows
-    annotation = Annotation(FORMAT, file, in_fractions=True, is_numbered=not names)
-    for class_id, x, y, width, height in rows.tolist():
+    classes = len(names) if names else None
+    labels = with_sidecar(parse_labels(box_lines, file, classes), file, classes)
+    annotation = Annotation(
+        FORMAT, file, in_fractions=True, is_numbered=not names, drafted_by=labels.drafted_by
+    )
+    for (class_id, x, y, width, height), kind in zip(labels.rows.tolist(), labels.ignore, strict=True):
         name = names[int(class_id)] if names else str(int(class_id))
-        annotation.add(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        annotation.add(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2), Ignore(kind))
     return annotation
 
 

@@ -11,6 +11,7 @@ from jaxnet.data.dataset import Images, LooseImages, Subset
 from jaxnet.data.loader import prefetch
 from jaxnet.errors import printable, warn
 from jaxnet.formats.files import atomic_write, unused_paths, write_lines
+from jaxnet.formats.labels import write_labels
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
 _log = logging.getLogger("jaxnet")
@@ -81,10 +82,7 @@ def copy_images(
             with atomic_write(path) as file:
                 file.write(dataset.images.read(index))
         if dataset.boxes:
-            lines = (
-                " ".join(f"{value:.7g}" for value in label) for label in dataset.labels[index].counted.rows
-            )
-            write_lines(path.with_suffix(".txt"), lines)
+            write_labels(path.with_suffix(".txt"), dataset.labels[index])
         return path
 
     return prefetch(copy, _destinations(subset, folder, class_folders), _COPIES_AHEAD)

@@ -17,7 +17,7 @@ from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats import limits
 from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.formats.files import read_bytes
-from jaxnet.formats.labels import find_label
+from jaxnet.formats.labels import find_label, sidecar_path
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.formats.results import write_json
 from jaxnet.network.model import Model
@@ -97,6 +97,11 @@ def _digests(model: Model, data: DataFile) -> dict[str, str]:
 
     digests = {"model": of_model.hexdigest(), "valid": of_valid.hexdigest()}
     if any(label_files):
-        labels = (b" ".join(read_bytes(file, "label file").split()) if file else b"" for file in label_files)
-        digests["labels"] = hashlib.sha256(b"\n".join(labels)).hexdigest()
+        digests["labels"] = hashlib.sha256(b"\n".join(map(_label_words, label_files))).hexdigest()
     return digests
+
+
+def _label_words(label_file: str | None) -> bytes:
+    """What a label file and any sidecar hold, however it is spaced."""
+    files = filter(os.path.isfile, (label_file, sidecar_path(label_file))) if label_file else ()
+    return b" ".join(word for file in files for word in read_bytes(file, "label file").split())

@@ -18,6 +18,7 @@ from jaxnet.formats import coco, createml, cvat, labelme, limits, open_images, v
 from jaxnet.formats.annotations import Annotation, read_json, read_xml
 from jaxnet.formats.files import read_lines, reading
 from jaxnet.formats.label_sets import REVIEW_COLUMNS
+from jaxnet.formats.labels import sidecar_path
 
 _COCO_EXTRAS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 
@@ -90,7 +91,7 @@ def _read_text(file: str, class_lists: ClassLists, has_keypoints: bool) -> Annot
     lines = read_lines(file, "label file")
     if open_images.is_open_images(lines):
         return open_images.parse_open_images(lines, file)
-    names = class_lists.for_ids_in(os.path.dirname(file)) if lines else None
+    names = class_lists.for_ids_in(os.path.dirname(file)) if lines or sidecar_path(file).exists() else None
     return yolo.parse_yolo(lines, file, names, has_keypoints)
 
 

@@ -19,7 +19,7 @@ from jaxnet.data.scan import Scan
 from jaxnet.data.sources.voc import pair_with_images, read_voc_set
 from jaxnet.errors import Faults, JaxnetError, StrPath, warn
 from jaxnet.formats.instances import NO_INSTANCES, Instances
-from jaxnet.formats.labels import find_label, read_labels
+from jaxnet.formats.labels import find_label, read_boxes, with_sidecar
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")  # of a Mac's archives, and of Synology's thumbnails
@@ -122,10 +122,8 @@ def _warn_of_shared_labels(images: list[str], label_files: list[str | None]) -> 
 def _read_label_file(classes: int | None, scan: Scan, file: str | None) -> Instances:
     if file is None:
         return NO_INSTANCES
-    return scan.recall_labels(
-        stamp=lambda: f"{file_stamp(file)} {classes}",
-        read=lambda: read_labels(file, classes),
-    )
+    boxes = scan.recall_labels(lambda: f"{file_stamp(file)} {classes}", lambda: read_boxes(file, classes))
+    return with_sidecar(boxes, file, classes)
 
 
 def warn_of_unlabelled(images: Sequence[str], labels: Sequence[object], source: StrPath, suffix: str) -> None:

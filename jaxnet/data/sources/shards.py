@@ -3,9 +3,11 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxnet.data.dataset import Dataset, Images, LabelRequirements, Labels, file_stamp
 from jaxnet.data.scan import Scan
@@ -14,15 +16,31 @@ from jaxnet.errors import Faults, JaxnetError, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of
 from jaxnet.formats.instances import NO_INSTANCES, Instances
-from jaxnet.formats.labels import label_places, parse_labels
+from jaxnet.formats.labels import SIDECAR_SUFFIX, label_places, parse_labels, parse_sidecar
 from jaxnet.formats.shards import Member, list_members, read_member
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
 _NO_PHOTO = {"seg", "mask", "depth", "label", "labels"}
 
-Lines = list[tuple[int, str]]  # each with its number
-# Takes the lines, their file, and the class count.
-LabelParser = Callable[[Lines, str, int | None], Instances]
+
+class _Sample(NamedTuple):
+    """An image in a shard, and the members that label it."""
+
+    shard: Path
+    image: Member
+    boxes: Member | None
+    sidecar: Member | None
+    class_id: Member | None
+
+    def path(self, member: Member) -> str:
+        return f"{self.shard}/{member.name}"
+
+    def read(self, member: Member) -> bytes:
+        limits.TEXT_BYTES.enforce(member.size, "the label", self.path(member))
+        return read_member(self.shard, member)
+
+    def lines(self, member: Member) -> Iterator[tuple[int, str]]:
+        return lines_of(self.read(member), self.path(member), "label")
 
 
 @dataclass(frozen=True)
@@ -53,28 +71,28 @@ class PackedImages(Images):
 
 def read_packed(shards: Sequence[Path], wanted: LabelRequirements, scan: Scan) -> Dataset:
     """Reads a set of shards. An image's boxes are in the `.txt` member of its name, its class in `.cls`."""
-    images, box_members, class_members = _list_samples(shards, scan.faults)
+    samples, shard_sizes = _list_samples(shards, scan.faults)
+    images = PackedImages([(sample.shard, sample.image) for sample in samples], shard_sizes)
+    box_members = [sample.boxes for sample in samples]
     image_names = [images.name(index) for index in range(len(images))]
     has_boxes = any(box_members)
-    if any(class_members) and not (wanted.boxes and has_boxes):
-        labels = _read_labels(images, class_members, _parse_class, wanted.classes, scan)
+    if any(sample.class_id for sample in samples) and not (wanted.boxes and has_boxes):
+        labels = Labels(scan.each("labels", partial(_read_class, wanted.classes), samples, NO_INSTANCES))
         return Dataset(images, labels, boxes=False, names=wanted.names)
     if wanted.boxes or (wanted.boxes is None and has_boxes):
         warn_of_unlabelled(image_names, box_members, shards[0].parent, ".txt")
-        labels = _read_labels(images, box_members, parse_labels, wanted.classes, scan)
+        labels = Labels(
+            scan.each("labels", partial(_read_boxes, wanted.classes, scan), samples, NO_INSTANCES)
+        )
         return Dataset(images, labels, boxes=True, names=wanted.names)
     labels, names = classes_of_paths(image_names, shards[0], wanted, scan.faults)
     return Dataset(images, labels, boxes=False, names=names)
 
 
-def _list_samples(
-    shards: Sequence[Path], faults: Faults
-) -> tuple[PackedImages, list[Member | None], list[Member | None]]:
-    """Returns the images of all shards that can be read, and each image's `.txt` and `.cls` member."""
-    image_members = []
+def _list_samples(shards: Sequence[Path], faults: Faults) -> tuple[list[_Sample], list[int]]:
+    """Returns the samples of all shards that can be read, and how many each of those has."""
+    samples = []
     shard_sizes = []
-    box_members = []
-    class_members = []
     for shard in shards:
         try:
             members = list_members(shard)
@@ -89,12 +107,12 @@ def _list_samples(
             faults.add(JaxnetError(message, shard, kind="empty shard"))
         shard_sizes.append(len(images))
         for image in images:
-            image_members.append((shard, image))
-            box_members.append(_find_label_member(image, ".txt", by_name))
-            class_members.append(_find_label_member(image, ".cls", by_name))
-    if not image_members:
+            boxes = _find_label_member(image, ".txt", by_name)
+            sidecar = by_name.get(boxes.name.lower().removesuffix(".txt") + SIDECAR_SUFFIX) if boxes else None
+            samples.append(_Sample(shard, image, boxes, sidecar, _find_label_member(image, ".cls", by_name)))
+    if not samples:
         faults.raise_any()
-    return PackedImages(image_members, shard_sizes), box_members, class_members
+    return samples, shard_sizes
 
 
 def _photos(members: list[Member], by_name: dict[str, Member], shard: Path) -> list[Member]:
@@ -130,33 +148,23 @@ def _find_label_member(image: Member, suffix: str, by_name: dict[str, Member]) -
     return by_name.get(f"{folder}{slash}{stem}{suffix}")
 
 
-def _read_labels(
-    images: PackedImages, members: list[Member | None], parse: LabelParser, classes: int | None, scan: Scan
-) -> Labels:
-    """Parses each image's label member. A missing one is parsed as empty."""
-
-    def read(index: int) -> Instances:
-        shard, _ = images.members[index]
-        member = members[index]
-        if member is None:
-            return parse([], images.name(index), classes)
-        path = f"{shard}/{member.name}"
-        limits.TEXT_BYTES.enforce(member.size, "the label", path)
-
-        def parse_member() -> Instances:
-            lines = lines_of(read_member(shard, member), path, "label")
-            return parse(list(lines), path, classes)
-
-        if parse is _parse_class:
-            return parse_member()
-        return scan.recall_labels(lambda: f"{file_stamp(shard)} {member} {classes}", parse_member)
-
-    return Labels(scan.each("labels", read, range(len(images)), NO_INSTANCES))
+def _read_boxes(classes: int | None, scan: Scan, sample: _Sample) -> Instances:
+    member = sample.boxes
+    if member is None:
+        return NO_INSTANCES
+    boxes = scan.recall_labels(
+        stamp=lambda: f"{file_stamp(sample.shard)} {member} {classes}",
+        read=lambda: parse_labels(sample.lines(member), sample.path(member), classes),
+    )
+    if sample.sidecar is None:
+        return boxes
+    return parse_sidecar(sample.read(sample.sidecar), boxes, sample.path(sample.sidecar), classes)
 
 
-def _parse_class(lines: Lines, path: str, classes: int | None) -> Instances:
-    text = " ".join(line for _, line in lines)
+def _read_class(classes: int | None, sample: _Sample) -> Instances:
+    member = sample.class_id
+    text = " ".join(line for _, line in sample.lines(member)) if member else ""
     if not re.fullmatch(r"\d{1,9}", text) or (classes and int(text) >= classes):
         message = f"needs a .cls member that holds one class number below classes={classes}"
-        raise JaxnetError(message, path, kind="class member")
+        raise JaxnetError(message, sample.path(member or sample.image), kind="class member")
     return Instances.of_image(int(text))
