@@ -203,13 +203,20 @@ def test_a_mutated_export_is_read_or_refused(tmp_path):
         boxes = subset.labels().cxcywh
         assert ((boxes >= 0) & (boxes <= 1)).all()
 
-    for suffix, writers in {
-        ".json": [partial(layouts.labelme, kind="polygon"), layouts.createml, layouts.coco],
-        ".xml": [layouts.cvat, layouts.voc],
-        ".txt": [layouts.yolo_polygons, layouts.open_images],
-    }.items():
-        fuzz(path.with_suffix(suffix), [(write(photo).encode(), read) for write in writers])
-        path.with_suffix(suffix).unlink()
+    as_json, as_xml, as_text, as_table = map(path.with_suffix, (".json", ".xml", ".txt", ".csv"))
+    for file, writers in [
+        (as_json, [partial(layouts.labelme, kind="polygon"), layouts.createml, layouts.coco]),
+        (as_json, [layouts.coco_masks, layouts.label_studio, layouts.label_studio_min]),
+        (as_xml, [layouts.cvat, layouts.voc, layouts.rolabelimg]),
+        (
+            as_text,
+            [layouts.yolo_polygons, layouts.open_images, layouts.kitti, layouts.dota, layouts.visdrone],
+        ),
+        (as_table, [layouts.tensorflow_csv, layouts.retinanet_csv, layouts.spreadsheet_csv]),
+        (path.with_name("gt.txt"), [layouts.tracks]),
+    ]:
+        fuzz(file, [(write(photo).encode(), read) for write in writers])
+        file.unlink()
 
 
 @pytest.mark.filterwarnings("ignore")

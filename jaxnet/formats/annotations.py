@@ -1,9 +1,14 @@
 """The one record that every format of labels is read into, and the JSON and XML that most are written in."""
 
 import json
+import math
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum
+from functools import lru_cache
 from typing import Any
 from xml.etree import ElementTree
 
@@ -11,14 +16,53 @@ import numpy as np
 
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
-from jaxnet.formats.files import read_bytes
+from jaxnet.formats.files import read_bytes, read_text
 from jaxnet.formats.instances import ANY_CLASS, Ignore, Instances
 from jaxnet.formats.limits import Limit
 
 Corners = tuple[float, float, float, float]  # left, top, right, bottom
 
 NO_AREA = "points, lines or tags"
-_NOT_UTF8 = "is not UTF-8 text; save it as UTF-8"
+# The flags by which tools take an object out of the count, in lower case and without punctuation.
+FLAGS = {
+    **dict.fromkeys(("iscrowd", "crowd", "isgroupof", "groupof"), Ignore.CROWD),
+    **dict.fromkeys(("difficult", "isdifficult"), Ignore.OBJECT),
+    **dict.fromkeys(("ignore", "ignored", "isignored"), Ignore.REGION),
+}
+_NAMES_OF_REGIONS = ("dontcare", "ignore", "ignored", "ignoreregion", "ignoredregion", "ignoredregions")
+
+
+class Convention(Enum):
+    """What the four numbers of a box are. The methods take numbers or arrays of them."""
+
+    CORNERS = "left, top, right, bottom"
+    SIZE = "left, top, width, height"
+    CENTRE = "centre x, centre y, width, height"
+
+    def corners(self, x: Any, y: Any, third: Any, fourth: Any) -> Corners:
+        if self is Convention.CORNERS:
+            return x, y, third, fourth
+        if self is Convention.SIZE:
+            return x, y, x + third, y + fourth
+        return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
+
+    def numbers(self, left: Any, top: Any, right: Any, bottom: Any) -> tuple[float, float, float, float]:
+        """The inverse of `corners`."""
+        if self is Convention.CORNERS:
+            return left, top, right, bottom
+        if self is Convention.SIZE:
+            return left, top, right - left, bottom - top
+        return (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+
+
+class Shape(Enum):
+    """What a file has in place of a plain box, or beside it, as messages call it."""
+
+    POLYGON = "polygons"
+    MASK = "masks"
+    ELLIPSE = "ellipses"
+    ORIENTED = "oriented boxes"
+    KEYPOINTS = "objects with keypoints"
 
 
 @dataclass(eq=False)
@@ -32,11 +76,14 @@ class Annotation:
         names: The class of each box.
         corners: Each box, in pixels unless `in_fractions`.
         ignore: Whether each box counts. The name of an `Ignore.REGION` is no class.
+        shapes: For each object of which only the bounding box is kept, what it was.
         omitted: For each object that gives no box, what it is.
         classes: All classes that the file declares, in its order.
         subset: The split that the file puts the image in, if it does.
         is_sidecar: Whether the file is for this image alone, and so is named after it.
         is_numbered: Whether `names` are only class ids, since nothing names them.
+        conventions: How the numbers of its boxes were read, and then any other way that the file leaves open.
+            It is empty for the formats that only their own tools write.
         drafted_by: The model that made these labels, unless a person made or corrected them.
     """
 
@@ -47,20 +94,24 @@ class Annotation:
     names: list[str] = field(default_factory=list)
     corners: list[Corners] = field(default_factory=list)
     ignore: list[Ignore] = field(default_factory=list)
+    shapes: list[Shape] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
     classes: tuple[str, ...] = ()
     subset: str = ""
     is_sidecar: bool = True
     in_fractions: bool = False
     is_numbered: bool = False
+    conventions: tuple[Convention, ...] = ()
     drafted_by: str | None = None
 
-    def add(self, name: str, corners: Corners, ignore: Ignore = Ignore.NO) -> None:
-        if not name.strip() and ignore != Ignore.REGION:
-            raise ValueError("an object has no class name")
-        self.names.append(" ".join(name.split()))
+    def add(
+        self, name: str, corners: Corners, ignore: Ignore = Ignore.NO, shape: Shape | None = None
+    ) -> None:
+        self.names.append("" if ignore == Ignore.REGION else class_name(name))
         self.corners.append(corners)
         self.ignore.append(ignore)
+        if shape and not ignore:
+            self.shapes.append(shape)
 
     @property
     def class_names(self) -> list[str]:
@@ -74,6 +125,57 @@ class Annotation:
         return Instances.of(ids, cxcywh, self.ignore, self.drafted_by)
 
 
+def summarize_formats(annotations: Sequence[Annotation]) -> str:
+    """Such as `COCO for 5 images; 12 polygons become plain bounding boxes`."""
+    formats = Counter(annotation.format for annotation in annotations)
+    summary = ", ".join(f"{name} for {count:,} images" for name, count in formats.most_common())
+    if shapes := Counter(shape for annotation in annotations for shape in annotation.shapes):
+        counted = " and ".join(f"{count:,} {shape.value}" for shape, count in shapes.most_common())
+        summary += f"; {counted} become plain bounding boxes"
+    return summary
+
+
+def class_name(written: object) -> str:
+    """Takes text or a whole number. JSON's `null` is a missing name, and no class called None."""
+    name = " ".join(str(written).split())
+    if type(written) not in (str, int) or not name:
+        raise ValueError("an object has no class name")
+    return name
+
+
+def is_set(flag: object) -> bool:
+    """Tools write a flag as a number, a boolean or text."""
+    return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def ignore_of(name: object, *fields: Mapping[str, object]) -> Ignore:
+    """Whether an object counts, by its class's name and by the flags among its fields or attributes."""
+    if plain_word(str(name)) in _NAMES_OF_REGIONS:
+        return Ignore.REGION
+    flags = ((FLAGS.get(plain_word(key)), value) for each in fields for key, value in each.items())
+    return min((kind for kind, value in flags if kind and is_set(value)), default=Ignore.NO)
+
+
+@lru_cache(1024)
+def plain_word(word: str) -> str:
+    """`isgroupof` for `IsGroupOf` and for `is_group_of`."""
+    return re.sub(r"[\W_]", "", word.lower())
+
+
+def turned_box(x: float, y: float, width: float, height: float, radians: float) -> Corners:
+    """The bounding box of a rectangle that is turned about its centre `(x, y)`."""
+    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
+    return Convention.CENTRE.corners(x, y, width * cos + height * sin, width * sin + height * cos)
+
+
+def turned_ellipse(x: float, y: float, radius_x: float, radius_y: float, radians: float) -> Corners:
+    """The bounding box of an ellipse that is turned about its centre `(x, y)`."""
+    cos, sin = math.cos(radians), math.sin(radians)
+    width = 2 * math.hypot(radius_x * cos, radius_y * sin)
+    height = 2 * math.hypot(radius_x * sin, radius_y * cos)
+    return Convention.CENTRE.corners(x, y, width, height)
+
+
 def corners_around(points: Sequence[Any]) -> Corners:
     """The bounding box of points, which are pairs `(x, y)` or one flat sequence of them."""
     pairs = np.array(points, float).reshape(-1, 2)
@@ -84,9 +186,7 @@ def corners_around(points: Sequence[Any]) -> Corners:
 
 def read_json(path: StrPath) -> Any:
     try:
-        return json.loads(read_bytes(path, "JSON file", limits.BULK_BYTES))
-    except UnicodeDecodeError:
-        raise JaxnetError(_NOT_UTF8, path, kind="not UTF-8") from None
+        return json.loads(read_text(path, "JSON file", limits.BULK_BYTES))
     except json.JSONDecodeError as error:
         message = f"is not valid JSON ({error.msg}); export it again"
         raise JaxnetError(message, path, error.lineno, kind="JSON syntax") from None
@@ -95,18 +195,15 @@ def read_json(path: StrPath) -> Any:
 
 
 def read_xml(path: StrPath, limit: Limit = limits.TEXT_BYTES) -> ElementTree.Element:
-    content = read_bytes(path, "XML file", limit).lstrip()
+    """The parser gets the bytes, since XML declares its own encoding."""
     try:
-        return ElementTree.fromstring(content)
-    except (ValueError, LookupError):  # it declares an encoding that the parser lacks
-        raise JaxnetError(f"{_NOT_UTF8}, and declare that", path, kind="not UTF-8") from None
+        return ElementTree.fromstring(read_bytes(path, "XML file", limit).lstrip())
+    except (ValueError, LookupError):
+        message = "declares an encoding that jaxnet does not read; save it as UTF-8, and declare that"
+        raise JaxnetError(message, path, kind="not UTF-8") from None
     except ElementTree.ParseError as error:
-        line, _ = error.position
-    try:
-        content.decode()
-    except UnicodeDecodeError:
-        raise JaxnetError(_NOT_UTF8, path, line, kind="not UTF-8") from None
-    raise JaxnetError("is not valid XML; export it again", path, line, kind="XML syntax")
+        message = "is not valid XML, or not UTF-8 text; export it again, or save it as UTF-8"
+        raise JaxnetError(message, path, error.position[0], kind="XML syntax") from None
 
 
 @contextmanager
@@ -114,7 +211,7 @@ def reading_entry(path: StrPath, place: str, format_name: str) -> Iterator[None]
     """Turns what content of the wrong shape raises in the block into an error that names `place`."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         if isinstance(error, KeyError):
             cause = f"{place} lacks or refers to a missing {error}"
         else:

@@ -4,7 +4,18 @@ import math
 from xml.etree.ElementTree import Element
 
 from jaxnet.errors import Faults
-from jaxnet.formats.annotations import NO_AREA, Annotation, Corners, corners_around, reading_entry
+from jaxnet.formats.annotations import (
+    NO_AREA,
+    Annotation,
+    Convention,
+    Corners,
+    Shape,
+    corners_around,
+    ignore_of,
+    reading_entry,
+    turned_box,
+    turned_ellipse,
+)
 
 FORMAT = "CVAT XML"
 _WITH_AREA = ("box", "polygon", "ellipse", "mask")
@@ -29,7 +40,10 @@ def parse_cvat(root: Element, file: str) -> list[Annotation]:
             annotation.subset = image.get("subset", "")
             for shape in image:
                 if shape.tag in _WITH_AREA:
-                    annotation.add(shape.attrib["label"], _corners(shape))
+                    name = shape.attrib["label"]
+                    attributes = {each.get("name", ""): each.text for each in shape.findall("attribute")}
+                    corners, kind = _bounding_box(shape)
+                    annotation.add(name, corners, ignore_of(name, attributes), kind)
                 else:
                     annotation.omitted.append(NO_AREA)
             annotations.append(annotation)
@@ -41,7 +55,7 @@ def _classes(root: Element) -> tuple[str, ...]:
     labels = root.findall("meta/*/labels/label")
     with_area = (label for label in labels if label.findtext("type") not in _LABEL_TYPES_WITHOUT_AREA)
     names = (" ".join(label.findtext("name", "").split()) for label in with_area)
-    return tuple(dict.fromkeys(filter(None, names)))
+    return tuple(dict.fromkeys(name for name in names if name and not ignore_of(name)))
 
 
 def _frames(root: Element, file: str) -> list[Element]:
@@ -55,29 +69,25 @@ def _frames(root: Element, file: str) -> list[Element]:
                 name = f"frame_{int(shape.attrib['frame']):06}"
                 frame = frames.setdefault((subset, name), Element("image", size, name=name, subset=subset))
                 if shape.get("outside") != "1":
-                    frame.append(Element(shape.tag, shape.attrib, label=track.attrib["label"]))
+                    shape.set("label", track.attrib["label"])
+                    frame.append(shape)
     return list(frames.values())
 
 
-def _corners(shape: Element) -> Corners:
+def _bounding_box(shape: Element) -> tuple[Corners, Shape | None]:
     def numbers(*keys: str) -> list[float]:
         return [float(shape.attrib[key]) for key in keys]
 
     if shape.tag == "polygon":
-        return corners_around([point.split(",") for point in shape.attrib["points"].split(";")])
+        return corners_around(
+            [point.split(",") for point in shape.attrib["points"].split(";")]
+        ), Shape.POLYGON
     if shape.tag == "mask":
-        left, top, width, height = numbers("left", "top", "width", "height")
-        return left, top, left + width, top + height
+        return Convention.SIZE.corners(*numbers("left", "top", "width", "height")), Shape.MASK
 
     angle = math.radians(float(shape.get("rotation", 0)))
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
     if shape.tag == "ellipse":
         x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
-        reach_x = math.hypot(radius_x * cos, radius_y * sin)
-        reach_y = math.hypot(radius_x * sin, radius_y * cos)
-    else:
-        left, top, right, bottom = numbers("xtl", "ytl", "xbr", "ybr")
-        x, y = (left + right) / 2, (top + bottom) / 2
-        reach_x = (right - x) * cos + (bottom - y) * sin
-        reach_y = (right - x) * sin + (bottom - y) * cos
-    return x - reach_x, y - reach_y, x + reach_x, y + reach_y
+        return turned_ellipse(x, y, radius_x, radius_y, angle), Shape.ELLIPSE
+    box = Convention.CENTRE.numbers(*numbers("xtl", "ytl", "xbr", "ybr"))
+    return turned_box(*box, angle), Shape.ORIENTED if angle else None

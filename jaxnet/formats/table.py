@@ -66,7 +66,7 @@ class Sheet:
     def numbers(self, columns: list[int], faults: Faults) -> np.ndarray:
         """Returns float64 `[rows, len(columns)]`. Each cell that is no number is added to `faults`."""
         values = np.array(
-            [[_parse_number(row.cells[column], self.decimal_mark) for column in columns] for row in self.rows]
+            [[parse_number(row.cells[column], self.decimal_mark) for column in columns] for row in self.rows]
         )
         is_valid = np.abs(values) < _LARGEST_FLOAT32
         for row_index, position in np.argwhere(~is_valid)[:_MOST_FAULTS]:
@@ -85,18 +85,21 @@ def read_sheet(path: StrPath, target: str | None) -> Sheet:
     Args:
         target: The column to learn. A first row that holds this name is a header.
     """
-    text = _read_text(path)
-    try:
-        rows = list(_split_rows(text, _guess_separator(text)))
-    except csv.Error as error:
-        raise JaxnetError(f"is not CSV ({error}); look for a quote that is not closed", path) from None
-    rows = _trim_to_table(rows, path)
+    rows = _trim_to_table(split_table(_read_text(path), path), path)
     header = None
     if rows and _starts_with_header(rows, target, path):
         header = rows.pop(0).cells
     if not rows:
         raise JaxnetError("has no rows of numbers; check that it is the right file", path)
-    return Sheet(path, header, rows, _guess_decimal_mark(rows))
+    return Sheet(path, header, rows, guess_decimal_mark(rows))
+
+
+def split_table(text: str, path: StrPath) -> list[Row]:
+    """Returns the rows that are not blank, whichever the separator."""
+    try:
+        return list(_split_rows(text, _guess_separator(text)))
+    except csv.Error as error:
+        raise JaxnetError(f"is not CSV ({error}); look for a quote that is not closed", path) from None
 
 
 def _read_text(path: StrPath) -> str:
@@ -174,7 +177,7 @@ def _starts_with_header(rows: list[Row], target: str | None, path: StrPath) -> b
     return False
 
 
-def _guess_decimal_mark(rows: list[Row]) -> str:
+def guess_decimal_mark(rows: list[Row]) -> str:
     for row in rows:
         for cell in row.cells:
             if "," in cell and _DECIMAL_COMMA.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell):
@@ -183,10 +186,10 @@ def _guess_decimal_mark(rows: list[Row]) -> str:
 
 
 def _is_number(cell: str) -> bool:
-    return not math.isnan(_parse_number(cell, None))
+    return not math.isnan(parse_number(cell, None))
 
 
-def _parse_number(cell: str, decimal_mark: str | None) -> float:
+def parse_number(cell: str, decimal_mark: str | None) -> float:
     """Returns NaN for what is no number, and for one such as 1,234 whose mark is not the decimal one."""
     ambiguous = _MAYBE_THOUSANDS.fullmatch(cell) if decimal_mark else None
     if ambiguous and ambiguous["mark"] != decimal_mark:

@@ -1,8 +1,19 @@
 """Pascal VOC's XML: one file for each image, with named boxes in pixels."""
 
+import math
 from xml.etree.ElementTree import Element
 
-from jaxnet.formats.annotations import Annotation, Corners, corners_around, reading_entry
+from jaxnet.formats.annotations import (
+    Annotation,
+    Convention,
+    Corners,
+    Shape,
+    corners_around,
+    ignore_of,
+    is_set,
+    reading_entry,
+    turned_box,
+)
 
 FORMAT = "VOC"
 
@@ -11,30 +22,40 @@ def is_voc(root: Element) -> bool:
     return root.tag.lower() == "annotation" or root.find("object/bndbox") is not None
 
 
-def parse_voc(root: Element, file: str) -> Annotation:
-    """As Darknet's converter does, it drops difficult objects, but it subtracts no pixel."""
-    annotation = Annotation(FORMAT, file, image=root.findtext("filename", "").strip())
+def parse_voc(root: Element, file: str) -> list[Annotation]:
+    """Unlike Darknet's converter, it subtracts no pixel."""
+    annotation = Annotation(FORMAT, file, root.findtext("filename", "").strip())
+    annotation.conventions = (Convention.CORNERS,)
     with reading_entry(file, "the size", FORMAT):
         annotation.size = (_side(root, "size/width"), _side(root, "size/height"))
     for number, item in enumerate(root.findall("object"), 1):
-        if _is_set(item, "difficult"):
-            annotation.omitted.append("marked difficult")
-        elif not _is_set(item, "deleted"):
-            with reading_entry(file, f"object {number}", FORMAT):
-                annotation.add(item.findtext("name", ""), _corners(item))
-    return annotation
+        fields = {child.tag: child.text for child in item}
+        if is_set(fields.get("deleted")):
+            continue
+        attributes = {  # CVAT's
+            each.findtext("name", ""): each.findtext("value") for each in item.findall("attributes/attribute")
+        }
+        with reading_entry(file, f"object {number}", FORMAT):
+            name = item.findtext("name", "")
+            corners, shape = _bounding_box(item, float(attributes.get("rotation") or 0))
+            annotation.add(name, corners, ignore_of(name, fields, attributes), shape)
+    return [annotation]
 
 
-def _corners(item: Element) -> Corners:
-    points = item.findall("polygon/pt")  # as MIT's LabelMe writes them, and CVAT after it
-    if points and item.find("bndbox") is None:
-        return corners_around([(_number(point, "x"), _number(point, "y")) for point in points])
+def _bounding_box(item: Element, degrees: float) -> tuple[Corners, Shape | None]:
+    if item.find("bndbox") is None:
+        if points := item.findall("polygon/pt"):  # as MIT's LabelMe writes them, and CVAT after it
+            return corners_around(
+                [(_number(each, "x"), _number(each, "y")) for each in points]
+            ), Shape.POLYGON
+        if item.find("robndbox") is not None:  # roLabelImg's, with its angle in radians
+            numbers = (_number(item, f"robndbox/{tag}") for tag in ("cx", "cy", "w", "h", "angle"))
+            return turned_box(*numbers), Shape.ORIENTED
     left, top, right, bottom = (_number(item, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax"))
-    return left, top, right, bottom
-
-
-def _is_set(item: Element, tag: str) -> bool:
-    return item.findtext(tag, "").strip().lower() in ("1", "true")
+    if degrees:
+        box = Convention.CENTRE.numbers(left, top, right, bottom)
+        return turned_box(*box, math.radians(degrees)), Shape.ORIENTED
+    return (left, top, right, bottom), None if item.find("polygon") is None else Shape.POLYGON
 
 
 def _side(root: Element, tag: str) -> float:

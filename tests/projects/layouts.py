@@ -2,12 +2,16 @@
 
 import io
 import json
+import math
+import re
 from functools import partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
+from pycocotools import mask as rle
 
 NAMES = ("A", "a", "red fox", "ñandú")  # in the order of the alphabet, for formats that declare none
 
@@ -99,6 +103,105 @@ def open_images(photo):
     return "".join(" ".join(map(str, box)) + "\n" for box in photo.boxes)
 
 
+def kitti(photo):
+    lines = (
+        f"{n} 0.00 0 -1.2 {x1} {y1} {x2} {y2} 1.5 1.6 3.9 1 1.7 20 -1.1\n"
+        for n, x1, y1, x2, y2 in photo.boxes
+    )
+    return "".join(lines) + "DontCare -1 -1 -10 1 1 9 9 -1 -1 -1 -1000 -1000 -1000 -10\n"
+
+
+def dota(photo):
+    lines = (
+        f"{' '.join(map(str, np.ravel(diamond(*corners))))} {name} 0\n" for name, *corners in photo.boxes
+    )
+    return "imagesource:GoogleEarth\ngsd:0.14\n" + "".join(lines)
+
+
+def visdrone(photo):
+    lines = (
+        f"{x1},{y1},{x2 - x1},{y2 - y1},1,{NAMES.index(n) + 1},0,1\n" for n, x1, y1, x2, y2 in photo.boxes
+    )
+    return "".join(lines) + "1,1,8,8,0,0,0,0\n"
+
+
+def tracks(*photos, end="1.0"):
+    """A photo's frame is the number in its name."""
+    return "".join(
+        f"{re.search('[0-9]+', photo.stem)[0]},{track},{x1},{y1},{x2 - x1},{y2 - y1},1,{NAMES.index(n) + 1},{end}\n"
+        for photo in photos
+        for track, (n, x1, y1, x2, y2) in enumerate(photo.boxes, 1)
+    )
+
+
+def table(*photos, header, row):
+    """`row` is a template of a box's cells. An image without boxes has a row with its name alone."""
+    lines = [header] if header else []
+    for photo in photos:
+        image = {"file": photo.name, "width": photo.width, "height": photo.height}
+        for name, x1, y1, x2, y2 in photo.boxes:
+            box = {"x1": x1, "y1": y1, "x2": x2, "y2": y2, "w": x2 - x1, "h": y2 - y1}
+            lines.append(row.format(name=name, cx=(x1 + x2) / 2, cy=(y1 + y2) / 2, **box, **image))
+        if not photo.boxes:
+            lines.append(re.sub("{.*?}", "", row.replace("{file}", photo.name)))
+    return "\n".join(lines) + "\n"
+
+
+tensorflow_csv = partial(
+    table,
+    header="filename,width,height,class,xmin,ymin,xmax,ymax",
+    row="{file},{width},{height},{name},{x1},{y1},{x2},{y2}",
+)
+retinanet_csv = partial(table, header="", row="{file},{x1},{y1},{x2},{y2},{name}")
+spreadsheet_csv = partial(
+    table, header="Label;H;W;Center Y;Center X;Image", row="{name};{h};{w};{cy};{cx};{file}"
+)
+
+
+def studio_values(photo):
+    """Every other box is a rectangle that is turned a quarter, about its top right corner."""
+    for number, (name, x1, y1, x2, y2) in enumerate(photo.boxes):
+        left, width, height = (x2, y2 - y1, x2 - x1) if number % 2 else (x1, x2 - x1, y2 - y1)
+        per_cent = np.divide((left, y1, width, height), (photo.width, photo.height) * 2) * 100
+        box = dict(zip(("x", "y", "width", "height"), per_cent.tolist(), strict=True))
+        size = {"original_width": photo.width, "original_height": photo.height}
+        yield size, box | {"rotation": 90 * (number % 2), "rectanglelabels": [name]}
+
+
+def label_studio(*photos):
+    tasks = []
+    for number, photo in enumerate(photos):
+        result = [size | {"from_name": "label", "value": value} for size, value in studio_values(photo)]
+        annotations = [{"result": result, "was_cancelled": False}, {"result": [], "was_cancelled": True}]
+        data = {"image": f"/data/upload/3/0a1b2c3d-{photo.name}"}
+        tasks.append(
+            {"id": number, "data": data, "annotations": annotations, "predictions": [{"result": result}]}
+        )
+    return json.dumps(tasks)
+
+
+def label_studio_min(*photos):
+    tasks = []
+    for number, photo in enumerate(photos, 1):
+        values = [size | value for size, value in studio_values(photo)]
+        task = {
+            "id": number,
+            "photo": f"/data/local-files/?d=shots/{quote(photo.name)}",
+            "annotation_id": number,
+        }
+        tasks.append(task | ({"label": values} if values else {}))
+    return json.dumps(tasks)
+
+
+def rolabelimg(photo):
+    objects = "".join(
+        f"<object><name>{name}</name><robndbox><cx>{(x1 + x2) / 2}</cx><cy>{(y1 + y2) / 2}</cy>"
+        f"<w>{y2 - y1}</w><h>{x2 - x1}</h><angle>{math.pi / 2}</angle></robndbox></object>"
+        for name, x1, y1, x2, y2 in photo.boxes
+    )
+    return f"<annotation>{objects}</annotation>"
+
+
 def createml(*photos):
     def box(name, x1, y1, x2, y2):
         coordinates = {"x": (x1 + x2) / 2, "y": (y1 + y2) / 2, "width": x2 - x1, "height": y2 - y1}
@@ -119,6 +222,21 @@ def coco(*photos, prefix=""):
     ]
     categories = [{"id": 2 * number, "name": name} for number, name in enumerate(NAMES)]
     return json.dumps({"images": images, "annotations": annotations, "categories": categories})
+
+
+def coco_masks(*photos):
+    """Without boxes. The runs are in turn a list and compressed."""
+    content = json.loads(coco(*photos))
+    for number, item in enumerate(content["annotations"]):
+        photo = photos[item["image_id"]]
+        left, top, width, height = item.pop("bbox")
+        mask = np.zeros((photo.height, photo.width), np.uint8, order="F")
+        mask[top : top + height, left : left + width] = 1
+        changes = np.flatnonzero(np.diff(mask.ravel("F"), prepend=0))
+        runs = np.diff([0, *changes, mask.size]).tolist()
+        counts = rle.encode(mask)["counts"].decode() if number % 2 else runs
+        item["segmentation"] = {"size": mask.shape, "counts": counts}
+    return json.dumps(content)
 
 
 def cvat(*photos):
@@ -151,6 +269,19 @@ SIDECARS = {
     "open images": (".txt", open_images, False),
     "create ml": (".json", createml, False),
 }
+# These are found as the others are, so each is tried only in the place that its tool gives it.
+RARER_SIDECARS = {
+    "kitti": (".txt", kitti, False),
+    "dota": (".txt", dota, False),
+    "visdrone": (".txt", visdrone, True),
+    "rolabelimg": (".xml", rolabelimg, False),
+}
+_OWN_PLACES = {
+    "kitti": ("{split}/image_2", "{split}/label_2", None, None),
+    "dota": ("{split}/images", "{split}/labelTxt", None, None),
+    "visdrone": ("VisDrone2019-DET-{split}/images", "VisDrone2019-DET-{split}/annotations", None, None),
+    "rolabelimg": ("{split}", "{split}", None, None),
+}
 # The folder of an image, that of its label file, and a split's list with the form of its lines.
 PLACES = {
     "beside": ("{split}", "{split}", None, None),
@@ -168,8 +299,8 @@ def by_split(photos):
 
 
 def with_sidecars(format_name, place, photos):
-    suffix, writer, needs_class_list = SIDECARS[format_name]
-    image_folder, label_folder, list_file, line = PLACES[place]
+    suffix, writer, needs_class_list = (SIDECARS | RARER_SIDECARS)[format_name]
+    image_folder, label_folder, list_file, line = (PLACES | _OWN_PLACES)[place]
     files = {"classes.txt": CLASS_LIST} if needs_class_list else {}
     for split, own in by_split(photos).items():
         for photo in own:
@@ -183,6 +314,11 @@ def with_sidecars(format_name, place, photos):
 def with_a_file_for_each_split(image_folder, label_file, writer, photos):
     files = {f"{image_folder}/{photo.name}".format(split=photo.split): photo.content for photo in photos}
     return files | {label_file.format(split=split): writer(*own) for split, own in by_split(photos).items()}
+
+
+def with_tracks(image_folder, label_file, end, photos):
+    files = with_a_file_for_each_split(image_folder, label_file, partial(tracks, end=end), photos)
+    return files | {"labels.txt": CLASS_LIST}
 
 
 def with_yaml(text, photos):
@@ -236,10 +372,19 @@ _WHOLE_SETS = {
     "fiftyone coco": ("{split}/data", "{split}/labels.json", coco),
     "label studio coco": ("{split}/images", "{split}/result.json", partial(coco, prefix="/data/upload/3/")),
     "cvat tasks": ("{split}/images", "{split}/annotations.xml", cvat),
+    "coco masks": ("{split}", "{split}/masks.json", coco_masks),
+    "label studio": ("{split}/images", "{split}/project-3.json", label_studio),
+    "label studio min": ("{split}/shots", "{split}/project-3.json", label_studio_min),
+    "tensorflow csv": ("{split}", "{split}/_annotations.csv", tensorflow_csv),
+    "retinanet csv": ("{split}", "{split}/_annotations.csv", retinanet_csv),
+    "spreadsheet csv": ("images", "{split}_labels.csv", spreadsheet_csv),
 }
 LAYOUTS = {
     **{f"{name}, {place}": partial(with_sidecars, name, place) for name in SIDECARS for place in PLACES},
     **{name: partial(with_a_file_for_each_split, *parts) for name, parts in _WHOLE_SETS.items()},
+    **{name: partial(with_sidecars, name, name) for name in RARER_SIDECARS},
+    "mot": partial(with_tracks, "{split}/clip/img1", "{split}/clip/gt/gt.txt", "1.0"),
+    "visdrone clips": partial(with_tracks, "{split}/sequences/uav1", "{split}/annotations/uav1.txt", "0,2"),
     "roboflow yaml": partial(with_yaml, "train: ../train/images\nval: ../valid/images\n"),
     "moved yaml": partial(with_yaml, "train: /content/x/train/images\nval: /content/x/valid/images\n"),
     "stale yaml path": partial(with_yaml, "path: ../datasets/x\ntrain: train/images\nval: valid/images\n"),

@@ -2,29 +2,51 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from jaxnet.data.reading.contents import Contents
-from jaxnet.data.reading.descriptions import ClassLists
 from jaxnet.data.reading.image_index import ImageIndex, is_image_list
 from jaxnet.data.reading.inventory import is_only_a_split, kind_of, place_of, stem_of
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError
-from jaxnet.formats import coco, createml, cvat, labelme, limits, open_images, voc, yolo
+from jaxnet.formats import box_lines, box_tables, coco, cvat, label_studio, labelme, limits, tracks, voc, yolo
 from jaxnet.formats.annotations import Annotation, read_json, read_xml
 from jaxnet.formats.files import read_lines, reading
 from jaxnet.formats.label_sets import REVIEW_COLUMNS
 from jaxnet.formats.labels import sidecar_path
 
+# For each suffix, how a file is loaded, and each format's test of the content and its parser.
+_Format = tuple[Callable[[Any], bool], Callable[[Any, str], list[Annotation]]]
+_STRUCTURED: dict[str, tuple[Callable[[str], Any], list[_Format]]] = {
+    ".xml": (
+        partial(read_xml, limit=limits.BULK_BYTES),
+        [(cvat.is_cvat, cvat.parse_cvat), (voc.is_voc, voc.parse_voc)],
+    ),
+    ".json": (
+        read_json,
+        [
+            (coco.is_coco, coco.parse_coco),
+            (labelme.is_labelme, labelme.parse_labelme),
+            (labelme.is_createml, labelme.parse_createml),
+            (label_studio.is_label_studio, label_studio.parse_label_studio),
+        ],
+    ),
+}
+_TABLES = (".csv", ".tsv")
 _COCO_EXTRAS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_SAMPLED_FILES = 200
 
-_SNIFFED_BYTES = 2**20
+_SEARCHED_BYTES = 2**20
 _TELLING_STEM_LENGTH = 8
-_LINE_OF_NUMBERS = re.compile(r"\s*\d+(\s+[-+.\de]+){4,}\s*$", re.MULTILINE)
+_LINE_OF_NUMBERS = re.compile(r"\s*-?[\d.]+([ \t,;]+[-+.\de]+){4,},?\s*$", re.MULTILINE)
+_OBJECT_WITH_A_NAME = re.compile(r"imagesource:|\S+( [-\d.]+){14}|([-\d.]+ ){8}\w")  # of KITTI or DOTA
 _FOUR_NUMBERS = re.compile(r"(?<![\w.])\d[\d.]*([\s,;]+\d[\d.]*){3}")
 _KEY_OF_SHAPES = re.compile(
     r"(?<![a-z])(bbox|bndbox|box2d|bounding|x_?min|xtl|(polygon|rectangle)labels|segmentation)"
@@ -48,19 +70,14 @@ class LabelFiles:
 
 def read_label_files(contents: Contents, log: ReadingLog) -> LabelFiles:
     """Reads the files in any known format, and enters the others in the log."""
-    index = contents.index
-    has_keypoints = any(description.has_keypoints for description in contents.descriptions)
-    extras = {file for file in _coco_extras(contents.label_files) if not contents.described.splits_of([file])}
+    extras = {file for file in _extras(contents.label_files) if not contents.described.splits_of([file])}
     log.leave_out(Reason.NO_LABELS, extras)
     files = [file for file in contents.label_files if file not in extras]
 
-    def read(file: str) -> list[Annotation] | Reason:
-        if file.lower().endswith(".txt") and index.has_namesake(file):
-            return [_read_text(file, contents.class_lists, has_keypoints)]
-        return _read_structured(file) or why_unused(file, index)
-
     found = LabelFiles()
-    for file, result in zip(files, Scan().attempts("label files", read, files), strict=True):
+    for file, result in zip(
+        files, Scan().attempts("label files", _Reader(contents).read, files), strict=True
+    ):
         if isinstance(result, Reason):
             log.leave_out(result, [file])
         elif isinstance(result, JaxnetError) and _is_unrelated(file, contents):
@@ -73,44 +90,83 @@ def read_label_files(contents: Contents, log: ReadingLog) -> LabelFiles:
     return found
 
 
+class _Reader:
+    """Reads a file with what its format needs to know of the rest of the set."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._index = contents.index
+        self._class_lists = contents.class_lists
+        self._has_keypoints = _has_keypoints(contents)
+        self._images_by_folder: dict[str, list[str]] = defaultdict(list)
+        for image in contents.inventory.of_kind("images"):
+            self._images_by_folder[os.path.dirname(image)].append(image)
+        self._folder_names = {name for folder in self._images_by_folder for name in Path(folder).parts[-2:]}
+
+    def read(self, file: str) -> list[Annotation] | Reason:
+        class_list = partial(self._class_lists.for_ids_in, os.path.dirname(file))
+        suffix = Path(file).suffix.lower()
+        if suffix in _STRUCTURED:
+            load, formats = _STRUCTURED[suffix]
+            content = load(file)
+            annotations = next((parse(content, file) for is_it, parse in formats if is_it(content)), [])
+        elif suffix in _TABLES:
+            annotations = box_tables.parse_box_table(file, class_list)
+        elif suffix == ".txt":
+            return self._read_text(file, class_list)
+        else:
+            annotations = []
+        return annotations or why_unused(file, self._index)
+
+    def _read_text(
+        self, file: str, class_list: Callable[[], Sequence[str] | None]
+    ) -> list[Annotation] | Reason:
+        may_be_of_a_clip = tracks.is_ground_truth(file) or stem_of(file) in self._folder_names
+        if may_be_of_a_clip and (frames := tracks.parse_tracks(file, self._images_by_folder, class_list)):
+            return frames
+        if not self._index.has_namesake(file):
+            reason = why_unused(file, self._index)
+            if reason is Reason.UNKNOWN_LABELS:
+                read_lines(file, "file", limits.BULK_BYTES)  # raises if the cause is its encoding
+            return reason
+        lines = read_lines(file, "label file")
+        if box_lines.is_calibration(lines):
+            return Reason.NO_LABELS
+        if annotation := box_lines.parse_box_lines(lines, file, class_list):
+            return [annotation]
+        names = class_list() if lines or sidecar_path(file).exists() else None
+        return [yolo.parse_yolo(lines, file, names, self._has_keypoints)]
+
+
+def _has_keypoints(contents: Contents) -> bool:
+    """As a description says, or else as a sample of the text files shows."""
+    if any(description.has_keypoints for description in contents.descriptions):
+        return True
+    files = [file for file in contents.label_files if file.lower().endswith(".txt")]
+    lines: list[str] = []
+    for file in filter(contents.index.has_namesake, files[:: len(files) // _SAMPLED_FILES + 1]):
+        with suppress(JaxnetError):
+            lines += (line for _, line in read_lines(file, "label file"))
+    return yolo.look_like_keypoints(lines)
+
+
 def _is_unrelated(file: str, contents: Contents) -> bool:
     """Whether nothing suggests that an unreadable file was meant as labels."""
-    is_expected = contents.index.has_namesake(file) or contents.described.splits_of([file])
-    return not is_expected and why_unused(file, contents.index) is Reason.NO_LABELS
+    if contents.index.has_namesake(file) or contents.described.splits_of([file]):
+        return False
+    return why_unused(file, contents.index) in (Reason.NO_LABELS, Reason.NOTES)
 
 
-def _coco_extras(files: Sequence[str]) -> set[str]:
-    """The captions, keypoints and the like that COCO and CVAT put beside the instances."""
-    folders = {os.path.dirname(file) for file in files if stem_of(file).startswith("instances_")}
+def _extras(files: Sequence[str]) -> set[str]:
+    """The captions and keypoints beside COCO's instances, and the detections and excerpts beside MOT's truth."""
+    coco_folders = {os.path.dirname(file) for file in files if stem_of(file).startswith("instances_")}
+    mot_folders = {os.path.dirname(file) for file in files if tracks.is_ground_truth(file)}
     return {
-        file for file in files if os.path.dirname(file) in folders and stem_of(file).startswith(_COCO_EXTRAS)
+        file
+        for file in files
+        if (os.path.dirname(file) in coco_folders and stem_of(file).startswith(_COCO_EXTRAS))
+        or (os.path.dirname(file) in mot_folders and stem_of(file).startswith("gt_"))
+        or (os.path.basename(os.path.dirname(file)) == "det" and stem_of(file).startswith("det"))
     }
-
-
-def _read_text(file: str, class_lists: ClassLists, has_keypoints: bool) -> Annotation:
-    lines = read_lines(file, "label file")
-    if open_images.is_open_images(lines):
-        return open_images.parse_open_images(lines, file)
-    names = class_lists.for_ids_in(os.path.dirname(file)) if lines or sidecar_path(file).exists() else None
-    return yolo.parse_yolo(lines, file, names, has_keypoints)
-
-
-def _read_structured(file: str) -> list[Annotation]:
-    """Returns nothing for a file in no known format."""
-    if file.lower().endswith(".xml"):
-        root = read_xml(file, limits.BULK_BYTES)
-        if cvat.is_cvat(root):
-            return cvat.parse_cvat(root, file)
-        return [voc.parse_voc(root, file)] if voc.is_voc(root) else []
-    if file.lower().endswith(".json"):
-        content = read_json(file)
-        if coco.is_coco(content):
-            return coco.parse_coco(content, file)
-        if labelme.is_labelme(content):
-            return [labelme.parse_labelme(content, file)]
-        if createml.is_createml(content):
-            return createml.parse_createml(content, file)
-    return []
 
 
 def why_unused(file: str, index: ImageIndex) -> Reason:
@@ -119,9 +175,12 @@ def why_unused(file: str, index: ImageIndex) -> Reason:
     if text.startswith(",".join(REVIEW_COLUMNS)):
         return Reason.NO_LABELS
     is_plain_text = file.lower().endswith(".txt")
-    if (is_plain_text and _LINE_OF_NUMBERS.match(text)) or Path(file).parent.name == "Label":
+    starts_with_a_box = _LINE_OF_NUMBERS.match(text) or _OBJECT_WITH_A_NAME.match(text)
+    if (is_plain_text and starts_with_a_box) or Path(file).parent.name == "Label":
         return Reason.NO_IMAGE
-    if not is_plain_text and _KEY_OF_SHAPES.search(text):
+    if "\0" in text or (
+        not is_plain_text and _KEY_OF_SHAPES.search(text)
+    ):  # what is no text may hold anything
         return Reason.UNKNOWN_LABELS
     has_namesake = index.has_namesake(file)
     words = set(re.findall(r"[^\s\"',;:/\\<>=]+", text))
@@ -135,9 +194,9 @@ def why_unused(file: str, index: ImageIndex) -> Reason:
 
 
 def _start_of(file: str) -> str:
-    """Enough to guess by, whatever the encoding."""
+    """Enough to guess by. It may end within a character."""
     with suppress(JaxnetError), reading(file, "file") as opened:
-        return opened.read(_SNIFFED_BYTES).replace(b"\0", b"").decode("utf-8-sig", "replace")
+        return opened.read(_SEARCHED_BYTES).decode("utf-8-sig", "replace")
     return ""
 
 

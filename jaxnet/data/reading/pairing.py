@@ -14,7 +14,7 @@ from jaxnet.data.reading.image_index import ImageIndex, narrowed
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices, telling_word
 from jaxnet.errors import JaxnetError, warn
-from jaxnet.formats import open_images
+from jaxnet.formats import box_lines
 from jaxnet.formats.annotations import Annotation
 from jaxnet.formats.files import clean_path
 
@@ -125,7 +125,7 @@ def join_downloads(labellings: Mapping[str, Labelling], log: ReadingLog) -> dict
     joined = dict(labellings)
     first_copies: dict[str, str] = {}
     for image, (annotation, rows) in labellings.items():
-        if annotation.format != open_images.FORMAT:
+        if annotation.format != box_lines.OPEN_IMAGES:
             continue
         first = first_copies.setdefault(os.path.basename(image), image)
         if first != image and filecmp.cmp(first, image, shallow=False):

@@ -12,6 +12,7 @@ from jaxnet.data.dataset import LooseImages
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.box_conventions import OnImage, settle_conventions
 from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.labels import labels_from_xyxy
 from jaxnet.image.boxes import xyxy_to_cxcywh
@@ -41,6 +42,11 @@ class Sizes(NamedTuple):
     def stored(self) -> tuple[float, float]:
         width, height = self.upright
         return (height, width) if self.orientation in SIDEWAYS else (width, height)
+
+    @property
+    def largest(self) -> tuple[float, float]:
+        """What holds a box on any of the canvases."""
+        return max(self.stated[0], self.upright[0]), max(self.stated[1], self.upright[1])
 
     @property
     def stated_canvas(self) -> str:
@@ -74,6 +80,11 @@ def label_rows(
     Where the sizes differ and no `canvas` is given, the boxes decide it if only one can hold them all.
     """
     measured = list(scan.attempts("image sizes", lambda pair: _measure(pair, canvas, scan), pairs))
+    settle_conventions(
+        OnImage(pair.annotation, sizes.largest)
+        for pair, sizes in zip(pairs, measured, strict=True)
+        if isinstance(sizes, Sizes)
+    )
     differing: dict[Sizes, list[LabelledImage]] = defaultdict(list)
     for pair, sizes in zip(pairs, measured, strict=True):
         if isinstance(sizes, Sizes) and sizes.differ:

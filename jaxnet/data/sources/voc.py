@@ -39,10 +39,10 @@ def _read_annotation(scan: Scan, file: str | None) -> Annotation:
         root = read_xml(file)
         if not voc.is_voc(root):
             raise JaxnetError("is no VOC file; `jaxnet new` reads other formats", file, kind="not VOC")
-        read = voc.parse_voc(root, file)
+        (read,) = voc.parse_voc(root, file)
         return json.dumps([read.size, read.names, read.corners, read.ignore, read.omitted]).encode()
 
-    size, *lists = json.loads(scan.recall(lambda: f"{file_stamp(file)} VOC 2", read_as_json))
+    size, *lists = json.loads(scan.recall(lambda: f"{file_stamp(file)} VOC 3", read_as_json))
     return Annotation(voc.FORMAT, file, "", tuple(size), *lists)
 
 

@@ -1,0 +1,168 @@
+"""Label Studio's JSON and JSON-MIN: a list of tasks, with shapes in per cent of the image."""
+
+import math
+import re
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxnet.errors import Faults, JaxnetError
+from jaxnet.formats.annotations import (
+    NO_AREA,
+    Annotation,
+    Corners,
+    Shape,
+    corners_around,
+    ignore_of,
+    reading_entry,
+    turned_box,
+    turned_ellipse,
+)
+
+FORMAT = "Label Studio"
+_GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
+_IMAGE_PATH = re.compile(r"\.(jpe?g|png|bmp|gif|webp|tiff?|avif|hei[cf])($|[?&])", re.IGNORECASE)
+_SUPERSEDED = "of a second annotation of their task"
+
+
+class _Submission(NamedTuple):
+    """One person's work on a task.
+
+    Attributes:
+        rank: Of several for one image, the highest counts: the ground truth, or else the latest.
+        values: What each control has recorded, with the control's name and the image's size.
+    """
+
+    image: str
+    rank: tuple[bool, str]
+    values: list[dict[str, Any]]
+
+
+def is_label_studio(content: Any) -> bool:
+    tasks = content if isinstance(content, list) else [content]
+    first = tasks[0] if tasks else None
+    if not isinstance(first, dict):
+        return False
+    if isinstance(first.get("data"), dict):
+        return "annotations" in first or "completions" in first
+    return any(isinstance(task, dict) and "id" in task and _flat_values(task) for task in tasks)
+
+
+def parse_label_studio(content: Any, file: str) -> list[Annotation]:
+    """Gives the tasks that someone has submitted. Predictions, drafts and skipped tasks are no labels.
+
+    Returns nothing for a project without shapes, such as one that only sorts images.
+    """
+    faults = Faults()
+    by_image = defaultdict(list)
+    for number, task in enumerate(content if isinstance(content, list) else [content], 1):
+        with faults.collecting(), reading_entry(file, f"task {number}", FORMAT):
+            for submission in _submissions(task):
+                by_image[submission.image].append(submission)
+
+    annotations = []
+    for image, submissions in by_image.items():
+        with faults.collecting(), reading_entry(file, f"the task of {image[:200]}", FORMAT):
+            *earlier, chosen = sorted(submissions, key=lambda submission: submission.rank)
+            annotation = _annotation(chosen, file)
+            annotation.omitted += [_SUPERSEDED for each in earlier for _ in _regions(each.values)]
+            annotations.append(annotation)
+    faults.raise_any()
+    if not annotations:
+        cause = "has no submitted annotation, and predictions, drafts and skipped tasks are no labels"
+        raise JaxnetError(f"{cause}; submit the tasks, and export them again", file)
+    has_values = any(each.values for submissions in by_image.values() for each in submissions)
+    return [] if has_values and not any(each.corners for each in annotations) else annotations
+
+
+def _submissions(task: Any) -> list[_Submission]:
+    if not isinstance(task.get("data"), dict):  # JSON-MIN has an entry for each annotation
+        values = _flat_values(task)
+        is_submitted = (values or task.get("annotation_id")) and not task.get("was_cancelled")
+        return [_Submission(_image(task), _rank(task), values)] if is_submitted else []
+    submissions = []
+    for entry in task.get("annotations") or task.get("completions") or ():
+        if not (entry.get("was_cancelled") or entry.get("skipped")):
+            values = [result | result["value"] for result in entry["result"] if "value" in result]
+            submissions.append(_Submission(_image(task["data"]), _rank(entry), values))
+    return submissions
+
+
+def _flat_values(task: dict[str, Any]) -> list[dict[str, Any]]:
+    """JSON-MIN lists the shapes of each control under its name."""
+    return [
+        value | {"from_name": control}
+        for control, values in task.items()
+        if isinstance(values, list)
+        for value in values
+        if isinstance(value, dict) and "original_width" in value
+    ]
+
+
+def _rank(entry: Any) -> tuple[bool, str]:
+    return bool(entry.get("ground_truth")), str(entry.get("updated_at") or "")
+
+
+def _image(data: dict[str, Any]) -> str:
+    """A project names the field of the image as it likes."""
+    if isinstance(data.get("image"), str):
+        return data["image"]
+    paths = [value for value in data.values() if isinstance(value, str) and _IMAGE_PATH.search(value)]
+    if len(paths) != 1:
+        raise ValueError(f"it names {len(paths)} images instead of one")
+    return paths[0]
+
+
+def _regions(values: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Joins what several controls say of one region, as `Rectangle` and `Labels` do. Each repeats its shape."""
+    regions: dict[str, dict[str, Any]] = defaultdict(dict)
+    for value in values:
+        region = regions[repr([value.get(key) for key in _GEOMETRY])]
+        labels = [label for key in value if key.endswith("labels") for label in value[key] or [None]]
+        region |= value | {"classes": [*region.get("classes", ()), *labels]}
+    return list(regions.values())
+
+
+def _annotation(submission: _Submission, file: str) -> Annotation:
+    annotation = Annotation(FORMAT, file, submission.image, is_sidecar=False, in_fractions=True)
+    for region in _regions(submission.values):
+        if "rle" in region:
+            raise ValueError("it has a brush mask, which Label Studio exports as COCO too")
+        if not region.keys() & {"points", "radiusX", "height"}:
+            annotation.omitted.append(NO_AREA)
+            continue
+        corners, shape = _bounding_box(region)
+        choices = region.get("choices") or []
+        # A bare `Rectangle` is for projects of one class.
+        for name in dict.fromkeys(region["classes"] or choices or [region["from_name"]]):
+            annotation.add(name, corners, ignore_of(name, dict.fromkeys(choices, True)), shape)
+    return annotation
+
+
+def _bounding_box(region: dict[str, Any]) -> tuple[Corners, Shape | None]:
+    """In fractions. An angle is one among pixels, and a rectangle turns about its top left corner."""
+    angle = math.radians(float(region.get("rotation") or 0))
+    size = (float(region["original_width"]), float(region["original_height"])) if angle else (100, 100)
+
+    def pixels(x_key: str, y_key: str) -> tuple[float, float]:
+        return float(region[x_key]) / 100 * size[0], float(region[y_key]) / 100 * size[1]
+
+    shape: Shape | None
+    if "points" in region:
+        corners, shape = corners_around(region["points"]), Shape.POLYGON
+    elif "radiusX" in region:
+        corners, shape = (
+            turned_ellipse(*pixels("x", "y"), *pixels("radiusX", "radiusY"), angle),
+            Shape.ELLIPSE,
+        )
+    else:
+        left, top = pixels("x", "y")
+        width, height = pixels("width", "height")
+        x = left + (width * math.cos(angle) - height * math.sin(angle)) / 2
+        y = top + (width * math.sin(angle) + height * math.cos(angle)) / 2
+        corners, shape = turned_box(x, y, width, height, angle), Shape.ORIENTED if angle else None
+    if not (min(size) > 0 and np.isfinite([*corners, *size]).all()):
+        raise ValueError("the image's size must be above 0, and its shapes finite")
+    left, top, right, bottom = np.clip(np.divide(corners, size * 2), 0, 1).tolist()
+    return (left, top, right, bottom), shape
