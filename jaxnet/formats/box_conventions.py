@@ -94,7 +94,8 @@ def _require_own_convention(batch: Sequence[OnImage]) -> None:
         example = next(each for each in batch if _count_misfits([each])[own])
         cause = (
             f"{misfits[own]:,} of {count:,} boxes, here and in the files like it, reach outside their image "
-            f"or end before they start; they would fit as ({best.value}), but {first.format} has ({own.value})"
+            f"or end before they start; they would fit as ({best.value}), "
+            f"but {first.format} has ({own.value})"
         )
         cure = "convert them, or if the objects do reach past the edge, cut their boxes off there"
         raise JaxnetError(f"{cause}; {cure}", example.annotation.file)

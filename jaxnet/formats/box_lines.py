@@ -1,4 +1,4 @@
-"""Text files for one image that are not YOLO's: those of KITTI, DOTA, VisDrone and the Open Images toolkit."""
+"""The text files that KITTI, DOTA, VisDrone and the Open Images toolkit have for each image."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -113,9 +113,10 @@ def _header_and_rows(rows: list[Row]) -> tuple[Sequence[str], list[Row]]:
         dropwhile(lambda row: not any(row.cells[1:]) and not _FILE_NAME.fullmatch(row.cells[0]), rows)
     )
     first = next((row.cells for row in rows if any(row.cells[1:])), [])
-    if len(first) >= 6 and _FILE_NAME.fullmatch(first[0]) and not any(first[6:]):
-        if all(re.fullmatch(r"-?[\d.,]+", cell) for cell in first[1:5]):
-            return _RETINANET_HEADER, rows
+    has_six_cells = len(first) >= 6 and not any(first[6:])
+    has_box = all(re.fullmatch(r"-?[\d.,]+", cell) for cell in first[1:5])
+    if has_six_cells and has_box and _FILE_NAME.fullmatch(first[0]):
+        return _RETINANET_HEADER, rows
     return (), []
 
 

@@ -115,7 +115,7 @@ def _image(data: dict[str, Any]) -> str:
 
 
 def _regions(values: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Joins what several controls say of one region, as `Rectangle` and `Labels` do. Each repeats its shape."""
+    """Joins what several controls, such as `Rectangle` and `Labels`, say of one shape."""
     regions: dict[str, dict[str, Any]] = defaultdict(dict)
     for value in values:
         region = regions[repr([value.get(key) for key in _GEOMETRY])]

@@ -124,7 +124,7 @@ def _class_name(annotation: Annotation, class_id: int) -> str:
 
 
 def _has_visdrone_flags(row: _Row) -> bool:
-    """Whether a truncation and an occlusion end the row, where MOT has a visibility or a place in the world."""
+    """Whether a truncation and an occlusion end the row, where MOT has a visibility."""
     return len(row.rest) == 2 and set(row.rest) <= {0, 1, 2}
 
 

@@ -127,9 +127,10 @@ def visdrone(photo):
 
 def tracks(*photos, end="1.0"):
     """A photo's frame is the number in its name."""
+    frames = [re.search("[0-9]+", photo.stem)[0] for photo in photos]
     return "".join(
-        f"{re.search('[0-9]+', photo.stem)[0]},{track},{x1},{y1},{x2 - x1},{y2 - y1},1,{NAMES.index(n) + 1},{end}\n"
-        for photo in photos
+        f"{frame},{track},{x1},{y1},{x2 - x1},{y2 - y1},1,{NAMES.index(n) + 1},{end}\n"
+        for frame, photo in zip(frames, photos, strict=True)
         for track, (n, x1, y1, x2, y2) in enumerate(photo.boxes, 1)
     )
 

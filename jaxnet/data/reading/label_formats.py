@@ -157,7 +157,7 @@ def _is_unrelated(file: str, contents: Contents) -> bool:
 
 
 def _extras(files: Sequence[str]) -> set[str]:
-    """The captions and keypoints beside COCO's instances, and the detections and excerpts beside MOT's truth."""
+    """The captions and keypoints beside COCO's instances, and MOT's detections and excerpts."""
     coco_folders = {os.path.dirname(file) for file in files if stem_of(file).startswith("instances_")}
     mot_folders = {os.path.dirname(file) for file in files if tracks.is_ground_truth(file)}
     return {
