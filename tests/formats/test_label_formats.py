@@ -1,4 +1,4 @@
-"""What each tool writes beyond plain boxes, and what converters get wrong. `layouts.py` has the plain case."""
+"""What each tool writes beyond plain boxes, and what converters get wrong."""
 
 import io
 import json
@@ -164,7 +164,7 @@ def test_a_missing_name_is_no_class(name):
         (labelme.parse_createml, [{"image": "a.png", "annotations": [box]}]),
         (label_studio.parse_label_studio, [studio_task(STUDIO_BOX | {"rectanglelabels": []})]),
     ]:
-        with pytest.raises(JaxnetError, match="a.json: .*no class name"):
+        with pytest.raises(JaxnetError, match=r"a.json: .*no class name"):
             parse(content, "a.json")
 
 
@@ -173,7 +173,7 @@ def test_a_missing_name_is_no_class(name):
     [{"counts": [5, 5]}, {"counts": "0o"}, {"counts": [-1, 20001]}, {"counts": "1", "size": [200, 100]}],
 )
 def test_a_broken_mask_is_refused(mask):
-    with pytest.raises(JaxnetError, match="annotation 1 .*its mask"):
+    with pytest.raises(JaxnetError, match=r"annotation 1 .*its mask"):
         coco.parse_coco(coco_content({"bbox": None, "segmentation": {"size": [100, 200]} | mask}), "a.json")
 
 
@@ -200,7 +200,7 @@ def test_only_what_was_submitted_to_label_studio_counts(read):
         assert read({"p.json": json.dumps([task, untouched])}, ("a.png", "b.png")) == {
             "a.png": [("cat", *BOX)]
         }
-    with pytest.raises(JaxnetError, match="predictions.* are no labels"):
+    with pytest.raises(JaxnetError, match=r"predictions.* are no labels"):
         read({"p.json": json.dumps([untouched])})
 
 
