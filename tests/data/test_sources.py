@@ -125,8 +125,7 @@ def test_faulty_voc_xml(project):
         with pytest.raises(jaxnet.JaxnetError, match=message):
             read("train = Annotations")
     file.write_bytes(clean.replace(b"<name>", b"<difficult>1</difficult><name>", 1))
-    with pytest.warns(jaxnet.JaxnetWarning, match="1 objects are marked difficult"):
-        assert len(read("train = Annotations").labels.all.rows) == 5
+    assert read("train = Annotations").labels.all.is_ignored.tolist() == [True] + [False] * 5
 
 
 @pytest.mark.parametrize(
