@@ -28,7 +28,9 @@ def read(data, wanted=None, split="train"):
 
 
 def labels_by_stem(dataset):
-    return {Path(dataset.images.name(index)).stem: each.rows for index, each in enumerate(dataset.labels)}
+    return {
+        Path(dataset.images.name(index)).stem: each.rows for index, each in enumerate(dataset.labels.counted)
+    }
 
 
 def assert_same(found, expected, atol=1e-6):
