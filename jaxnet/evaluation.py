@@ -22,16 +22,18 @@ from jaxnet.report.page import require_page_writable, write_page
 from jaxnet.tasks.scoring import (
     COCO,
     DARKNET_MAP,
+    SPLITS,
     EvaluationOptions,
     detect_in_set,
     read_for_detector,
     score,
+    unscored_classes,
     with_classes_of,
+    without_drafts,
 )
 
 _log = logging.getLogger("jaxnet")
 
-_SPLITS = ("valid", "train")
 _SCORES_JSON = OutputKind.starting_with(
     "a file of scores from `evaluate`", rb'\s*\{\s*"(%b)":' % "|".join(SCORES).encode()
 )
@@ -64,7 +66,7 @@ def evaluate(
     """Scores a model on a split of a `.data` file or a `data.yaml`. Their classes are matched by name.
 
     Args:
-        split: `valid` or `train`.
+        split: `valid`, `train` or `test`. On `test` no threshold is picked: the model's own is used.
         devices: How many devices to use; by default all.
         plots: A folder for precision-recall curves and a confusion matrix.
         report: For a detector, a folder for `index.html`: its errors, doubtful labels, and what to do next.
@@ -73,10 +75,10 @@ def evaluate(
         tile: For a detector, as in `detect`.
 
     Returns:
-        The number of `images`. For a classifier, `top1` and `top5`. For a detector, `map50` as Darknet
-        defines it; `coco_ap` and its variants from pycocotools; `best_threshold`, with its `precision`,
-        `recall` and `f1`; `classes`; and with a report, `suspects`. `docs/commands.md` lists the keys, and
-        `docs/tasks.md` those of the other tasks.
+        The `split`, and the number of `images`. For a classifier, `top1` and `top5`. For a detector, `map50`
+        and `coco_ap` with its variants, over the classes that have boxes; the `threshold`, with its
+        `precision`, `recall` and `f1`; `classes`; and with a report, `suspects`. `docs/commands.md` lists the
+        keys, and `docs/tasks.md` those of the other tasks.
     """
     options = EvaluationOptions(
         plots=None if plots is None else Path(plots),
@@ -99,34 +101,45 @@ def evaluate(
         from jaxnet.tasks.registry import choose_task  # not above, since it imports JAX
 
         scores = choose_task(model.spec, data_file).evaluate(model, data_file, split, devices, options)
+    scores["split"] = split
     if json:
         write_json(json, scores)
     return cast(Scores, scores)
 
 
 def _require_split(data: DataFile, split: str) -> None:
-    if split not in _SPLITS:
-        raise JaxnetError(f"the split to score is {' or '.join(_SPLITS)}, not {split!r}")
+    if split not in SPLITS:
+        raise JaxnetError(f"the split to score is test, valid or train, not {split!r}")
     if split == "valid" and "valid" not in data and "train" in data:
         cure = "add `valid = <path>`, or score the training images with --split train, which flatters the net"
         raise JaxnetError(f"has no valid entry; {cure}", data.file)
+    if split == "test" and "test" not in data:
+        cure = "add `test = <path>` for images that have picked neither the weights nor the threshold"
+        raise JaxnetError(f"has no test split; {cure}, or leave out --split", data.file)
 
 
 def _evaluate_detector(
     detector: Detector, data: DataFile, split: str, devices: int | None, options: EvaluationOptions
 ) -> dict[str, Any]:
     options.require_only(("plots", "report", "tile"), "boxes", detector.file)
-    dataset = read_for_detector(detector, data, split)
+    own_threshold = detector.tile_threshold if options.tile else detector.threshold
+    whole_split = read_for_detector(detector, data, split)
+    dataset = without_drafts(whole_split, split, data.file)
     detector = with_classes_of(dataset, detector, data.file)
     if options.tile:
         detector = Tiled(detector)
     scored = score(detector, dataset, devices)
-    scores = {**scored.all_scores(), "images": len(dataset)}
+    scores = {
+        **scored.all_scores(own_threshold if split == "test" else None),  # the test split picks nothing
+        "unscored_classes": unscored_classes(dataset, scored.names),
+        "unscored_drafts": len(whole_split) - len(dataset),
+        "images": len(dataset),
+    }
     if options.plots:
         _, curves = scored.by_class
-        save_plots(options.plots, scored.names, curves, box_confusion(scored.for_darknet, scored.labels))
+        save_plots(options.plots, scored.names, curves, box_confusion(*scored.counted))
     if options.report:
-        threshold = scores["best_threshold"]
+        threshold = scores["threshold"]
         found = zip(scored.for_darknet, scored.for_coco, strict=True)
         searched = search_split(split, dataset, found, threshold)
         has_other_train = "train" in data and data.values("train") != data.values(split)

@@ -1,8 +1,10 @@
 """`evaluate` matches classes by name, scores only the split that was asked for, and may run on threads."""
 
+import json
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,8 @@ from PIL import Image
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.formats.class_names import match_classes
+from jaxnet.formats.instances import Ignore, Instances
+from jaxnet.formats.labels import read_labels, write_labels
 from tests.detection.blobs import HEIGHT, NAMES, SIDE, WIDTH, BlobDetector, paint
 
 
@@ -101,6 +105,66 @@ def test_a_classifier_goes_by_names_too(names, top1):
         assert model.evaluate("set.data", devices=1)["top1"] == top1
 
 
+def test_a_classifier_names_the_classes_that_have_no_image(capsys):
+    Path("net.cfg").write_text("[net]\nwidth=2\nheight=2\nchannels=3\n[avgpool]\n[softmax]\n")
+    Path("images/red").mkdir(parents=True)
+    Image.new("RGB", (2, 2), "red").save("images/red/a.png")
+    Path("set.names").write_text("\n".join(NAMES))
+    Path("set.data").write_text("classes=3\nnames=set.names\ntest=images\n")
+    jaxnet.load("net.cfg").save("net.weights")
+    assert (
+        main(["evaluate", "--cfg=net.cfg", "--weights=net.weights", "--data=set.data", "--split=test"]) == 0
+    )
+    assert capsys.readouterr().out.splitlines()[-2:] == [
+        "top-1 = 1.0000, top-5 = 1.0000 on 1 test images",
+        "Classes with no image here, which these scores leave out: green, blue",
+    ]
+
+
+@pytest.fixture
+def difficult_blocks(project):
+    """The project's net finds all its objects. Those of the first class are now difficult."""
+    for file in Path("obj").glob("*.txt"):
+        labels = read_labels(file, 2)
+        write_labels(
+            file, Instances.of(labels.class_ids, labels.cxcywh, (labels.class_ids == 0) * Ignore.OBJECT)
+        )
+
+
+def test_only_darknets_map_counts_a_class_without_boxes_and_what_is_ignored(difficult_blocks, capsys):
+    assert main(["detector", "map", "obj.data", "net.cfg", "net.weights"]) == 0
+    darknets = capsys.readouterr().out
+    assert "(mAP@0.50) = 0.500000" in darknets
+    assert "(TP = 0, FP = 4)" in darknets  # three of them are the difficult objects
+    Path("test.data").write_text("classes=2\nnames=obj.names\ntest=train.txt\n")
+    words = "evaluate --cfg net.cfg --weights net.weights --data test.data --split test --json scores.json"
+    assert main(words.split()) == 0
+    printed = capsys.readouterr().out
+    assert "mAP@0.50 = 1.0000 on 4 test images" in printed
+    assert "Classes with no box here, which these scores leave out: block" in printed
+    assert "own threshold of 0.25: precision 0.750, recall 1.000" in printed
+    assert json.loads(Path("scores.json").read_text())["split"] == "test"
+
+
+@pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
+def test_a_training_scores_as_evaluate_does_and_darknets_as_darknet_does(difficult_blocks, capsys):
+    def best_score(folder):
+        return jaxnet.RunRecord.read(folder).best.scores["map50"]
+
+    assert main(["detector", "train", "obj.data", "net.cfg", "net.weights", "-clear", "--steps", "1"]) == 0
+    assert best_score("backup") == 0.5
+    model = jaxnet.load("net.cfg", "backup/net_last.weights")
+    jaxnet.fit(model, "obj.data", 1, "backup", accept_changes=True)
+    assert best_score("backup") == 1
+    assert Path("backup/net_best-until-1.weights").exists()
+
+    write_labels("obj/a.txt", replace(read_labels("obj/a.txt", 2), drafted_by="net"))
+    Path("valid.txt").write_text("obj/a.png\n")
+    Path("drafts.data").write_text("classes=2\ntrain=train.txt\nvalid=valid.txt\n")
+    with pytest.raises(jaxnet.JaxnetError, match="all its valid images are drafts"):
+        jaxnet.fit(model, "drafts.data", 1)
+
+
 def test_a_map_in_the_cfg_gives_the_classes_of_the_labels():
     """As in YOLO9000, the data names the net's classes, and the labels count those of the map."""
     write_set(["red"])
@@ -119,6 +183,8 @@ def test_the_training_images_are_scored_only_on_request():
         ap_by_name()
     with pytest.raises(jaxnet.JaxnetError, match="valid or train"):
         ap_by_name(split="names")
+    with pytest.raises(jaxnet.JaxnetError, match="no test split"):
+        ap_by_name(split="test")
     assert ap_by_name(split="train", report="report") == dict.fromkeys(NAMES, 1)
 
 

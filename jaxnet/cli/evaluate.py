@@ -11,7 +11,9 @@ from jaxnet.errors import printable
 
 _TWO_MEASURES = """\
 mAP@0.50 is Darknet's measure: the mean of the table's AP50. COCO's AP50 can differ, since COCO keeps
-fainter and more overlapping boxes, samples the curve at 101 recalls, and skips classes without a box."""
+fainter and more overlapping boxes, and samples the curve at 101 recalls."""
+_UNITS = ("images", "rows", "positions", "characters")
+_MOST_NAMED = 12
 
 
 def evaluate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +21,9 @@ def evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_weights(parser)
     flags.add_data(parser)
     parser.add_argument("--names", type=Path, metavar="FILE", help="class names, in place of the model's own")
-    parser.add_argument("--split", choices=("valid", "train"), default="valid", help="to score (%(default)s)")
+    parser.add_argument(
+        "--split", choices=("train", "valid", "test"), default="valid", help="to score (%(default)s)"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
     parser.add_argument(
         "--report", type=Path, metavar="DIR", help="write a page on a detector's errors and what to do next"
@@ -38,7 +42,7 @@ def evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    """Score a model on the valid list of a .data file."""
+    """Score a model on labelled data."""
     flags.tune_process(arguments)
     with flags.profiling(arguments):
         scores = dict(_evaluate(arguments))
@@ -75,28 +79,42 @@ def _evaluate(arguments: argparse.Namespace) -> "jaxnet.Scores":
 
 
 def _print_other_scores(scores: dict[str, Any]) -> None:
-    *figures, (unit, count) = scores.items()  # the last entry is the size of the set
-    listed = ", ".join(f"{name.replace('top', 'top-')} = {value:.4f}" for name, value in figures)
-    print(f"{listed} on {count} {unit}")
+    figures = {name: value for name, value in scores.items() if isinstance(value, float)}
+    listed = ", ".join(f"{name.replace('top', 'top-')} = {value:.4f}" for name, value in figures.items())
+    print(f"{listed} on {_size_of_set(scores)}")
+    _print_unscored_classes(scores, "image")
 
 
 def _print_detector_scores(scores: dict[str, Any]) -> None:
     header, *rows = _class_table(scores["classes"])
     print(f"{header}   (TP and FP above a score of 0.25)")
     print("\n".join(rows))
-    empty_classes = [row for row in scores["classes"] if row["truths"] == 0]
-    note = (
-        f" ({len(empty_classes)} classes have no box, and as in Darknet count as 0)" if empty_classes else ""
-    )
-    print(f"\nmAP@0.50 = {scores['map50']:.4f} on {scores['images']} images{note}")
+    print(f"\nmAP@0.50 = {scores['map50']:.4f} on {_size_of_set(scores)}")
     print("COCO AP  = {coco_ap:.4f} (AP50 {coco_ap50:.4f}, AP75 {coco_ap75:.4f})".format_map(scores))
     print(f"By size:   {_ap_by_size(scores)}")
+    _print_unscored_classes(scores, "box")
     print(f"\n{_TWO_MEASURES}\n")
-    if scores["f1"]:
-        at_best = "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format_map(scores)
-        print(f"Best threshold = {scores['best_threshold']:.2f}: {at_best}")
+    at_threshold = "{threshold:.2f}: precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}"
+    if "best_threshold" not in scores:
+        print(f"At the model's own threshold of {at_threshold.format_map(scores)}")
+    elif scores["f1"]:
+        print(f"Best threshold = {at_threshold.format_map(scores)}")
     else:
         print("No threshold is best: precision and recall are 0 at all of them")
+
+
+def _size_of_set(scores: dict[str, Any]) -> str:
+    """Such as `20 images`, or `20 test images`."""
+    unit = next(unit for unit in _UNITS if unit in scores)
+    count = scores[unit]
+    return f"{count} {unit}" if scores["split"] == "valid" else f"{count} {scores['split']} {unit}"
+
+
+def _print_unscored_classes(scores: dict[str, Any], lacking: str) -> None:
+    if names := scores.get("unscored_classes"):
+        rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        listed = printable(", ".join(names[:_MOST_NAMED]))
+        print(f"Classes with no {lacking} here, which these scores leave out: {listed}{rest}")
 
 
 def _ap_by_size(scores: dict[str, Any]) -> str:
@@ -105,8 +123,16 @@ def _ap_by_size(scores: dict[str, Any]) -> str:
 
 
 def _class_table(classes: list[dict[str, Any]]) -> list[str]:
+    """A class without boxes has no AP, and gets a row only for its false positives."""
     rows = [
-        (row["name"], row["truths"], f"{row['ap']:.4f}", row["true_positives"], row["false_positives"])
+        (
+            row["name"],
+            row["truths"],
+            f"{row['ap']:.4f}" if row["truths"] else "-",
+            row["true_positives"],
+            row["false_positives"],
+        )
         for row in classes
+        if row["truths"] or row["false_positives"]
     ]
     return plain_table(("class", "boxes", "AP50", "TP", "FP"), rows, gap=1)

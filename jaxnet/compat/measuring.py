@@ -76,7 +76,8 @@ def measure_map(
     valid = read_for_detector(detector, data_file, scored_split(data_file))
     scored = score(with_classes_of(valid, detector, data), valid, devices, coco=None)
     found = scored.for_darknet
-    classes, curves = score_classes(found, scored.labels, len(scored.names), iou_thresh, thresh)
+    labels = list(valid.labels.counted)  # what Darknet's label files hold, so nothing is excused
+    classes, curves = score_classes(found, labels, len(scored.names), iou_thresh, thresh)
     if points:
         classes = [
             replace(each, ap=curve.sampled_ap(points)) for each, curve in zip(classes, curves, strict=True)
@@ -84,7 +85,7 @@ def measure_map(
     hits = sum(each.true_positives for each in classes)
     confident = hits + sum(each.false_positives for each in classes)
     point = OperatingPoint.of(thresh, hits, confident, len(valid.labels.all.counted))
-    mean_iou = mean_overlap(found, scored.labels, iou_thresh, thresh)
+    mean_iou = mean_overlap(found, labels, iou_thresh, thresh)
     return MapResult(scored.names, classes, sum(map(len, found)), point, mean_iou)
 
 

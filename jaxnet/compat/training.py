@@ -102,6 +102,7 @@ def train(
         save_every=data.count("savelast") or _SAVE_EVERY,
         keep_every=data.count("saveweights") or usual_keep_every,
         score_epochs=score_epochs,
+        scores_as_darknet=True,
         callbacks=[log, _CopiedChart(cfg)],
     )
     train_on_files(model, data, LoaderOptions(seed=seed), settings)

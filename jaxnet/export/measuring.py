@@ -22,7 +22,7 @@ from jaxnet.tasks.base import FileTask
 from jaxnet.tasks.classification import ClassificationTask, class_probabilities
 from jaxnet.tasks.detection import DetectionTask
 from jaxnet.tasks.registry import choose_task
-from jaxnet.tasks.scoring import COCO, SPLITS, score, scored_split, with_classes_of
+from jaxnet.tasks.scoring import COCO, SPLITS, score, scored_split, with_classes_of, without_drafts
 
 _TASKS = (DetectionTask, ClassificationTask)
 _CALIBRATION_IMAGES = 64
@@ -93,7 +93,8 @@ class ExportData:
         return choose_task(self.model.spec, self.data)
 
     def _measure(self, contents: dict[str, bytes], file: Path) -> list[ExportFigures]:
-        valid = self._task.read_for(self.model, self.data, scored_split(self.data))
+        split = scored_split(self.data)
+        valid = without_drafts(self._task.read_for(self.model, self.data, split), split, self.data.file)
         valid = valid.pick(_spread(len(valid), _SCORED_IMAGES))
         (image,) = self._inputs(valid, [0])
         times = milliseconds_of(list(contents.values()), image)
@@ -123,7 +124,7 @@ class ExportData:
         """If one form has NMS built in, the other is given the same limit."""
         limits = COCO._replace(nms=detector.nms) if self.metadata.has_nms else COCO
         matched = with_classes_of(valid, detector, self.data.file)
-        scores = score(matched, valid, devices=None, coco=limits).coco(by_size=False)
+        scores = score(matched, valid, devices=None, coco=limits).coco()
         return {name: scores[name] for name in ("coco_ap", "coco_ap50")}
 
 

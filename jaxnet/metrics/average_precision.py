@@ -8,11 +8,9 @@ import numpy as np
 
 from jaxnet.detection.detections import Detections
 from jaxnet.formats.instances import Instances
-from jaxnet.image.boxes import pairwise_iou
+from jaxnet.metrics.matching import MIN_IOU, is_hit, match
 
-MIN_IOU = 0.5  # a true positive overlaps its ground truth by more than this
 CONFIDENT = 0.25  # the score above which a detection counts as a true or false positive
-NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -66,20 +64,19 @@ def score_classes(
     """Scores each class over all images. A class with no ground truth scores 0, as in Darknet.
 
     Args:
-        found: Each image's detections.
-        ground_truth: Each image's labels.
+        found, ground_truth: Each image's detections and labels that count, as from `without_ignored`.
     """
     images = zip(found, ground_truth, strict=True)
-    hits = np.concatenate([matched_labels(each, labels, min_iou) != NO_LABEL for each, labels in images])
+    hits = np.concatenate([is_hit(each, labels, min_iou) for each, labels in images])
     scores = np.concatenate([detections.scores for detections in found])
     class_ids = np.concatenate([detections.class_ids for detections in found])
     label_counts = np.bincount(Instances.concatenate(ground_truth).class_ids, minlength=classes)
-    best_first = np.argsort(-scores, kind="stable")
 
     results = []
     curves = []
-    for class_id, label_count in enumerate(label_counts.tolist()):
-        ranked = best_first[class_ids[best_first] == class_id]
+    for ranked, label_count in zip(
+        ranked_by_class(scores, class_ids, classes), label_counts.tolist(), strict=True
+    ):
         curve = Curve.of(hits[ranked], label_count)
         confident_hits = hits[ranked][scores[ranked] > confident]
         true_positives = int(confident_hits.sum())
@@ -89,43 +86,19 @@ def score_classes(
     return results, curves
 
 
+def ranked_by_class(scores: np.ndarray, class_ids: np.ndarray, classes: int) -> list[np.ndarray]:
+    """For each class, the rows of its detections, the most confident first. Equals keep their order."""
+    ends = np.cumsum(np.bincount(class_ids, minlength=classes))
+    return np.split(np.lexsort((-scores, class_ids)), ends[:-1])
+
+
 def mean_overlap(
     found: Sequence[Detections], ground_truth: Sequence[Instances], min_iou: float, confident: float
 ) -> float:
     """The mean IoU of the confident detections with their ground truth. A false positive counts as 0."""
-    ious = np.concatenate(
-        [
-            _matched_ious(detections, labels, min_iou)[detections.scores > confident]
-            for detections, labels in zip(found, ground_truth, strict=True)
-        ]
-    )
-    return float(ious.sum() / max(len(ious), 1))
-
-
-def label_ious(found: Detections, labels: Instances) -> np.ndarray:
-    """`[detections, labels]`: the IoU of each pair in one image, whatever their classes."""
-    return pairwise_iou(found.xyxy, labels.xyxy_px(found.image_size))
-
-
-def matched_labels(found: Detections, labels: Instances, min_iou: float = MIN_IOU) -> np.ndarray:
-    """int `[detections]`: the row of the label that each one matches, or `NO_LABEL` for a false positive.
-
-    A detection claims the label of its class that it overlaps most, and the most confident claim wins.
-    """
-    matched = np.full(len(found), NO_LABEL)
-    if len(labels):
-        ious = label_ious(found, labels)
-        ious *= found.class_ids[:, None] == labels.class_ids
-        claimants = np.flatnonzero(ious.max(axis=1) > min_iou)
-        claimed, first_claims = np.unique(ious[claimants].argmax(axis=1), return_index=True)
-        matched[claimants[first_claims]] = claimed
-    return matched
-
-
-def _matched_ious(found: Detections, labels: Instances, min_iou: float) -> np.ndarray:
-    """`[detections]`: each one's IoU with the label that it matches, or 0 for a false positive."""
-    matched = matched_labels(found, labels, min_iou)
-    hits = np.flatnonzero(matched != NO_LABEL)
-    ious = np.zeros(len(found))
-    ious[hits] = label_ious(found, labels)[hits, matched[hits]]
-    return ious
+    by_image = []
+    for detections, labels in zip(found, ground_truth, strict=True):
+        _, ious = match(detections, labels, min_iou)
+        by_image.append(ious[detections.scores > confident])
+    all_ious = np.concatenate(by_image)
+    return float(all_ious.sum() / max(len(all_ious), 1))

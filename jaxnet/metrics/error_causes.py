@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxnet.detection.detections import Detections
 from jaxnet.formats.instances import Instances
-from jaxnet.metrics.average_precision import MIN_IOU, NO_LABEL, Curve, label_ious, matched_labels
+from jaxnet.metrics.average_precision import Curve
+from jaxnet.metrics.matching import MIN_IOU, NO_LABEL, find_pairs, match
 
 _BACKGROUND_IOU = 0.1  # a detection that overlaps no label by more than this lies on the background
 
@@ -50,27 +51,21 @@ class Verdicts(NamedTuple):
 
 
 def judge(found: Detections, labels: Instances) -> Verdicts:
-    """Gives each detection of an image its cause."""
-    matched = matched_labels(found, labels)
-    causes = np.full(len(found), Cause.BACKGROUND)
-    targets = matched
-    if len(labels):
-        ious = label_ious(found, labels)
-        is_same_class = found.class_ids[:, None] == labels.class_ids
-        own_ious = ious * is_same_class
-        other_ious = ious * ~is_same_class
-        own_iou = own_ious.max(axis=1)
-        other_iou = other_ious.max(axis=1)
-        rules = {  # the first that holds decides
-            Cause.CORRECT: matched != NO_LABEL,
-            Cause.BADLY_PLACED: (own_iou >= _BACKGROUND_IOU) & (own_iou <= MIN_IOU),
-            Cause.WRONG_CLASS: other_iou > MIN_IOU,
-            Cause.DUPLICATE: own_iou > MIN_IOU,
-            Cause.CLASS_AND_PLACE: other_iou > _BACKGROUND_IOU,
-        }
-        causes = np.select(list(rules.values()), list(rules), Cause.BACKGROUND)
-        targets = np.where(causes == Cause.BADLY_PLACED, own_ious.argmax(axis=1), targets)
-        targets = np.where(causes == Cause.WRONG_CLASS, other_ious.argmax(axis=1), targets)
+    """Gives each detection of an image its cause. The detections and labels are those that count."""
+    matched, _ = match(found, labels)
+    pairs = find_pairs(found, labels, _BACKGROUND_IOU)
+    own_label, own_iou = pairs.take(pairs.is_same_class).closest(len(found))
+    other_label, other_iou = pairs.take(~pairs.is_same_class).closest(len(found))
+    rules = {  # the first that holds decides
+        Cause.CORRECT: matched != NO_LABEL,
+        Cause.BADLY_PLACED: (own_label != NO_LABEL) & (own_iou <= MIN_IOU),
+        Cause.WRONG_CLASS: other_iou > MIN_IOU,
+        Cause.DUPLICATE: own_iou > MIN_IOU,
+        Cause.CLASS_AND_PLACE: other_label != NO_LABEL,
+    }
+    causes = np.select(list(rules.values()), list(rules), Cause.BACKGROUND)
+    targets = np.where(causes == Cause.BADLY_PLACED, own_label, matched)
+    targets = np.where(causes == Cause.WRONG_CLASS, other_label, targets)
     rows = np.arange(len(labels))
     return Verdicts(causes, targets, np.isin(rows, matched), ~np.isin(rows, targets))
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxnet.detection.detections import Detections
 from jaxnet.formats.instances import Instances
-from jaxnet.metrics.average_precision import CONFIDENT, MIN_IOU, NO_LABEL, label_ious, matched_labels
+from jaxnet.metrics.average_precision import CONFIDENT
+from jaxnet.metrics.matching import MIN_IOU, find_pairs, is_hit
 
-THRESHOLDS = np.arange(1, 100) / 100
+THRESHOLDS = tuple(percent / 100 for percent in range(1, 100))
 BACKGROUND = -1
 Confusion = Counter[tuple[int, int]]  # counts by true class and then predicted class
 
@@ -30,14 +31,16 @@ class OperatingPoint(NamedTuple):
         return cls(threshold, hits / max(detections, 1), hits / max(labels, 1), f1)
 
 
-def operating_points(found: Sequence[Detections], ground_truth: Sequence[Instances]) -> list[OperatingPoint]:
-    """One for each of `THRESHOLDS`, given each image's detections and labels."""
+def operating_points(
+    found: Sequence[Detections], ground_truth: Sequence[Instances], thresholds: Sequence[float] = THRESHOLDS
+) -> list[OperatingPoint]:
+    """One for each threshold, given each image's detections and labels that count."""
     images = zip(found, ground_truth, strict=True)
-    hits = np.concatenate([matched_labels(detections, labels) != NO_LABEL for detections, labels in images])
+    hits = np.concatenate([is_hit(detections, labels) for detections, labels in images])
     scores = np.concatenate([detections.scores for detections in found])
     label_count = sum(map(len, ground_truth))
     points = []
-    for threshold in THRESHOLDS.tolist():
+    for threshold in thresholds:
         kept = hits[scores > threshold]
         points.append(OperatingPoint.of(threshold, int(kept.sum()), len(kept), label_count))
     return points
@@ -53,7 +56,7 @@ def best_point(points: Sequence[OperatingPoint]) -> OperatingPoint:
 
 
 def box_confusion(found: Sequence[Detections], ground_truth: Sequence[Instances]) -> Confusion:
-    """Counts the pairs of true and predicted class, given each image's detections and labels.
+    """Counts the pairs of true and predicted class, given each image's detections and labels that count.
 
     Each confident detection, the best first, is matched to the unmatched label of any class that it overlaps
     most. A detection or a label that is left over is paired with `BACKGROUND`.
@@ -61,16 +64,13 @@ def box_confusion(found: Sequence[Detections], ground_truth: Sequence[Instances]
     confusion = Confusion()
     for detections, labels in zip(found, ground_truth, strict=True):
         confident = detections[detections.scores > CONFIDENT]
-        true_classes = labels.class_ids
-        unmatched = np.ones(len(labels), bool)
-        for class_id, ious in zip(confident.class_ids.tolist(), label_ious(confident, labels), strict=True):
-            available_ious = ious * unmatched
-            if available_ious.max(initial=0) > MIN_IOU:
-                nearest = available_ious.argmax()
-                unmatched[nearest] = False
-                confusion[int(true_classes[nearest]), class_id] += 1
-            else:
-                confusion[BACKGROUND, class_id] += 1
-        for missed_class in true_classes[unmatched].tolist():
-            confusion[missed_class, BACKGROUND] += 1
+        true_classes = np.full(len(confident), BACKGROUND)
+        is_unmatched = np.ones(len(labels), bool)
+        pairs = find_pairs(confident, labels, MIN_IOU)
+        for row, label in zip(pairs.detections.tolist(), pairs.labels.tolist(), strict=True):
+            if true_classes[row] == BACKGROUND and is_unmatched[label]:
+                true_classes[row] = labels.class_ids[label]
+                is_unmatched[label] = False
+        confusion.update(zip(true_classes.tolist(), confident.class_ids.tolist(), strict=True))
+        confusion.update((missed, BACKGROUND) for missed in labels.class_ids[is_unmatched].tolist())
     return confusion

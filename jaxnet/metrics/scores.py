@@ -43,12 +43,15 @@ class ClassScores(TypedDict):
 class Scores(TypedDict, total=False):
     """What `evaluate` returns. Each task has only its own keys, which `docs/tasks.md` lists."""
 
+    split: str
     # The size of the set, which is one of these.
     images: int
     rows: int
     positions: int
     characters: int
-    # A detector.
+    # A detector, a classifier or a tagger: the classes that the set has no label of.
+    unscored_classes: list[str]
+    # A detector. `best_threshold` is missing on the test split.
     map50: float
     coco_ap: float
     coco_ap50: float
@@ -57,10 +60,12 @@ class Scores(TypedDict, total=False):
     coco_ap_medium: float
     coco_ap_large: float
     best_threshold: float
+    threshold: float
     precision: float
     recall: float
     f1: float
     classes: list[ClassScores]
+    unscored_drafts: int
     suspects: list[dict[str, Any]]
     # The other tasks. A classifier whose data has `top = 3` also has `top3`.
     top1: float

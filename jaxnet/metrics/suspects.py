@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.formats.instances import Instances
+from jaxnet.formats.instances import Ignore, Instances
 from jaxnet.image.boxes import areas, pairwise_intersection, pairwise_iou
-from jaxnet.metrics.average_precision import MIN_IOU, label_ious
+from jaxnet.metrics.matching import MIN_IOU, find_pairs
 
 UNLABELLED = "unlabelled"
 WRONG_CLASS = "wrong class"
@@ -58,15 +58,18 @@ def find_suspects(found: Detections, labels: Instances, large_side: float) -> li
 
     Args:
         found: Its detections down to the faintest, since even those tell that a label is plausible.
+        labels: An ignored one is never suspect, nor is a detection that lies on it.
         large_side: From `side_of_large_boxes`. Over a smaller box, it is more often the model that errs.
     """
     image = _Comparison(found.clipped(), labels, large_side)
     candidates = [*image.doubted_labels(), *image.unexplained_detections(), *image.duplicate_labels()]
+    counted_rows = np.flatnonzero(~labels.is_ignored).tolist()
     suspects: list[Suspect] = []
     for candidate in sorted(candidates, key=lambda suspect: -suspect.doubt):
         doubt = candidate.doubt * _FURTHER_SUSPECT ** min(len(suspects), 1)
         if doubt >= _LEAST_DOUBT and not any(_is_same_object(candidate, other) for other in suspects):
-            suspects.append(candidate._replace(doubt=doubt))
+            label = None if candidate.label is None else counted_rows[candidate.label]
+            suspects.append(candidate._replace(doubt=doubt, label=label))
     return suspects
 
 
@@ -74,15 +77,23 @@ def _is_same_object(first: Suspect, second: Suspect) -> bool:
     return bool(pairwise_iou(first.xyxy[None], second.xyxy[None])[0, 0] > MIN_IOU)
 
 
+def _lie_on(found: Detections, ignored: Instances) -> np.ndarray:
+    """bool `[detections]`: those on a difficult object of any class, in a crowd of theirs or in a region."""
+    pairs = find_pairs(found, ignored, MIN_IOU)
+    covers = pairs.is_same_class | (ignored.ignore[pairs.labels] == Ignore.OBJECT)
+    return np.isin(np.arange(len(found)), pairs.detections[covers])
+
+
 class _Comparison:
-    """The detections of an image against its labels. The matrices are `[detections, labels]`."""
+    """The detections of an image against its counted labels. The matrices are `[detections, labels]`."""
 
     def __init__(self, found: Detections, labels: Instances, large_side: float) -> None:
         self.found = found
         self.large_side = large_side
-        self.label_xyxy = labels.xyxy_px(found.image_size)
-        self.label_ids = labels.class_ids
-        self.ious = label_ious(found, labels)
+        self.may_contradict = ~_lie_on(found, labels.ignored)
+        self.label_xyxy = labels.counted.xyxy_px(found.image_size)
+        self.label_ids = labels.counted.class_ids
+        self.ious = pairwise_iou(found.xyxy, self.label_xyxy)
         self.is_same_class = found.class_ids[:, None] == self.label_ids
         self.own_ious = self.ious * self.is_same_class
 
@@ -90,7 +101,7 @@ class _Comparison:
         """The labels where the model sees next to nothing of their class, and perhaps another class."""
         speaks_for = self.own_ious > _NEAR_IOU
         support = np.maximum(self._best_scores(speaks_for), _FAINT_SCORE)
-        is_rival = (self.ious > MIN_IOU) & ~speaks_for.any(axis=1, keepdims=True)
+        is_rival = (self.ious > MIN_IOU) & (self.may_contradict & ~speaks_for.any(axis=1))[:, None]
         rivalry = is_rival * self.found.scores[:, None] * self.ious
         against = np.maximum(rivalry.max(axis=0, initial=0), _RIVAL_SCORE)
         doubts = against / (against + _SUPPORT_WEIGHT * support) * self._size_weights(self.label_xyxy)
@@ -112,7 +123,7 @@ class _Comparison:
         as_other_class = self.ious * (self.ious > MIN_IOU)
         explained = np.maximum(as_part, as_other_class).max(axis=1, initial=0)
         doubts = self.found.scores * (1 - _MOST_EXPLAINED * explained) * self._size_weights(self.found.xyxy)
-        has_no_label = self.own_ious.max(axis=1, initial=0) <= MIN_IOU
+        has_no_label = self.may_contradict & (self.own_ious.max(axis=1, initial=0) <= MIN_IOU)
         for row in np.flatnonzero(has_no_label & (doubts >= _LEAST_DOUBT)).tolist():
             detection = self.found[row]
             unfound_ious = self.own_ious[row] * (fit < self.found.scores[row] / 2)

@@ -60,7 +60,7 @@ def next_steps(analysis: Analysis) -> list[Step]:
 def _start_over(analysis: Analysis) -> Step:
     return Step(
         "Train further, or check the data",
-        f"The model gets little right: its best F1 is {analysis.scored.point.f1:.2f}. "
+        f"The model gets little right: its F1 is {analysis.scored.point.f1:.2f}. "
         "Until that rises, the likely label errors below mean little.",
         "See that these are the trained weights, and that the classes are in the model's order. "
         "`jaxnet check` and `jaxnet preview` show what training reads.",
@@ -68,7 +68,9 @@ def _start_over(analysis: Analysis) -> Step:
     )
 
 
-def _threshold(analysis: Analysis) -> Step:
+def _threshold(analysis: Analysis) -> Step | None:
+    if not analysis.picks_threshold:
+        return None
     point = analysis.scored.point
     return Step(
         f"Detect with a threshold of {point.threshold:.2f}",
@@ -143,11 +145,13 @@ def _small_objects(analysis: Analysis) -> Step | None:
 
 
 def _fit(analysis: Analysis) -> Step | None:
-    if not analysis.train:
+    if not analysis.train or len(analysis.train.dataset.labels.drafts) == len(analysis.train.dataset):
         return None
     train_f1 = analysis.train.point.f1
     valid_f1 = analysis.scored.point.f1
-    reason = f"F1 is {train_f1:.2f} on the training images, and {valid_f1:.2f} on the validation images."
+    reason = (
+        f"F1 is {train_f1:.2f} on the training images, and {valid_f1:.2f} on the {analysis.scored.title}."
+    )
     if train_f1 - valid_f1 > _WIDE_F1_GAP:
         cure = "New and varied photos will help more than a longer training on these."
         return Step("Label more photos", reason, cure, "threshold")
@@ -160,7 +164,7 @@ def _fit(analysis: Analysis) -> Step | None:
 
 
 def _few_boxes(analysis: Analysis) -> Step | None:
-    box_counts = [score["truths"] for score in analysis.scores["classes"]]
+    box_counts = [score["truths"] for score in analysis.scores["classes"] if score["truths"]]
     rare = sum(count < _ENOUGH_BOXES for count in box_counts)
     if not rare:
         return None

@@ -14,11 +14,13 @@ from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import Detector
 from jaxnet.formats.instances import Instances
 from jaxnet.image.boxes import areas
-from jaxnet.metrics.average_precision import NO_LABEL, matched_labels
 from jaxnet.metrics.coco import NO_SCORE, SIZES
 from jaxnet.metrics.error_causes import ERRORS, Cause, Verdicts, error_costs, judge
+from jaxnet.metrics.matching import is_excused, is_hit, without_ignored
 from jaxnet.metrics.operating_points import OperatingPoint, operating_points
 from jaxnet.metrics.suspects import Suspect, find_suspects, side_of_large_boxes
+
+_SPLIT_TITLES = {"train": "training images", "valid": "validation images", "test": "test images"}
 
 
 class SuspectImage(NamedTuple):
@@ -33,7 +35,7 @@ class SearchedSplit:
     """A split, and how the model fares on it.
 
     Attributes:
-        name: `train` or `valid`.
+        name: `train`, `valid` or `test`.
         suspects: The likeliest first.
         point: Precision and recall at the threshold to use.
     """
@@ -45,13 +47,13 @@ class SearchedSplit:
 
     @property
     def title(self) -> str:
-        return "training images" if self.name == "train" else "validation images"
+        return _SPLIT_TITLES[self.name]
 
 
 def search_split(
     name: str, dataset: Dataset, found: Iterable[Sequence[Detections]], threshold: float
 ) -> SearchedSplit:
-    """Keeps no detections but the suspects', so a split may be of any size.
+    """Keeps no detections but the suspects', so a split may be of any size. Drafts get no score.
 
     Args:
         found: For each image, the detections that `detect` would give at `threshold` or a lower one, and
@@ -61,13 +63,16 @@ def search_split(
     suspects = []
     hits = 0
     detection_count = 0
+    label_count = 0
     for image, ((usual, faintest), labels) in enumerate(zip(found, dataset.labels, strict=True)):
         suspects += [SuspectImage(image, each) for each in find_suspects(faintest, labels, large_side)]
-        kept = usual[usual.scores > threshold]
-        hits += int((matched_labels(kept, labels) != NO_LABEL).sum())
-        detection_count += len(kept)
+        if labels.drafted_by is None:
+            kept = usual[(usual.scores > threshold) & ~is_excused(usual, labels)]
+            hits += int(is_hit(kept, labels.counted).sum())
+            detection_count += len(kept)
+            label_count += len(labels.counted)
     suspects.sort(key=lambda each: -each.suspect.doubt)
-    point = OperatingPoint.of(threshold, hits, detection_count, len(dataset.labels.all.counted))
+    point = OperatingPoint.of(threshold, hits, detection_count, label_count)
     return SearchedSplit(name, dataset, suspects, point)
 
 
@@ -121,12 +126,19 @@ class CauseRow(NamedTuple):
 
 
 class JudgedImage(NamedTuple):
-    """An image of the scored split, with its detections at the threshold to use."""
+    """An image of the scored split, with its detections at the threshold to use.
+
+    Attributes:
+        found, labels: Those that count.
+        excused, ignored: The other detections and labels.
+    """
 
     image: int
     found: Detections
     labels: Instances
     verdicts: Verdicts
+    excused: Detections
+    ignored: Instances
 
     @property
     def not_found(self) -> int:
@@ -162,16 +174,34 @@ class Analysis:
     def names(self) -> tuple[str, ...]:
         return self.detector.class_names
 
+    @property
+    def picks_threshold(self) -> bool:
+        """False on the test split, which is scored at the model's own threshold."""
+        return "best_threshold" in self.scores
+
+    @property
+    def has_ignored(self) -> bool:
+        return any(split.dataset.labels.all.is_ignored.any() for split in self.splits)
+
+    @cached_property
+    def _counted(self) -> tuple[list[Detections], list[Instances]]:
+        return without_ignored(self.found, list(self.scored.dataset.labels))
+
     @cached_property
     def points(self) -> list[OperatingPoint]:
-        return operating_points(self.found, list(self.scored.dataset.labels))
+        return operating_points(*self._counted)
 
     @cached_property
     def images(self) -> list[JudgedImage]:
         images = []
         for image, (found, labels) in enumerate(zip(self.found, self.scored.dataset.labels, strict=True)):
-            kept = found[found.scores > self.scored.point.threshold]
-            images.append(JudgedImage(image, kept, labels, judge(kept, labels)))
+            passing = found[found.scores > self.scored.point.threshold]
+            excused = is_excused(passing, labels)
+            kept = passing[~excused]
+            verdicts = judge(kept, labels.counted)
+            images.append(
+                JudgedImage(image, kept, labels.counted, verdicts, passing[excused], labels.ignored)
+            )
         return images
 
     @cached_property
@@ -183,7 +213,7 @@ class Analysis:
     @cached_property
     def causes(self) -> list[CauseRow]:
         """The costliest first."""
-        costs = error_costs(self.found, list(self.scored.dataset.labels))
+        costs = error_costs(*self._counted)
         rows = [
             CauseRow(cause, costs[cause], sum(image.verdicts.count_of(cause) for image in self.images))
             for cause in ERRORS
@@ -194,19 +224,19 @@ class Analysis:
     def confusions(self) -> list[tuple[tuple[str, str], int]]:
         """How often each true class is taken for each other, the commonest pair first."""
         pairs = Counter[tuple[str, str]]()
-        for _, found, labels, verdicts in self.images:
-            for row in np.flatnonzero(verdicts.causes == Cause.WRONG_CLASS):
-                true_class = labels.class_ids[verdicts.targets[row]]
-                pairs[self.names[true_class], found.names[row]] += 1
+        for image in self.images:
+            for row in np.flatnonzero(image.verdicts.causes == Cause.WRONG_CLASS):
+                true_class = image.labels.class_ids[image.verdicts.targets[row]]
+                pairs[self.names[true_class], image.found.names[row]] += 1
         return pairs.most_common()
 
     @cached_property
     def classes(self) -> list[ClassRow]:
         """The classes that have boxes, the weakest first, and then those that only have detections."""
         class_ids = np.concatenate([image.found.class_ids for image in self.images])
-        is_hit = np.concatenate([image.verdicts.causes == Cause.CORRECT for image in self.images])
+        is_correct = np.concatenate([image.verdicts.causes == Cause.CORRECT for image in self.images])
         detections = Counter(class_ids.tolist())
-        hits = Counter(class_ids[is_hit].tolist())
+        hits = Counter(class_ids[is_correct].tolist())
         train_boxes = Counter(self.train.dataset.labels.all.counted.class_ids.tolist() if self.train else ())
         threshold = self.scored.point.threshold
         rows = [

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from jaxnet.errors import printable
-from jaxnet.formats.instances import Instances
+from jaxnet.formats.instances import Ignore, Instances
 from jaxnet.image.boxes import pairwise_intersection
 from jaxnet.image.drawing import place_labels
 from jaxnet.metrics.error_causes import Cause
@@ -32,6 +32,7 @@ _TAG_PADDING = 6
 _LONGEST_NAME = 24
 _MOST_TAGS = 12
 _MOST_MARKS = 200
+_IGNORED_KINDS = {Ignore.OBJECT: "difficult", Ignore.CROWD: "crowd"}
 
 
 class Mark(NamedTuple):
@@ -89,19 +90,36 @@ def truth_and_prediction(pixels: np.ndarray, image: JudgedImage, names: Sequence
         else:
             note = f"{name} {score:.0%}: {CAUSE_TITLES[cause]}"
             predictions.append(Mark(np.array(xyxy), "wrong", note, f"{_short(name)} {score:.0%}"))
-    return [_picture(pixels, marks) for marks in (truths, predictions)]
+    for name, (_, xyxy, score) in zip(image.excused.names, image.excused.rows(), strict=True):
+        predictions.append(Mark(np.array(xyxy), "excused", f"{name} {score:.0%}: not counted"))
+
+    ignored = _ignored_marks(image.ignored, image.found.image_size, names)
+    return [_picture(pixels, marks + ignored) for marks in (truths, predictions)]
+
+
+def _ignored_marks(ignored: Instances, image_size: tuple[int, int], names: Sequence[str]) -> list[Mark]:
+    marks = []
+    for xyxy, class_id, kind in zip(
+        ignored.xyxy_px(image_size), ignored.class_ids, ignored.ignore, strict=True
+    ):
+        what = "all classes" if kind == Ignore.REGION else f"{names[class_id]} ({_IGNORED_KINDS[kind]})"
+        marks.append(Mark(xyxy, "ignored", f"{what}: ignored"))
+    return marks
 
 
 def suspect_picture(pixels: np.ndarray, suspect: Suspect, labels: Instances, names: Sequence[str]) -> Picture:
     """The surroundings of a suspect, with the label in doubt, the model's box and the other labels."""
     height, width, _ = pixels.shape
     marks = []
-    for row, xyxy in enumerate(labels.xyxy_px((width, height))):
+    label_boxes = labels.xyxy_px((width, height))
+    for row in np.flatnonzero(~labels.is_ignored):
+        xyxy = label_boxes[row]
         name = names[labels.class_ids[row]]
         if row == suspect.label:
             marks.append(Mark(xyxy, "label", name, f"label: {_short(name)}"))
         else:
             marks.append(Mark(xyxy, "other", name))
+    marks += _ignored_marks(labels.ignored, (width, height), names)
     if found := suspect.detection:
         name = found.names[0]
         marks.append(Mark(found.xyxy[0], "model", name, f"model: {_short(name)} {found.scores[0]:.0%}"))
@@ -130,7 +148,7 @@ def _picture(pixels: np.ndarray, marks: Sequence[Mark]) -> Picture:
     jpeg = io.BytesIO()
     photo.save(jpeg, "JPEG", quality=_JPEG_QUALITY)
 
-    marks = sorted(marks, key=lambda mark: mark.tag is None)[:_MOST_MARKS]
+    marks = sorted(marks, key=lambda mark: mark.tag is None)[:_MOST_MARKS]  # the last are drawn lowest
     xyxy = np.reshape([mark.xyxy for mark in marks], (-1, 4)) * scale
     xyxy = xyxy.clip(0, (width, height, width, height)).round().astype(int)
     is_visible = (xyxy[:, 2:] > 0).all(axis=1) & (xyxy[:, :2] < (width, height)).all(axis=1)

@@ -158,6 +158,9 @@ class FileTask(Task, ABC, Generic[Split]):
         with closing(self.batches(iteration - 1, own_rows=lambda rows: [0])) as batches:
             return Batch(*map(whole, next(batches)))
 
+    def prepare_scoring(self, data: DataFile, as_darknet: bool) -> None:
+        """Settles what a training scores, before it starts. Only a detector has a choice."""
+
     def try_scoring(self, model: Model) -> None:
         few_samples = self.valid.first(max(2, self.devices or jax.local_device_count()))
         # That the starting weights find nothing, or give NaN before their first update, is no fault.

@@ -31,6 +31,7 @@ from jaxnet.tasks.scoring import (
     in_model_order,
     read_labelled,
     read_to_score,
+    unscored_classes,
     warn_of_unknown_classes,
 )
 
@@ -120,11 +121,12 @@ class ClassificationTask(ImageTask):
             raise JaxnetError(f"crops must be 1 or 10, not {crops}")
         true_classes = valid.labels.all.class_ids
         best_classes, probabilities = cls._best_classes(model, valid, devices, crops, max(top, _USUAL_TOP))
+        names = valid.names or tuple(map(str, range(model.spec.classes)))
         if plots:
-            names = valid.names or tuple(map(str, range(model.spec.classes)))
             _save_plots(plots, names, true_classes, best_classes, probabilities)
         hits = best_classes == true_classes[:, None]
-        return {f"top{k}": float(hits[:, :k].any(axis=1).mean()) for k in sorted({1, top, _USUAL_TOP})}
+        accuracies = {f"top{k}": float(hits[:, :k].any(axis=1).mean()) for k in sorted({1, top, _USUAL_TOP})}
+        return {**accuracies, "unscored_classes": unscored_classes(valid, names)}
 
     @classmethod
     def _best_classes(

@@ -1,6 +1,7 @@
 """Object detection: a detector's training batches and its mAP."""
 
 import itertools
+import logging
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -20,6 +21,7 @@ from jaxnet.detection.detections import Detections, draw_boxes
 from jaxnet.detection.net_detector import NetDetector, last_head
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.cfg import PJREDDIE
+from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.layers.base import Shape
@@ -29,11 +31,20 @@ from jaxnet.network.options.schedule import RandomSizes
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.base import class_name
 from jaxnet.tasks.image_task import Drawn, ImageTask
-from jaxnet.tasks.scoring import COCO, read_for_detector, read_labelled, score
+from jaxnet.tasks.scoring import (
+    COCO,
+    read_for_detector,
+    read_labelled,
+    score,
+    unscored_classes,
+    without_drafts,
+)
+from jaxnet.training.checkpoint import SCORED_CLASSES
 from jaxnet.training.feeding.store import fall_back, try_storing
 from jaxnet.training.memory import MemoryPlan
 
 _LABEL_COLUMNS = 5  # class, cx, cy, w, h
+_log = logging.getLogger("jaxnet")
 _MOSAIC_IMAGES = 4
 _MIXUP_IMAGES = 2
 
@@ -43,6 +54,7 @@ class DetectionTask(ImageTask):
     needs = "with a head such as [yolo]"
     score_names = ("map50",)
     unused_options = CLASSIFIERS_ONLY
+    _scores_as_darknet = False
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
@@ -156,13 +168,24 @@ class DetectionTask(ImageTask):
             slots[: len(boxes)] = boxes[: self._box_slots]
         return padded
 
+    def prepare_scoring(self, data: DataFile, as_darknet: bool) -> None:
+        self._scores_as_darknet = as_darknet
+        if as_darknet:
+            return
+        self.valid = without_drafts(self.valid, "valid", data.file)
+        names = [class_name(self.valid.names, class_id) for class_id in range(self.spec.label_classes)]
+        if unscored := unscored_classes(self.valid, names):
+            _log.info("Classes with no valid box, which the scores leave out: %s", list_names(unscored))
+            if self.score_names[0] == "map50":
+                self.identity[SCORED_CLASSES] = "those with boxes"
+
     def score(self, model: Model, valid: Dataset | None = None) -> Mapping[str, float]:
         with_coco = "coco_ap" in self.score_names
         scored = score(
             NetDetector(model).for_labels(), valid or self.valid, self.devices, COCO if with_coco else None
         )
-        coco_ap = {"coco_ap": scored.coco(by_size=False)["coco_ap"]} if with_coco else {}
-        return {**coco_ap, "map50": scored.map50}
+        coco_ap = {"coco_ap": scored.coco()["coco_ap"]} if with_coco else {}
+        return {**coco_ap, "map50": scored.darknet_map50 if self._scores_as_darknet else scored.map50}
 
     @classmethod
     def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:

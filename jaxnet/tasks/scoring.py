@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import read_dataset
@@ -20,13 +22,15 @@ from jaxnet.formats.class_names import list_names, match_classes
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.instances import Instances
 from jaxnet.metrics.average_precision import ClassScore, Curve, score_classes
-from jaxnet.metrics.coco import coco_scores
+from jaxnet.metrics.coco import ImageMatches, coco_scores, match_image
+from jaxnet.metrics.matching import without_ignored
 from jaxnet.metrics.operating_points import best_point, operating_points
 
 SPLITS = ("train", "valid", "test")
 
 # A trained net has far fewer candidates in an image. An untrained one has all, and NMS would take minutes.
 _MOST_CANDIDATES = 30_000
+_CANDIDATES_PER_OBJECT = 30  # where that gives more
 # The thresholds of `darknet detector map`, and of `darknet detector valid`, which writes results for COCO.
 DARKNET_MAP = Thresholds(score=0.005, nms=NMS_LIMIT, most=_MOST_CANDIDATES)
 COCO = Thresholds(score=0.001, nms=0.6, most=_MOST_CANDIDATES)
@@ -138,12 +142,36 @@ def with_classes_of(dataset: Dataset, detector: Detector, data: StrPath) -> Dete
     return ClassMap(detector, dataset.names, matches)
 
 
+def without_drafts(dataset: Dataset, split: str, data: StrPath) -> Dataset:
+    """The images that may be scored. A model's uncorrected drafts would flatter it, and others like it."""
+    drafts = dataset.labels.drafts
+    if not drafts:
+        return dataset
+    drafter = next(iter(drafts.values()))
+    cause = f"are drafts by {drafter} that nobody has corrected"
+    if len(drafts) == len(dataset):
+        cure = "correct them first, or score images that a person has labelled"
+        raise JaxnetError(f"the labels of all its {split} images {cause}, and so give no score; {cure}", data)
+    warn(
+        f"the labels of {len(drafts):,} of its {len(dataset):,} {split} images {cause}, so are not scored",
+        data,
+    )
+    return dataset.pick([index for index in range(len(dataset)) if index not in drafts])
+
+
+def unscored_classes(dataset: Dataset, names: Sequence[str]) -> list[str]:
+    """Those of the classes `names` that the set has no label of, so that no score covers them."""
+    counts = np.bincount(dataset.labels.all.counted.class_ids, minlength=len(names))
+    return [name for name, count in zip(names, counts, strict=False) if not count]
+
+
 @dataclass(frozen=True)
 class ScoredSet:
     """What a detector found in a labelled set, and the scores that follow. Made by `score`.
 
     Attributes:
-        labels, for_darknet, for_coco: Each image's labels, and its detections for each of the two measures.
+        labels: Each image's, with the ignored ones.
+        for_darknet, for_coco: Each image's detections for each of the two measures.
     """
 
     names: tuple[str, ...]
@@ -152,28 +180,47 @@ class ScoredSet:
     for_coco: Sequence[Detections]
 
     @cached_property
+    def counted(self) -> tuple[list[Detections], list[Instances]]:
+        """`for_darknet` and `labels`, without what is ignored and the detections that have found it."""
+        return without_ignored(self.for_darknet, self.labels)
+
+    @cached_property
     def by_class(self) -> tuple[list[ClassScore], list[Curve]]:
-        return score_classes(self.for_darknet, self.labels, len(self.names))
+        return score_classes(*self.counted, len(self.names))
+
+    @cached_property
+    def matches(self) -> list[ImageMatches]:
+        """Each image's part in COCO's AP."""
+        return list(map(match_image, self.for_coco, self.labels))
 
     @property
     def map50(self) -> float:
+        """The mean AP of the classes that have boxes."""
         scores, _ = self.by_class
+        aps = [each.ap for each in scores if each.truths]
+        return sum(aps) / max(len(aps), 1)
+
+    @property
+    def darknet_map50(self) -> float:
+        """Darknet counts a class without boxes as 0, and knows of nothing that is ignored."""
+        scores, _ = score_classes(self.for_darknet, [each.counted for each in self.labels], len(self.names))
         return sum(each.ap for each in scores) / len(scores)
 
-    def coco(self, by_size: bool = True) -> dict[str, float]:
-        return coco_scores(self.for_coco, self.labels, len(self.names), by_size)
+    def coco(self) -> dict[str, float]:
+        return coco_scores(self.matches, len(self.names))
 
-    def all_scores(self) -> dict[str, Any]:
-        """Darknet's mAP, COCO's AP, the threshold to use and the scores of each class."""
+    def all_scores(self, threshold: float | None = None) -> dict[str, Any]:
+        """The mAP, COCO's AP, the scores of each class, and those at a threshold, by default the best."""
         scores, _ = self.by_class
-        best = best_point(operating_points(self.for_darknet, self.labels))
+        if threshold is None:
+            point = best_point(operating_points(*self.counted))
+        else:
+            (point,) = operating_points(*self.counted, [threshold])
         return {
             "map50": self.map50,
             **self.coco(),
-            "best_threshold": best.threshold,
-            "precision": best.precision,
-            "recall": best.recall,
-            "f1": best.f1,
+            **({"best_threshold": point.threshold} if threshold is None else {}),
+            **point._asdict(),
             "classes": [
                 {"name": name, **asdict(each)} for name, each in zip(self.names, scores, strict=True)
             ],
@@ -192,5 +239,7 @@ def score(
 def detect_in_set(
     detector: Detector, dataset: Dataset, limits: Sequence[Thresholds], devices: int | None
 ) -> Iterator[list[Detections]]:
-    """For each image, its detections under each of `limits`."""
+    """For each image, its detections under each of `limits`, which get room for the most crowded image."""
+    most = max(_MOST_CANDIDATES, _CANDIDATES_PER_OBJECT * int(dataset.labels.counts.max(initial=0)))
+    limits = [limit._replace(most=most) for limit in limits]
     return detector.detections(range(len(dataset)), dataset.images.decode, limits, devices)

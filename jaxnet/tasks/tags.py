@@ -23,6 +23,7 @@ from jaxnet.network.options.augmentation import DETECTORS_ONLY
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.base import best_of
 from jaxnet.tasks.image_task import Drawn, ImageTask, captioned
+from jaxnet.tasks.scoring import unscored_classes
 
 _WORD = re.compile(r"[^\s,;|\"']+")
 _WHOLE_NUMBER = re.compile(r"\d{1,9}(\.0*)?")
@@ -67,7 +68,8 @@ class TagsTask(ImageTask):
         best_images_first = np.argsort(-scores, axis=0, kind="stable")
         hits_by_tag = np.take_along_axis(has_tag, best_images_first, axis=0).T
         aps = [Curve.of(hits, hits.sum()).ap for hits in hits_by_tag if hits.any()]
-        return {"mean_ap": sum(aps) / max(len(aps), 1)}
+        names = valid.names or tuple(map(str, range(model.spec.classes)))
+        return {"mean_ap": sum(aps) / max(len(aps), 1), "unscored_classes": unscored_classes(valid, names)}
 
     @classmethod
     def predict(cls, model: Model, source: Any, data: DataFile | None, top: int) -> list[tuple[str, float]]:

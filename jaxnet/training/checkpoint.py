@@ -21,6 +21,8 @@ from jaxnet.training.run_record import MAX_BATCHES_KEY, Fingerprint, Progress, o
 from jaxnet.training.state import TrainState
 
 MAY_CHANGE = (MAX_BATCHES_KEY,)  # raising it is the usual way to train longer
+# In a fingerprint if `map50` picks the best weights and leaves classes out. A change only resets the best.
+SCORED_CLASSES = "the scored classes"
 _MAY_BE_UNRECORDED = ("the train masks", "the valid masks")  # not all stored runs have these
 _MOST_CHANGES_NAMED = 8
 # The keys of `[net]` that bear on a score, and those of a layer that do not.
@@ -98,8 +100,8 @@ def cfg_fingerprint(spec: NetSpec) -> dict[str, str]:
 
 
 def changed_keys(old: Fingerprint, new: Fingerprint) -> list[str]:
-    unrecorded = [key for key in _MAY_BE_UNRECORDED if key not in old]
-    return [key for key in {**old, **new} if old.get(key) != new.get(key) and key not in unrecorded]
+    passed_over = [SCORED_CLASSES, *(key for key in _MAY_BE_UNRECORDED if key not in old)]
+    return [key for key in {**old, **new} if old.get(key) != new.get(key) and key not in passed_over]
 
 
 def changes_the_scores(key: str) -> bool:

@@ -39,13 +39,14 @@ _UPDATES_FORESEEN = 500  # an input size is queued for compiling so long before 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
-    """The arguments of `jaxnet.fit` that the loop needs, and three that serve Darknet's command line.
+    """The arguments of `jaxnet.fit` that the loop needs, and four that serve Darknet's command line.
 
     Attributes:
         patience: Only makes scores frequent enough for `EarlyStopping`, which is among the callbacks.
         supersede: Moves aside a run that these weights do not continue, where otherwise it is refused.
         keep_every: Updates between two weights files that are named by their iteration, or 0 for none.
         score_epochs: Epochs between two scores. With 0, only the last update is scored.
+        scores_as_darknet: Makes a detector's `map50` the number that `darknet detector map` gives.
     """
 
     steps: int | None
@@ -60,6 +61,7 @@ class RunSettings:
     supersede: bool = False
     keep_every: int = 0
     score_epochs: int = 4
+    scores_as_darknet: bool = False
 
 
 def train(model: Model, task: Task, settings: RunSettings) -> Model:

@@ -22,6 +22,7 @@ from jaxnet.network.weights import write_layers
 from jaxnet.training.chart import CHART
 from jaxnet.training.checkpoint import (
     MAY_CHANGE,
+    SCORED_CLASSES,
     Checkpoint,
     changed_keys,
     changes_the_scores,
@@ -271,7 +272,10 @@ class RunFolder:
     def _scores_are_comparable(self, stored: Progress) -> bool:
         """Whether the stored run was scored as this one will be."""
         changed = changed_keys(stored.fingerprint, self._fingerprint) if stored.fingerprint else []
-        return bool(self._score_names) and not any(map(changes_the_scores, changed))
+        has_same_classes = (stored.fingerprint or {}).get(SCORED_CLASSES) == self._fingerprint.get(
+            SCORED_CLASSES
+        )
+        return bool(self._score_names) and has_same_classes and not any(map(changes_the_scores, changed))
 
     def _rename_stale_best(self) -> None:
         best = self._weights_path("best")

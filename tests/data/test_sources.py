@@ -213,7 +213,13 @@ def test_a_classifier_trains_from_class_folders_names_in_paths_and_shards(tmp_pa
     trained = jaxnet.fit(jaxnet.load(cfg), "sorted.data", 60, "run", devices=2, balance=True)
     assert trained.names == ("blue", "darkred", "red")
     for data in ("flat.data", jaxnet.pack("sorted.data", "packed")):
-        assert jaxnet.evaluate(trained, data) == {"top1": 1, "top5": 1, "images": 12}
+        assert jaxnet.evaluate(trained, data) == {
+            "top1": 1,
+            "top5": 1,
+            "unscored_classes": [],
+            "images": 12,
+            "split": "valid",
+        }
     files = ["--cfg", "net.cfg", "--data", "flat.data"]
     assert main(["preview", *files]) == 0
     assert main(["evaluate", *files, "--weights", "run/net_best.weights"]) == 0

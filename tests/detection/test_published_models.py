@@ -42,7 +42,8 @@ def test_scores_on_the_coco_sample(shared):
         shared / "models" / name / f"{name}.cfg", shared / "models" / name / f"{name}.weights"
     )
     scores = jaxnet.evaluate(model, folder / "coco.data")
-    assert scores["map50"] == pytest.approx(expected["darknet_map"]["mAP50"], abs=0.005)
+    darknets_mean = scores["map50"] * (80 - len(scores["unscored_classes"])) / 80
+    assert darknets_mean == pytest.approx(expected["darknet_map"]["mAP50"], abs=0.005)
     assert scores["coco_ap"] == pytest.approx(expected["pycocotools"]["AP"], abs=0.005)
     recorded = [(name, labels) for _, name, _, _, _, labels, *_ in expected["darknet_map"]["per_class"]]
     assert [(row["name"], row["truths"]) for row in scores["classes"]] == recorded

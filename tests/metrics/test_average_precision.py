@@ -4,7 +4,7 @@ import pytest
 import jaxnet
 from jaxnet.formats.instances import Instances
 from jaxnet.metrics.average_precision import score_classes
-from jaxnet.metrics.coco import coco_scores
+from jaxnet.metrics.coco import coco_scores, match_image
 
 LABELS = [
     Instances.from_rows(
@@ -33,4 +33,4 @@ def test_a_second_box_on_one_label_is_false_and_an_empty_class_scores_zero():
 def test_finding_nothing_scores_zero():
     (score,), _ = score_classes(found(), LABELS, 1)
     assert score.ap == 0
-    assert coco_scores(found(), LABELS, 1)["coco_ap"] == 0
+    assert coco_scores([match_image(*found(), *LABELS)], 1)["coco_ap"] == 0

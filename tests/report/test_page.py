@@ -3,10 +3,10 @@
 import base64
 import io
 import json
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -15,6 +15,8 @@ from jaxnet.cli.main import main
 from jaxnet.detection.detector import Detector
 from jaxnet.detection.selection import Candidates
 from jaxnet.errors import JaxnetWarning
+from jaxnet.formats.instances import Ignore
+from jaxnet.formats.labels import write_labels
 from jaxnet.report import page
 from tests.metrics.support import SIDE, detected, labelled, random_scenes
 from tests.support import REFERENCE
@@ -69,16 +71,16 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def write_set(valid, train=(), names="abc", stem="image"):
+def write_set(valid, train=(), names="abc", stem="image", test=()):
     """Writes `set.data` from pairs of detections and labels, and returns the detector that finds those."""
     found = []
     entries = ""
-    for split, scenes in {"valid": valid, "train": train}.items():
+    for split, scenes in {"valid": valid, "train": train, "test": test}.items():
         Path(split).mkdir()
         entries += f"{split} = {split}\n" if scenes else ""
         for number, (detections, labels) in enumerate(scenes):
             Image.new("L", (SIDE, SIDE), len(found)).save(f"{split}/{stem}{number:03}.png")
-            np.savetxt(f"{split}/{stem}{number:03}.txt", labels.rows, "%d %f %f %f %f")
+            write_labels(f"{split}/{stem}{number:03}.txt", labels)
             found.append(detections)
     Path("set.data").write_text(entries)
     return Prepared(found, names)
@@ -166,6 +168,61 @@ SMALL_MISSED = (SOUND[0][:1], labelled((0, *LEFT), (0, 150, 150, 160, 160)))
 def test_the_advice_follows_the_findings(valid, train, advice):
     _, shown = report(valid, train)
     assert advice in shown.advice
+
+
+@pytest.mark.parametrize("kind", [Ignore.OBJECT, Ignore.CROWD, Ignore.REGION])
+def test_what_is_ignored_changes_no_figure_and_is_drawn_apart(kind):
+    labels = labelled((0, *LEFT), (1, *RIGHT), ignore=[kind, Ignore.NO])
+    found_or_not = [(SOUND[0], labels), (SOUND[0][1:], labels)]
+    detector = write_set([*found_or_not, SOUND], found_or_not, test=[(SOUND[0][:1], labels)])
+    scores = jaxnet.evaluate(detector, "set.data", report="out", plots="plots")
+    assert [scores[key] for key in ("map50", "coco_ap", "coco_ap_medium", "precision", "recall")] == [1] * 5
+    assert [(row["truths"], row["false_positives"]) for row in scores["classes"]] == [(1, 0), (3, 0), (0, 0)]
+    assert scores["suspects"] == []
+    assert Path("plots/confusion.csv").read_text("utf-8-sig").split()[1:] == ["a,a,1", "b,b,3"]
+    assert "with 4 boxes, and 2 that are ignored" in Page().text
+    assert "Images with an error at the threshold: 0 of 3" in Page().text
+    assert "costliest" not in Page().advice
+
+    jaxnet.evaluate(detector, "set.data", split="test", report="out")
+    styles = [value for name, value in Page().attributes if name == "class"]
+    assert (styles.count("box ignored"), styles.count("box excused"), styles.count("box wrong")) == (2, 1, 1)
+
+
+def test_a_suspect_behind_an_ignored_label_names_its_own():
+    labels = labelled((0, *LEFT), (2, *RIGHT), ignore=[Ignore.REGION, Ignore.NO])
+    scores, _ = report([(SOUND[0], labels)])
+    assert [(each["labelled"], each["predicted"]) for each in scores["suspects"]] == [("c", "b")]
+
+
+def test_the_headline_covers_the_classes_with_boxes_and_names_the_others():
+    scores, shown = report([SOUND] * 10, names=["a", "b", *(f"unused{number}" for number in range(78))])
+    assert (scores["map50"], scores["coco_ap"], len(scores["unscored_classes"])) == (1, 1, 78)
+    assert "leave out: unused0, unused1, " in shown.text
+    assert "Score on more images" not in shown.advice
+
+
+@pytest.mark.parametrize("tile", [False, True])
+def test_the_test_split_is_scored_at_the_models_own_threshold(tile):
+    detector = write_set([SOUND], test=[SOUND, SOUND])
+    detector.input_shape = (SIDE, SIDE, 3)
+    detector.threshold, detector.tile_threshold = (0.1, 0.85) if tile else (0.85, 0.1)
+    scores = jaxnet.evaluate(detector, "set.data", split="test", report="out", tile=tile)
+    assert [scores[key] for key in ("split", "images", "threshold", "recall")] == ["test", 2, 0.85, 0.5]
+    assert "best_threshold" not in scores
+    assert "2 test images" in Page().text
+    assert "Detect with a threshold" not in Page().advice
+
+
+def test_uncorrected_drafts_are_not_scored():
+    draft = (SOUND[0], replace(SOUND[1], drafted_by="net"))
+    detector = write_set([draft, HALF_FOUND], [draft], test=[draft])
+    with pytest.warns(JaxnetWarning, match="1 of its 2 valid images are drafts by net"):
+        scores = jaxnet.evaluate(detector, "set.data", report="out")
+    assert [scores[key] for key in ("map50", "images", "unscored_drafts")] == [0.5, 1, 1]
+    assert "on the training images" not in Page().advice
+    with pytest.raises(jaxnet.JaxnetError, match="all its test images are drafts"):
+        jaxnet.evaluate(detector, "set.data", split="test")
 
 
 def test_boxes_of_no_size_or_outside_the_image_are_drawn():

@@ -61,7 +61,8 @@ def test_classes_in_a_tree(write_cfg, capsys):
     write_cfg(f"{NET} [conv] filters=5 activation=linear [avgpool] [softmax] tree=net.tree")
     for name, colour in COLOURS.items():
         halves(f"1_{name}.png", colour, colour)
-    assert train_and_score("--crops=10") == {"top1": 1, "top2": 1, "top5": 1, "images": 3}
+    expected = {"top1": 1, "top2": 1, "top5": 1, "unscored_classes": [], "images": 3, "split": "valid"}
+    assert train_and_score("--crops=10") == expected
     files = ["net.data", "net.cfg", "runs/net/net_final.weights"]
     assert main(["classifier", "valid", *files]) == 0
     assert main(["classifier", "predict", *files, "images/1_blue.png"]) == 0

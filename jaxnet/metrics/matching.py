@@ -1,0 +1,150 @@
+"""Which detections and labels of an image overlap, and which detections neither count as right nor as wrong.
+
+Only pairs that overlap are kept, so time and memory grow about as the boxes do, and not as their square.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxnet.detection.detections import Detections
+from jaxnet.formats.instances import Ignore, Instances
+from jaxnet.image.boxes import areas, pairwise_intersection
+
+MIN_IOU = 0.5  # a true positive overlaps its ground truth by more than this
+NO_LABEL = -1
+
+_PAIRS_AT_ONCE = 2**15
+
+# Gives `[detections, labels]`, from 0 to 1. It is not asked about all pairs whose boxes lie apart.
+Similarity = Callable[[Detections, Instances], np.ndarray]
+
+
+def box_similarity(found: Detections, labels: Instances) -> np.ndarray:
+    """The IoU of each pair. With a crowd or a region, it is the share of the detection that lies inside."""
+    found_xyxy = found.xyxy.astype(float)
+    label_xyxy = labels.xyxy_px(found.image_size)
+    shared = pairwise_intersection(found_xyxy, label_xyxy)
+    found_areas = areas(found_xyxy)[:, None]
+    wholes = np.where(is_one_object(labels), found_areas + areas(label_xyxy) - shared, found_areas)
+    return shared / np.maximum(wholes, 1e-30)
+
+
+def is_one_object(labels: Instances) -> np.ndarray:
+    """bool `[labels]`: false for crowds and regions."""
+    return (labels.ignore == Ignore.NO) | (labels.ignore == Ignore.OBJECT)
+
+
+class Pairs(NamedTuple):
+    """Detections and labels that overlap, in the order of the detections, and for each the closest first.
+
+    Attributes:
+        detections, labels: `[pairs]`: their rows.
+        similarities: `[pairs]`.
+        is_same_class: bool `[pairs]`. An ignored region is of every class.
+    """
+
+    detections: np.ndarray
+    labels: np.ndarray
+    similarities: np.ndarray
+    is_same_class: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Pairs":
+        return Pairs(*(column[which] for column in self))
+
+    def closest(self, detection_count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each detection's closest label, or `NO_LABEL`, and its similarity, or 0. Both `[detections]`."""
+        paired, firsts = np.unique(self.detections, return_index=True)
+        labels = np.full(detection_count, NO_LABEL)
+        labels[paired] = self.labels[firsts]
+        similarities = np.zeros(detection_count)
+        similarities[paired] = self.similarities[firsts]
+        return labels, similarities
+
+
+def find_pairs(
+    found: Detections, labels: Instances, above: float, similarity: Similarity = box_similarity
+) -> Pairs:
+    """The pairs of any classes whose similarity is above a limit."""
+    parts = []
+    for rows, columns in _neighbourhoods(found.xyxy, labels.xyxy_px(found.image_size)):
+        block = similarity(found if len(rows) == len(found) else found[rows], labels[columns])
+        row_places, column_places = np.nonzero(block > above)
+        parts.append((rows[row_places], columns[column_places], block[row_places, column_places]))
+    rows, columns, similarities = map(np.concatenate, zip(*parts, strict=True))
+    is_region = labels.ignore[columns] == Ignore.REGION
+    is_same_class = is_region | (found.class_ids[rows] == labels.class_ids[columns])
+    return Pairs(rows, columns, similarities, is_same_class).take(np.lexsort((columns, -similarities, rows)))
+
+
+def _neighbourhoods(xyxy: np.ndarray, label_xyxy: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Halves the detections as a k-d tree does. Yields each part's rows, and the labels that reach it."""
+    waiting = [(np.arange(len(xyxy)), np.arange(len(label_xyxy)))]
+    while waiting:
+        rows, columns = waiting.pop()
+        if len(rows) * len(columns) <= _PAIRS_AT_ONCE or len(rows) == 1:
+            yield rows, columns
+            continue
+        most_spread_edge = np.ptp(xyxy[rows], axis=0).argmax()
+        for half in np.array_split(rows[xyxy[rows, most_spread_edge].argsort()], 2):
+            hull = np.concatenate([xyxy[half, :2].min(axis=0), xyxy[half, 2:].max(axis=0)])
+            (shared,) = pairwise_intersection(hull[None], label_xyxy[columns])
+            waiting.append((half, columns[shared > 0]))
+
+
+def match(
+    found: Detections, labels: Instances, min_iou: float = MIN_IOU, similarity: Similarity = box_similarity
+) -> tuple[np.ndarray, np.ndarray]:
+    """Matches as Darknet does, given labels that all count.
+
+    A detection claims the label of its class that it overlaps most, and the most confident claim wins.
+
+    Returns:
+        Each detection's label and their similarity, or `NO_LABEL` and 0 for a false positive.
+    """
+    pairs = find_pairs(found, labels, min_iou, similarity)
+    claims, similarities = pairs.take(pairs.is_same_class).closest(len(found))
+    wins = is_first_claim(claims)
+    return np.where(wins, claims, NO_LABEL), similarities * wins
+
+
+def is_hit(found: Detections, labels: Instances, min_iou: float = MIN_IOU) -> np.ndarray:
+    """bool `[detections]`: the true positives of `match`."""
+    matched, _ = match(found, labels, min_iou)
+    return matched != NO_LABEL
+
+
+def is_first_claim(claims: np.ndarray) -> np.ndarray:
+    """bool `[detections]`: whether each claims a label, and one that no detection before it does."""
+    is_first = np.zeros(len(claims), bool)
+    is_first[np.unique(claims, return_index=True)[1]] = True
+    return is_first & (claims != NO_LABEL)
+
+
+def is_excused(found: Detections, labels: Instances, similarity: Similarity = box_similarity) -> np.ndarray:
+    """bool `[detections]`: those that have found something ignored, and so are neither right nor wrong.
+
+    As in VOC, that is one whose closest object is difficult. As in COCO, it is also one that matches no
+    object, and lies mostly in a crowd of its class or in an ignored region.
+    """
+    if not labels.is_ignored.any():
+        return np.zeros(len(found), bool)
+    pairs = find_pairs(found, labels, MIN_IOU, similarity)
+    pairs = pairs.take(pairs.is_same_class)
+    is_with_object = is_one_object(labels)[pairs.labels]
+    claims, _ = pairs.take(is_with_object).closest(len(found))
+    claims_difficult = np.isin(claims, np.flatnonzero(labels.is_ignored))
+    is_in_region = np.isin(np.arange(len(found)), pairs.detections[~is_with_object])
+    return claims_difficult | (is_in_region & ~is_first_claim(claims))
+
+
+def without_ignored(
+    found: Sequence[Detections], ground_truth: Sequence[Instances]
+) -> tuple[list[Detections], list[Instances]]:
+    """Each image's detections and labels that count, which is what all scores but COCO's take."""
+    counted = [
+        detections[~is_excused(detections, labels)] if labels.is_ignored.any() else detections
+        for detections, labels in zip(found, ground_truth, strict=True)
+    ]
+    return counted, [labels.counted for labels in ground_truth]
