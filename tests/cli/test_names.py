@@ -82,4 +82,9 @@ def test_confusion_of_a_worked_example():
     boxes = np.array([left, left, right, (45, 85, 55, 95)], float)
     scores = np.array([0.9, 0.8, 0.7, 0.2])
     found = jaxnet.Detections(boxes, scores, np.array([0, 0, 0, 1]), ("",) * 4, (100, 100))
-    assert box_confusion([found], [labels]) == {(0, 0): 1, (BACKGROUND, 0): 1, (1, 0): 1, (1, BACKGROUND): 1}
+    assert box_confusion([found], [jaxnet.Instances.from_rows(labels)]) == {
+        (0, 0): 1,
+        (BACKGROUND, 0): 1,
+        (1, 0): 1,
+        (1, BACKGROUND): 1,
+    }

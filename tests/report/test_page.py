@@ -186,7 +186,8 @@ def test_what_is_ignored_changes_no_figure_and_is_drawn_apart(kind):
 
     jaxnet.evaluate(detector, "set.data", split="test", report="out")
     styles = [value for name, value in Page().attributes if name == "class"]
-    assert (styles.count("box ignored"), styles.count("box excused"), styles.count("box wrong")) == (2, 1, 1)
+    assert styles.count("box ignored") == 3  # in the ground truth, the prediction and the one suspect
+    assert styles.count("box excused") == styles.count("box wrong") == 1
 
 
 def test_a_suspect_behind_an_ignored_label_names_its_own():
