@@ -26,6 +26,7 @@ def new_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", type=Path, metavar="FILE", help="pretrained weights, whole or cut")
     parser.add_argument("--anchors", action="store_true", help="fit the anchors to the boxes")
     parser.add_argument("--valid", type=float, default=0.2, metavar="SHARE", help="to score on (%(default)s)")
+    parser.add_argument("--resplit", action="store_true", help="split the folder's own train and valid anew")
     _add_folder_flags(parser)
     flags.add_cfg_options(parser)
 
@@ -43,6 +44,7 @@ def new(arguments: argparse.Namespace) -> None:
         recipe=arguments.recipe,
         anchors=arguments.anchors,
         valid=arguments.valid,
+        resplit=arguments.resplit,
         seed=arguments.seed,
         dialect=arguments.dialect,
         overrides=dict(arguments.set),

@@ -72,6 +72,18 @@ def decode_values(content: bytes, image: StrPath, channels: int) -> np.ndarray:
             return _from_pillow(opened, channels)
 
 
+def decode_small(content: bytes, image: StrPath, least_side: int) -> np.ndarray:
+    """Like `decode_values`, but quicker for a JPEG, which may shrink until a side has that length."""
+    with _explaining_damage(image):
+        if not deep_header(content):
+            with open_image(content, image) as opened:
+                limits.PIXELS.enforce(opened.width * opened.height, "the image", image)
+                opened.draft(None, (least_side, least_side))
+                ImageOps.exif_transpose(opened, in_place=True)
+                return _from_pillow(opened, 3)
+    return decode_values(content, image, 3)
+
+
 def to_pixels(
     values: np.ndarray, channels: int, pixel_range: PixelRange | None, image: StrPath | None = None
 ) -> np.ndarray:

@@ -22,6 +22,7 @@ from jaxnet.projects.revision import revising, settle_interrupted_revision
 from jaxnet.training.run_record import RunRecord
 
 START_WEIGHTS = "start.weights"
+SPLITS = ("train", "valid", "test")
 
 _log = logging.getLogger("jaxnet")
 
@@ -175,7 +176,7 @@ def starting_next_run(project: ProjectFolder, dialect: str) -> Iterator[Path]:
         yield drafts
         Manifest(dialect).write(drafts)
         data = read_data(project.data)
-        named = (data.locate(data.value(key)) for key in ("train", "valid", "names", "labels") if key in data)
+        named = (data.locate(data.value(key)) for key in (*SPLITS, "names", "labels") if key in data)
         for file in (project.data, *named):
             is_at_top = same_file(file.parent, project.path) and file.is_file()
             if is_at_top and not (drafts / file.name).exists():

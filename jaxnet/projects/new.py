@@ -11,6 +11,7 @@ import numpy as np
 from jaxnet.data.dataset import Subset
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices, FolderOptions
+from jaxnet.data.splitting import joined, settle_splits, whole
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import require_writable, writing
@@ -25,7 +26,6 @@ from jaxnet.projects.folder import START_WEIGHTS, Manifest, ProjectFolder, run_f
 from jaxnet.projects.net_input import choose_input, choose_pixel_range
 from jaxnet.projects.revision import revising, settle_interrupted_revision
 from jaxnet.projects.schedule import choose_schedule
-from jaxnet.projects.splits import split_and_name
 from jaxnet.projects.start_weights import Pretrained, carry_over
 
 _log = logging.getLogger("jaxnet")
@@ -56,6 +56,7 @@ def new_project(
     size: int | None = None,
     epochs: int | None = None,
     recipe: str | None = None,
+    resplit: bool = False,
     **options: Unpack[FolderOptions],
 ) -> ProjectPaths:
     """Copies a labelled folder into a Darknet project with a fitting cfg.
@@ -77,6 +78,7 @@ def new_project(
         size: The longer side of the input. By default it suits the model, the images and their objects.
         epochs: The length of the training. By default it suits the number of images.
         recipe: `modern` or `darknet`. By default it is `modern` for `[yolo]` heads and for classifiers.
+        resplit: Splits the folder's own `train` and `valid` anew.
         options: `FolderOptions`.
     """
     choices = Choices(**options)
@@ -90,7 +92,10 @@ def new_project(
     _require_empty(out)
 
     found = read_folder(Path(folder), choices)
-    splits, class_names = split_and_name(found, valid, seed)
+    splits, copies = settle_splits(_pooled(found.splits) if resplit else found.splits, valid, seed)
+    left_out = [*found.left_out, *(f"{image}: {reason}" for image, reason in copies.items())]
+    class_names = splits["train"].dataset.names or _numbers_as_names(splits, found.stated_classes)
+    _log_counts(splits, len(class_names))
     train = splits["train"]
     has_boxes = train.dataset.boxes
     start = Base.find(model, base, weights, has_boxes, recipe, dialect, overrides)
@@ -120,7 +125,7 @@ def new_project(
         if start.pretrained:
             _write_start(drafts / START_WEIGHTS, start.pretrained, spec, matches, train)
         write_data_files(drafts / f"{name}.data", splits, class_names, choices.link)
-        write_left_out(drafts / f"{name}-left-out.txt", found.left_out)
+        write_left_out(drafts / f"{name}-left-out.txt", left_out)
         Manifest(spec.dialect).write(drafts)
     project = ProjectFolder.open(out)
     return ProjectPaths(project.cfg, project.data, project.start_weights)
@@ -134,6 +139,28 @@ def _check_numbers(valid: float, seed: int, size: int | None, epochs: int | None
             raise JaxnetError(f"{name} must be 1 or more, not {value}")
     if size is not None:
         limits.INPUT_SIDE.enforce(size, "an input of this --size", None)
+
+
+def _pooled(splits: Mapping[str, Subset]) -> dict[str, Subset]:
+    pool = [subset for split, subset in splits.items() if split != "test"]
+    return {"train": whole(joined(pool))} | {split: splits[split] for split in splits if split == "test"}
+
+
+def _numbers_as_names(splits: Mapping[str, Subset], stated_classes: int) -> tuple[str, ...]:
+    highest = max(int(subset.dataset.labels.all.class_ids.max(initial=0)) for subset in splits.values())
+    return tuple(map(str, range(max(highest + 1, stated_classes))))
+
+
+def _log_counts(splits: Mapping[str, Subset], classes: int) -> None:
+    counts = {split: len(subset.indices) for split, subset in splits.items()}
+    test = f", {counts['test']} to test" if "test" in counts else ""
+    _log.info(
+        "Data: %d images to train on, %d to score%s, %d classes",
+        counts["train"],
+        counts["valid"],
+        test,
+        classes,
+    )
 
 
 def _require_empty(out: Path) -> None:

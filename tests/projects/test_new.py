@@ -32,9 +32,9 @@ def test_any_source_becomes_the_same_project(kind, tmp_path, monkeypatch):
     if kind == "split":
         assert sorted(splits["valid"]) == [7, 8, 9]
     else:
-        assert len(splits["valid"]) == 2
+        assert sorted(number % 3 for number in splits["valid"]) == [0, 1, 2]
     for number, labels in (splits["train"] | splits["valid"]).items():
-        box = [0.5, 0.5, 1, 1] if kind == "classes" else cxcywh_of(number)
+        box = [] if kind == "classes" else cxcywh_of(number)
         np.testing.assert_allclose(labels, [[number % 3, *box]], atol=1e-6)
     model = jaxnet.load(project.cfg, names=project.data)
     assert model.names == NAMES
