@@ -4,11 +4,12 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
+from itertools import dropwhile
 from typing import Any
 from xml.etree import ElementTree
 
@@ -29,6 +30,8 @@ FLAGS = {
     **dict.fromkeys(("difficult", "isdifficult"), Ignore.OBJECT),
     **dict.fromkeys(("ignore", "ignored", "isignored"), Ignore.REGION),
 }
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?[,;\t])")  # and no spreadsheet's error, such as #REF!
+_TWO_NUMBERS = re.compile(r"(?<![\w:/-])-?\d[\d.]*[\s,;]+-?[\d.]+(?![\w:/-])")
 _NAMES_OF_REGIONS = ("dontcare", "ignore", "ignored", "ignoreregion", "ignoredregion", "ignoredregions")
 
 
@@ -182,6 +185,13 @@ def corners_around(points: Sequence[Any]) -> Corners:
     left, top = pairs.min(axis=0).tolist()
     right, bottom = pairs.max(axis=0).tolist()
     return left, top, right, bottom
+
+
+def object_lines(lines: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Numbered lines without quotes, comments, empty rows, and any titles above the first row of numbers."""
+    unquoted = ((number, line.replace('"', "").strip(",; \t")) for number, line in lines)
+    filled = ((number, line) for number, line in unquoted if line and not _COMMENT.match(line))
+    return list(dropwhile(lambda numbered: not _TWO_NUMBERS.search(numbered[1]), filled))
 
 
 def read_json(path: StrPath) -> Any:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxnet.errors import Faults, JaxnetError
-from jaxnet.formats.annotations import Annotation, Convention, Shape, corners_around, ignore_of
+from jaxnet.formats.annotations import Annotation, Convention, Shape, corners_around, ignore_of, object_lines
 from jaxnet.formats.instances import Ignore
 from jaxnet.formats.tracks import VISDRONE, add_visdrone_box, visdrone_classes
 
 OPEN_IMAGES = "Open Images toolkit"
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_WORD = r"(?![-+.\d]+(?:[eE][-+]?\d+)?(?:\s|$))[^\s,;]+"  # anything but a number
+_WORD = r"(?![-+.,\d]+(?:[eE][-+]?\d+)?(?:\s|$))[^\s,;#][^\s;]*"  # anything but a number
 _NAME = rf"(?P<name>{_WORD}(?:\s+{_WORD})*)"
-_NO_OBJECT = re.compile(r"#|(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)  # as in DOTA's header
+_DOTA_HEADER = ("imagesource:", "gsd:")
 
 
 def _numbers(match: re.Match[str]) -> list[float]:
@@ -31,8 +31,8 @@ def _add_dota(annotation: Annotation, match: re.Match[str]) -> None:
 
 
 def _add_visdrone(annotation: Annotation, match: re.Match[str]) -> None:
-    left, top, width, height, counts, category = map(int, re.findall(r"-?\d+", match[0])[:6])
-    add_visdrone_box(annotation, Convention.SIZE.corners(left, top, width, height), counts, category)
+    left, top, width, height, counts, category = map(float, re.findall(r"[-\d.]+", match[0])[:6])
+    add_visdrone_box(annotation, Convention.SIZE.corners(left, top, width, height), counts, int(category))
 
 
 def _add_open_images(annotation: Annotation, match: re.Match[str]) -> None:
@@ -66,7 +66,7 @@ _FORMATS = (
     _LineFormat(
         VISDRONE,
         "left,top,width,height,score,category,truncation,occlusion",
-        re.compile(r"(?:-?\d{1,9}[\s,;]+){4}[01][\s,;]+\d{1,3}(?:[\s,;]+(?:-1|[012])){2},?"),
+        re.compile(r"(?:-?\d+(?:\.\d+)?[\s,;]+){4}[01][\s,;]+\d{1,3}(?:[\s,;]+(?:-1|[012])){2}"),
         _add_visdrone,
     ),
     _LineFormat(
@@ -91,11 +91,9 @@ def parse_box_lines(
     Args:
         class_list: Gives the names that the set has for this file's class ids, if any.
     """
-    objects = [(number, line) for number, line in lines if not _NO_OBJECT.match(line)]
+    objects = object_lines(lines)
     if not objects:
-        return Annotation("DOTA", file) if any(line[0] != "#" for _, line in lines) else None
-    has_title = len(objects) > 1 and len(re.findall(r"(?<![\w.])\d+", objects[0][1])) < 4
-    objects = objects[has_title:]
+        return Annotation("DOTA", file) if lines and lines[0][1].startswith(_DOTA_HEADER) else None
     _, first = objects[0]
     line_format = next((each for each in _FORMATS if each.line.fullmatch(first)), None)
     if line_format is None:

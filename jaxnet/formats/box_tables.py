@@ -112,12 +112,16 @@ def _header_and_rows(rows: list[Row]) -> tuple[Sequence[str], list[Row]]:
     rows = list(
         dropwhile(lambda row: not any(row.cells[1:]) and not _FILE_NAME.fullmatch(row.cells[0]), rows)
     )
-    first = next((row.cells for row in rows if any(row.cells[1:])), [])
-    has_six_cells = len(first) >= 6 and not any(first[6:])
-    has_box = all(re.fullmatch(r"-?[\d.,]+", cell) for cell in first[1:5])
-    if has_six_cells and has_box and _FILE_NAME.fullmatch(first[0]):
-        return _RETINANET_HEADER, rows
-    return (), []
+    # Below a header of unknown names, the numbers may be anything.
+    filled = [row.cells for row in rows if any(row.cells[1:])]
+    is_retinanet = filled and _FILE_NAME.fullmatch(filled[0][0]) and any(map(_is_retinanet_row, filled))
+    return (_RETINANET_HEADER, rows) if is_retinanet else ((), [])
+
+
+def _is_retinanet_row(cells: list[str]) -> bool:
+    if len(cells) < 6 or any(cells[6:]) or not _FILE_NAME.fullmatch(cells[0]):
+        return False
+    return all(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells[1:5])
 
 
 def _find_columns(header: Sequence[str]) -> _Columns | None:

@@ -161,7 +161,7 @@ def _bounding_box(region: dict[str, Any]) -> tuple[Corners, Shape | None]:
         width, height = pixels("width", "height")
         x = left + (width * math.cos(angle) - height * math.sin(angle)) / 2
         y = top + (width * math.sin(angle) + height * math.cos(angle)) / 2
-        corners, shape = turned_box(x, y, width, height, angle), Shape.ORIENTED if angle else None
+        corners, shape = turned_box(x, y, abs(width), abs(height), angle), Shape.ORIENTED if angle else None
     if not (min(size) > 0 and np.isfinite([*corners, *size]).all()):
         raise ValueError("the image's size must be above 0, and its shapes finite")
     left, top, right, bottom = np.clip(np.divide(corners, size * 2), 0, 1).tolist()

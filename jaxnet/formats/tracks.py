@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jaxnet.errors import Faults, JaxnetError
 from jaxnet.formats import limits
-from jaxnet.formats.annotations import Annotation, Convention, Corners
+from jaxnet.formats.annotations import Annotation, Convention, Corners, object_lines
 from jaxnet.formats.files import read_lines
 from jaxnet.formats.instances import Ignore
 
@@ -51,11 +51,13 @@ def parse_tracks(
         images_by_folder: The images of the set.
         class_list: Gives the names that the set has for this file's class ids, if any.
     """
-    info = _sequence_info(file)
-    images = _frames(file, info.get("imdir"), images_by_folder)
-    rows = _read_rows(file) if images else []
+    rows = _read_rows(file)
     has_scores = any(row.counts not in (0, 1, -1) for row in rows)
     if not rows or (has_scores and not is_ground_truth(file)):
+        return []
+    info = _sequence_info(file)
+    images = _frames(file, info.get("imdir"), images_by_folder)
+    if not images:
         return []
     is_visdrone = not is_ground_truth(file) and all(_has_visdrone_flags(row) for row in rows)
     classes = visdrone_classes(class_list()) if is_visdrone else tuple(class_list() or ())
@@ -134,26 +136,27 @@ def _has_left_the_frame(corners: Corners, width: float, height: float) -> bool:
 
 
 def _read_rows(file: str) -> list[_Row]:
-    """Returns nothing unless the first line, or the one below a title, is a row."""
+    """Returns nothing if the file starts with lines of another kind."""
     rows: list[_Row] = []
     faults = Faults()
-    lines = [each for each in read_lines(file, "label file", limits.BULK_BYTES) if each[1][0] != "#"]
-    for position, (number, line) in enumerate(lines):
+    for position, (number, line) in enumerate(
+        object_lines(read_lines(file, "label file", limits.BULK_BYTES))
+    ):
         try:
             rows.append(_parse_row(number, line))
         except (ValueError, OverflowError):
-            if not rows and position:
+            if position and not rows:
                 return []
-            if rows or line[0].isdigit():
-                message = f"{line[:60]!r} is no box; write frame,track,left,top,width,height,counts,class"
-                faults.add(JaxnetError(message, file, number, kind="label syntax"))
-    if rows:
-        faults.raise_any()
+            message = f"{line[:60]!r} is no box; write frame,track,left,top,width,height,counts,class"
+            faults.add(JaxnetError(message, file, number, kind="label syntax"))
+    if not any(max(row.corners) > 2 for row in rows):  # YOLO's fractions
+        return []
+    faults.raise_any()
     return rows
 
 
 def _parse_row(number: int, line: str) -> _Row:
-    frame, track, left, top, width, height, *more = map(float, _SEPARATOR.split(line.strip(",;")))
+    frame, track, left, top, width, height, *more = map(float, _SEPARATOR.split(line))
     if not (frame.is_integer() and track.is_integer()):
         raise ValueError("no frame and track")
     counts = more[0] if more else 1
@@ -197,7 +200,9 @@ def _frames(file: str, stated_folder: str | None, images: Mapping[str, Sequence[
     nearest = [folder for folder in nearness if nearness[folder] == max(nearness.values())]
     if len(nearest) > 1:  # as for `labels/train/a.txt`, beside `clips/train/a` and `clips/val/a`
         nearest = [folder for folder in nearest if Path(file).parent.name in Path(folder).parts[-3:]]
-    return images[nearest[0]] if len(nearest) == 1 else ()
+    frames = images[nearest[0]] if len(nearest) == 1 else ()
+    is_of_one_image = [Path(frame).stem for frame in frames] == [clip]  # some sets have a folder for each
+    return () if is_of_one_image else frames
 
 
 def _number_frames(images: Sequence[str], frames: set[int], file: str) -> dict[int, str]:

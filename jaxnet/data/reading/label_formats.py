@@ -44,10 +44,10 @@ _COCO_EXTRAS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_
 _SAMPLED_FILES = 200
 
 _SEARCHED_BYTES = 2**20
+_JUDGED_LINES = 10
 _TELLING_STEM_LENGTH = 8
 _LINE_OF_NUMBERS = re.compile(r"\s*-?[\d.]+([ \t,;]+[-+.\de]+){4,},?\s*$", re.MULTILINE)
-_OBJECT_WITH_A_NAME = re.compile(r"imagesource:|\S+( [-\d.]+){14}|([-\d.]+ ){8}\w")  # of KITTI or DOTA
-_FOUR_NUMBERS = re.compile(r"(?<![\w.])\d[\d.]*([\s,;]+\d[\d.]*){3}")
+_FOUR_NUMBERS = re.compile(r"(?<![\w.])\d[\d.]*([\s,;\"]+\d[\d.]*){3}")
 _KEY_OF_SHAPES = re.compile(
     r"(?<![a-z])(bbox|bndbox|box2d|bounding|x_?min|xtl|(polygon|rectangle)labels|segmentation)"
     r"|[\"<](annotations?|licenses|polygons?|objects?|regions|shapes|points|box(es)?)[\">]",
@@ -175,8 +175,10 @@ def why_unused(file: str, index: ImageIndex) -> Reason:
     if text.startswith(",".join(REVIEW_COLUMNS)):
         return Reason.NO_LABELS
     is_plain_text = file.lower().endswith(".txt")
-    starts_with_a_box = _LINE_OF_NUMBERS.match(text) or _OBJECT_WITH_A_NAME.match(text)
-    if (is_plain_text and starts_with_a_box) or Path(file).parent.name == "Label":
+    is_of_a_folder = index.has_folder(stem_of(file))
+    if (is_plain_text and not is_of_a_folder and _LINE_OF_NUMBERS.match(text)) or Path(
+        file
+    ).parent.name == "Label":
         return Reason.NO_IMAGE
     if "\0" in text or (
         not is_plain_text and _KEY_OF_SHAPES.search(text)
@@ -185,12 +187,19 @@ def why_unused(file: str, index: ImageIndex) -> Reason:
     has_namesake = index.has_namesake(file)
     words = set(re.findall(r"[^\s\"',;:/\\<>=]+", text))
     is_about_images = has_namesake or any(_is_image_name(word, index) for word in words)
+    if not is_about_images and (is_plain_text or is_of_a_folder) and _has_rows_of_boxes(text):
+        return Reason.UNKNOWN_LABELS  # such as the tracks of a clip, which name no image
     if not is_about_images or "ImageSets" in file or is_image_list(file, index):
         return Reason.NO_LABELS
     # A table that gives each image its folder's name says nothing new.
     repeats_folders = any(_may_be_class_folder(word, index) for word in words)
     may_be_labels = _FOUR_NUMBERS.search(text) or not (has_namesake or repeats_folders)
     return Reason.UNKNOWN_LABELS if may_be_labels else Reason.NOTES
+
+
+def _has_rows_of_boxes(text: str) -> bool:
+    lines = list(filter(str.strip, text.splitlines()))[:_JUDGED_LINES]
+    return 2 * sum(bool(_FOUR_NUMBERS.search(line)) for line in lines) > len(lines)
 
 
 def _start_of(file: str) -> str:
