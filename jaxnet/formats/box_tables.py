@@ -81,6 +81,8 @@ def parse_box_table(file: str, class_list: Callable[[], Sequence[str] | None]) -
     records = [dict(zip(header, row.cells + [""] * len(header), strict=False)) for row in rows]
     if any(0 < parse_number(record.get(key, ""), mark) < 1 for record in records for key in _SCORE):
         return []
+    if header is _RETINANET_HEADER:
+        _require_class_last(records, file)
     _require_upright_boxes_with_classes(header, records, columns, file)
     names = _class_names(records, columns, class_list)
 
@@ -141,6 +143,14 @@ def _find_columns(header: Sequence[str]) -> _Columns | None:
     label = next((name for name in _CLASS if name in rest), None)
     image_size = next((pair for pair in _IMAGE_SIZE if set(pair) <= rest), ())
     return _Columns(image, label, box, conventions, image_size)
+
+
+def _require_class_last(records: list[dict[str, str]], file: str) -> None:
+    """In a row of numbers alone, the class could as well come before the box."""
+    first, last = ({record[name] for record in records} - {""} for name in ("x1", "class"))
+    if last and all(re.fullmatch(r"[\d.,]+", cell) for cell in last) and len(first) <= len(last):
+        cure = f"add a first line such as {','.join(_RETINANET_HEADER)}"
+        raise JaxnetError(f"has no header that tells the class from the numbers of the box; {cure}", file)
 
 
 def _require_upright_boxes_with_classes(

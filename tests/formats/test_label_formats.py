@@ -225,6 +225,7 @@ def test_the_columns_of_a_table(read, text):
     [
         ("file,x,y,w,h,class\na.png,90,40,20,20,cat", "could be .* left,top,w,h or cx,cy,w,h"),
         ("file,x1,y1,x2,y2,breed\na.png,1,1,9,9,cat\na.png,1,1,9,9,dog", "column breed may tell"),
+        ("a.png,0,5,5,30,40\na.png,0,9,9,40,50", "no header that tells the class"),
         ("file,cx,cy,w,h,angle,class\na.png,9,9,4,4,30,cat", "column angle turns"),
         ("file,x1,y1,x2,y2,class\na.png,1,1,9,9,", ":2: an object has no class name"),
         ("file,x1,y1,x2,y2,class\na.png,1,1,,9,cat", ":2: '' is not one plain number"),
