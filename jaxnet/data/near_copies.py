@@ -27,7 +27,9 @@ _SIDE = 48  # of a square with a thumbnail's area; all lengths here are in its p
 _MOST_ASPECT = 2.5
 _NOISE_LEVELS = 1.0  # contrast below so many grey levels is not amplified
 
-_ANCHORS = 8  # the thumbnail's centre, and its strongest blobs
+_PLACES = 7  # the thumbnail's centre, and its strongest blobs
+_ZOOMS = np.repeat([0.9, 1.08], _PLACES)  # each place is an anchor for rings of two sizes
+_ANCHORS = len(_ZOOMS)
 _RADII = np.array([2, 4, 6, 8.5, 11.5])
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _HARMONICS = np.arange(5)
@@ -35,7 +37,7 @@ _RING_POINTS = _RADII[:, None] * np.exp(1j * _ANGLES)
 _WAVES = np.exp(-1j * np.outer(_ANGLES, _HARMONICS)).astype(np.complex64)
 _TURNS = np.linspace(0, 2 * np.pi, 72, endpoint=False)
 
-_TREES = 6
+_TREES = 4
 _LEAF_SIZE = 512
 _PAIRS_AT_ONCE = 8192
 _PAIRS_FOR_AN_IMAGE = 4
@@ -159,7 +161,7 @@ def _sketch(images: Images, index: int) -> _Sketch:
     thumbnail = _thumbnail(decode_small(content, images.name(index), _SIDE))
     texture = _texture(thumbnail)
     anchors = _anchors(thumbnail)
-    points = (anchors[:, None] + _RING_POINTS.ravel()).astype(np.complex64)
+    points = (anchors[:, None] + np.outer(_ZOOMS, _RING_POINTS)).astype(np.complex64)
     xy = points.view(np.float32).reshape(_ANCHORS, -1, 2)
     samples = cv2.remap(_blur(texture, 1.2), xy, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
     rings = samples.reshape(_ANCHORS, len(_RADII), -1) @ _WAVES
@@ -214,8 +216,8 @@ def _anchors(thumbnail: np.ndarray) -> np.ndarray:
     strength = np.abs(_blur(grey, 1.6) - _blur(grey, 3.2))
     is_peak = strength == cv2.dilate(strength, np.ones((5, 5), np.uint8))
     scores = (strength * is_peak * _window(height, width) ** 2).ravel()
-    y, x = np.divmod(np.argpartition(-scores, _ANCHORS)[: _ANCHORS - 1], width)
-    return np.append(complex(width - 1, height - 1) / 2, x + 1j * y)
+    y, x = np.divmod(np.argpartition(-scores, _PLACES)[: _PLACES - 1], width)
+    return np.resize(np.append(complex(width - 1, height - 1) / 2, x + 1j * y), _ANCHORS)
 
 
 def _links_by_pixels(sketches: Sequence[_Sketch], indices: np.ndarray, parties: np.ndarray) -> Iterator[Link]:
@@ -230,18 +232,18 @@ def _links_by_pixels(sketches: Sequence[_Sketch], indices: np.ndarray, parties: 
     promising = best_first[correlations[best_first] > _LEAST_RING_CORRELATION]
 
     tries = [0] * len(sketches)
-    tried = set()
+    linked = set()
     owners = indices[pairs[promising] // _ANCHORS].tolist()
     for (first, second), anchors in zip(owners, (pairs[promising] % _ANCHORS).tolist(), strict=True):
-        if (first, second) in tried or min(tries[first], tries[second]) >= _PAIRS_FOR_AN_IMAGE:
+        if (first, second) in linked or min(tries[first], tries[second]) >= _PAIRS_FOR_AN_IMAGE:
             continue
-        tried.add((first, second))
         tries[first] += 1
         tries[second] += 1
         one, other = sketches[first], sketches[second]
         distance, overlap, is_mirrored = _align(one, other, *anchors)
         if distance >= (_ALIKE_IF_PLAIN if one.is_plain or other.is_plain else _ALIKE):
             continue
+        linked.add((first, second))
         tie = Tie.CLOSE if one.is_rich and other.is_rich and distance < _CLOSE else Tie.ALIKE
         if tie is Tie.CLOSE and (is_mirrored or (one.source and one.source == other.source)):
             tie = Tie.EDITED
@@ -327,7 +329,7 @@ def _align(
     """
     correlations = _ring_correlations(first.rings[[first_anchor]], second.rings[[second_anchor]])
     is_mirrored, turn = divmod(int(correlations.argmax()), len(_TURNS))
-    x_axis = np.exp(1j * _TURNS[turn])
+    x_axis = np.exp(1j * _TURNS[turn]) * _ZOOMS[second_anchor] / _ZOOMS[first_anchor]
     y_axis = x_axis * (-1j if is_mirrored else 1j)
     start = first.anchors[first_anchor]
     shift = second.anchors[second_anchor] - start.real * x_axis - start.imag * y_axis

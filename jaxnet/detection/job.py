@@ -137,8 +137,8 @@ class DetectionJob:
             self._add_frame = stack.enter_context(result_json(self.result_file))
             if self._label_format:
                 folder = self._names.claim("prelabels", "")
-                classes = self._pipeline.detector.class_names
-                self.prelabels = stack.enter_context(writing_prelabels(folder, self._label_format, classes))
+                detector = self._pipeline.detector
+                self.prelabels = stack.enter_context(writing_prelabels(folder, self._label_format, detector))
             stack.callback(self._write_counts)
             yield
 

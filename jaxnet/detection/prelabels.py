@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Unpack
@@ -13,9 +13,11 @@ from PIL import Image
 
 from jaxnet.detection.detect import AnyModel, DetectOptions, FrameResult, Pipeline
 from jaxnet.detection.detections import Detections
+from jaxnet.detection.detector import Detector
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats import limits
 from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.draft_records import write_record
 from jaxnet.formats.files import atomic_write, read_bytes, require_writable, unused_paths, write_lines
 from jaxnet.formats.label_sets import LAYOUTS, REVIEW_COLUMNS, REVIEW_LIST
 from jaxnet.formats.labels import is_class_list
@@ -63,7 +65,7 @@ def save_labels(
     files = [file for source in sources for file in list_images(source)]
     pipeline = Pipeline(model, threshold, for_labels=True, **options)
     follow = pipeline.start_clip(DEFAULT_RATE)
-    with writing_prelabels(Path(out), format, pipeline.detector.class_names) as prelabels:
+    with writing_prelabels(Path(out), format, pipeline.detector) as prelabels:
         for file, found in zip(files, pipeline.each(files, read_image), strict=True):
             prelabels.add_file(file, follow(found))
     return {each.image: each.certainty for each in prelabels.least_certain_first()}
@@ -72,13 +74,14 @@ def save_labels(
 class PrelabelSet:
     """A set that is being written. Made by `writing_prelabels`."""
 
-    def __init__(self, folder: Path, format: str, classes: Sequence[str]) -> None:
+    def __init__(self, folder: Path, format: str, detector: Detector) -> None:
         if format not in LAYOUTS:
             raise JaxnetError(f"the formats of labels are {', '.join(LAYOUTS)}, not {format!r}")
         self.folder = folder
         self.review_list = folder / REVIEW_LIST
         self._layout = LAYOUTS[format]
-        self._classes = [" ".join(printable(name).split()) for name in classes]
+        self._classes = [" ".join(printable(name).split()) for name in detector.class_names]
+        self._model = printable(detector.file.stem)
         self._prelabels: list[Prelabel] = []
         self._stems: list[str] = []  # `_label_files` reads each as it comes
         self._label_files = unused_paths(folder / self._layout.image_folder, self._stems, ".txt")
@@ -101,11 +104,14 @@ class PrelabelSet:
         return sorted(copied, key=lambda each: each.certainty)
 
     def finish(self) -> None:
-        """Writes the labels and the lists, if there is any image."""
+        """Writes the labels, their record and the lists, if there is any image."""
         prelabels = self.least_certain_first()
         if not prelabels:
             return
-        self._layout.write(self.folder, [self._annotation(each) for each in prelabels], self._classes)
+        annotations = [self._annotation(each) for each in prelabels]
+        self._layout.write(self.folder, annotations, self._classes)
+        images = self.folder / self._layout.image_folder
+        write_record(self.folder, images, self._model, annotations, self._classes)
         write_lines(self.folder / "classes.txt", self._classes)
         rows = [
             (each.image.name, round(each.certainty, 3), len(each.detections), each.source)
@@ -133,9 +139,9 @@ class PrelabelSet:
 
 
 @contextmanager
-def writing_prelabels(folder: Path, format: str, classes: Sequence[str]) -> Iterator[PrelabelSet]:
+def writing_prelabels(folder: Path, format: str, detector: Detector) -> Iterator[PrelabelSet]:
     """Yields an empty set in a new or empty folder. After Ctrl-C or a mistake, it has the images so far."""
-    prelabels = PrelabelSet(folder, format, classes)
+    prelabels = PrelabelSet(folder, format, detector)
     if os.path.lexists(folder) and not (folder.is_dir() and not os.listdir(folder)):
         raise JaxnetError(
             "exists already, and labels are never written among others; name a new folder", folder

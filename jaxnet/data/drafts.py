@@ -1,0 +1,202 @@
+"""Telling the labels that a model drafted and nobody corrected from a person's, after any labelling tool."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxnet.data.dataset import Dataset, Labels, Subset
+from jaxnet.data.scan import Scan
+from jaxnet.formats import limits
+from jaxnet.formats.class_names import match_names
+from jaxnet.formats.draft_records import (
+    RECORD,
+    Draft,
+    cached_drafts,
+    file_digest,
+    images_of,
+    is_untouched,
+    read_drafts,
+)
+from jaxnet.formats.files import read_bytes
+from jaxnet.formats.instances import Instances
+from jaxnet.formats.label_sets import REVIEW_LIST
+
+_ROUNDING_PX = 1.01  # a tool may cut a corner to whole pixels
+_ROUNDING = 1e-3  # or write three decimals
+_COARSE_ROUNDING = 8e-3  # or two
+_ADDED_BY_TOOLS = re.compile(r"^[0-9a-f]{8}-|(_[a-z]+)?\.rf\.[0-9a-z]+$")  # by Label Studio, by Roboflow
+_TABLE_SUFFIXES = (".json", ".xml", ".csv")
+
+
+def mark_drafts(
+    splits: Mapping[str, Subset], files: Iterable[str], reviewed: bool = False
+) -> tuple[dict[str, Subset], list[str]]:
+    """Sets `drafted_by` of each image whose labels are still a model's.
+
+    Args:
+        files: All files of the set, among which are those of any pre-labels.
+        reviewed: Whether a person has checked all labels, so that none is a draft.
+
+    Returns:
+        The splits, and the images that left them since the set has the same photo with better labels.
+    """
+    folders = _prelabel_folders(files)
+    beside = [read_drafts(folder) for folder in folders]
+    elsewhere = [] if reviewed else list(cached_drafts())
+    has_marks = any(dataset.labels.drafts for dataset, _ in splits.values())
+    if not (beside or elsewhere or has_marks) or not all(dataset.boxes for dataset, _ in splits.values()):
+        return dict(splits), []
+
+    digests = {split: _digests(subset) for split, subset in splits.items()}
+    marked = {}
+    for split, (dataset, indices) in splits.items():
+        models = (
+            {}
+            if reviewed
+            else dataset.labels.drafts | _recognised(dataset, digests[split], beside, elsewhere)
+        )
+        labels = Labels(
+            replace(each, drafted_by=models.get(index)) for index, each in enumerate(dataset.labels)
+        )
+        marked[split] = Subset(replace(dataset, labels=labels), indices)
+    return _each_photo_once(marked, digests, folders)
+
+
+def is_unchanged(xyxy: np.ndarray, class_ids: Sequence[int | None], dataset: Dataset, index: int) -> bool:
+    """Whether an image has these boxes, in any order and but for a tool's rounding."""
+    labels = dataset.labels[index]
+    if len(labels) != len(xyxy) or labels.is_ignored.any():
+        return False
+    if not len(labels):
+        return True
+    rounding = _COARSE_ROUNDING if _has_two_decimals(labels) else _ROUNDING
+    tolerance = np.maximum(_ROUNDING_PX / np.tile(dataset.images.size(index), 2), rounding)
+    is_near = (np.abs(xyxy[:, None] - labels.xyxy) <= tolerance).all(axis=2)
+    is_same = is_near & (np.array(class_ids)[:, None] == labels.class_ids)
+    return bool(is_same.any(axis=0).all() and is_same.any(axis=1).all())
+
+
+def photo_name(image: str) -> str:
+    """The stem of an image's file, as it survives labelling tools."""
+    return re.sub(r"\W", "_", _ADDED_BY_TOOLS.sub("", Path(image).stem.casefold()))
+
+
+def superseded_drafts(files: Sequence[str]) -> list[str]:
+    """Of a tree that holds photos and also pre-labels made from them, the files that need not be read.
+
+    These are a photo without labels, and a whole set of untouched drafts whose photos all have labels.
+    """
+    folders = _prelabel_folders(files)
+    if not folders:
+        return []
+    inside = tuple(os.path.join(folder, "") for folder in folders)
+    outside = [file for file in files if not file.startswith(inside) and os.path.isfile(file)]
+    by_size = defaultdict(list)
+    for file in outside:
+        by_size[os.path.getsize(file)].append(file)
+    labelled_stems = _stems_with_labels(outside)
+
+    superseded = []
+    for folder, prefix in zip(folders, inside, strict=True):
+        is_needed = not is_untouched(folder)
+        for copy in images_of(folder):
+            content = _read(copy)
+            photos = [file for file in by_size[len(content)] if _read(file) == content]
+            labelled = [file for file in photos if Path(file).stem in labelled_stems]
+            superseded += [file for file in photos if not labelled]
+            is_needed |= not labelled
+        if not is_needed:
+            superseded += [file for file in files if file.startswith(prefix)]
+    return superseded
+
+
+def _prelabel_folders(files: Iterable[str]) -> list[Path]:
+    return sorted({Path(file).parent for file in files if os.path.basename(file) in (RECORD, REVIEW_LIST)})
+
+
+def _read(file: str | Path) -> bytes:
+    return read_bytes(file, "file", limits.BULK_BYTES)
+
+
+def _stems_with_labels(files: Sequence[str]) -> set[str]:
+    """Those of label files, and of all file names within them. The results of `detect` are no labels."""
+    stems = set()
+    for file in map(Path, files):
+        if file.suffix.lower() in (".txt", *_TABLE_SUFFIXES):
+            stems |= {file.stem, Path(file.stem).stem}
+        if file.suffix.lower() in _TABLE_SUFFIXES and b'"frame_id"' not in (content := _read(file))[:100]:
+            words = re.split(r'["<>,;/\\\r\n]+', content.decode(errors="replace"))
+            stems |= {word.rpartition(".")[0] for word in words}
+    return stems
+
+
+def _digests(subset: Subset) -> dict[int, str]:
+    read = subset.dataset.images.read
+    found = Scan().each("images for drafts", lambda index: file_digest(read(index)), subset.indices, "")
+    return dict(zip(subset.indices, found, strict=True))
+
+
+def _recognised(
+    dataset: Dataset, digests: Mapping[int, str], beside: list[list[Draft]], elsewhere: list[list[Draft]]
+) -> dict[int, str]:
+    """The model of each image that has a draft's labels.
+
+    That the model found nothing in a background is no sign, unless other labels here come from the same set.
+    """
+    images = defaultdict(list)
+    for index, digest in digests.items():
+        images[digest].append(index)
+        images[photo_name(dataset.images.name(index))].append(index)
+
+    def matches(drafts: list[Draft]) -> Iterator[tuple[int, Draft]]:
+        for draft in drafts:
+            for index in {*images.get(draft.digest, ()), *images.get(photo_name(draft.image), ())}:
+                if _has_labels_of(draft, dataset, index):
+                    yield index, draft
+
+    models = {index: draft.model for drafts in beside for index, draft in matches(drafts)}
+    for drafts in elsewhere:
+        found = dict(matches(drafts))
+        if any(draft.class_ids for draft in found.values()):
+            models = {index: draft.model for index, draft in found.items()} | models
+    return models
+
+
+def _has_labels_of(draft: Draft, dataset: Dataset, index: int) -> bool:
+    if draft.xyxy is None:
+        return len(draft.class_ids) == len(dataset.labels[index])
+    class_ids: Sequence[int | None] = draft.class_ids
+    if dataset.names:
+        own_names = sorted(set(draft.names))
+        matches = dict(zip(own_names, match_names(own_names, dataset.names), strict=True))
+        class_ids = [matches[name] for name in draft.names]
+    return is_unchanged(draft.xyxy, class_ids, dataset, index)
+
+
+def _has_two_decimals(labels: Instances) -> bool:
+    return bool(np.allclose(labels.cxcywh, labels.cxcywh.round(2), rtol=0, atol=1e-6))
+
+
+def _each_photo_once(
+    splits: Mapping[str, Subset], digests: Mapping[str, Mapping[int, str]], folders: Sequence[Path]
+) -> tuple[dict[str, Subset], list[str]]:
+    """Of a photo among pre-labels, keeps a corrected draft, else its own labels, else a draft."""
+    inside = tuple(os.path.join(folder, "") for folder in folders)
+    copies = defaultdict(list)
+    for split, (dataset, indices) in splits.items():
+        for index in indices:
+            name = dataset.images.name(index)
+            rank = (index in dataset.labels.drafts, not name.startswith(inside))
+            copies[digests[split][index]].append((rank, name))
+    with_prelabels = (own for own in copies.values() if any(name.startswith(inside) for _, name in own))
+    repeats = {name for own in with_prelabels for _, name in sorted(own)[1:]}
+    kept = {
+        split: Subset(dataset, [index for index in indices if dataset.images.name(index) not in repeats])
+        for split, (dataset, indices) in splits.items()
+    }
+    return {split: subset for split, subset in kept.items() if subset.indices}, sorted(repeats)

@@ -1,0 +1,130 @@
+"""The record of what a model wrote into a set of pre-labels, by which its drafts are known again later.
+
+It lies in the set's folder. A labelling tool's export loses it, so the user's cache has a copy.
+"""
+
+import csv
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.formats import limits
+from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.files import atomic_write, cache_folder, read_bytes, read_lines
+from jaxnet.formats.label_sets import LAYOUTS, REVIEW_COLUMNS, REVIEW_LIST
+
+RECORD = "jaxnet.drafts"
+
+_VERSION = 1
+_CACHE = "drafts"
+_MOST_CACHED_BYTES = 2**25  # of the newest records, since each reading of a folder parses them
+
+
+class Draft(NamedTuple):
+    """A model's labels for one image.
+
+    Attributes:
+        image, digest: The name of the image's file, and its `file_digest`.
+        xyxy: `[boxes, 4]` in fractions of the image, or None if only their number is known.
+    """
+
+    model: str
+    image: str
+    digest: str
+    names: Sequence[str]
+    class_ids: Sequence[int]
+    xyxy: np.ndarray | None
+
+
+def file_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def images_of(folder: Path) -> list[Path]:
+    """Those of a set of pre-labels, in any of its layouts."""
+    files = (file for layout in LAYOUTS.values() for file in (folder / layout.image_folder).glob("*"))
+    return [file for file in files if file.suffix not in (".txt", ".jaxnet") and file.is_file()]
+
+
+def write_record(
+    folder: Path, images: Path, model: str, annotations: Sequence[Annotation], classes: Sequence[str]
+) -> None:
+    """Records a set whose labels have been written. `images` is the folder of its images."""
+    entries = [
+        {
+            "image": each.image,
+            "digest": file_digest(read_bytes(images / each.image, "image", limits.BULK_BYTES)),
+            "classes": [classes.index(name) for name in each.names],
+            "xyxy": (np.reshape(each.corners, (-1, 4)) / np.tile(each.size, 2)).round(6).tolist(),
+        }
+        for each in annotations
+    ]
+    record = {"model": model, "names": classes, "labels": _digest_of_labels(folder), "images": entries}
+    content = json.dumps({"jaxnet_drafts": _VERSION, **record}).encode()
+    with atomic_write(folder / RECORD) as file:
+        file.write(content)
+    if cache := cache_folder(_CACHE):
+        with suppress(JaxnetError), atomic_write(cache / f"{file_digest(content)}.json") as file:
+            file.write(content)
+
+
+def read_drafts(folder: Path) -> list[Draft]:
+    """Those of a set of pre-labels. A set without a record tells only how many boxes each image had."""
+    if (folder / RECORD).is_file():
+        return _parse(folder / RECORD)[0]
+    lines = (line for _, line in read_lines(folder / REVIEW_LIST, "list of pre-labels", limits.BULK_BYTES))
+    try:
+        rows = [row for row in csv.reader(lines) if len(row) == len(REVIEW_COLUMNS)]
+    except csv.Error:
+        return []
+    counts = {image.lstrip("'"): int(boxes) for image, _, boxes, _ in rows if boxes.isdecimal()}
+    return [Draft("a model", image, "", (), range(count), None) for image, count in counts.items()]
+
+
+def is_untouched(folder: Path) -> bool:
+    """Whether a set's label files are known to be as the model wrote them."""
+    return (folder / RECORD).is_file() and _parse(folder / RECORD)[1] == _digest_of_labels(folder)
+
+
+def cached_drafts() -> Iterator[list[Draft]]:
+    """Yields those of each set that this user has made of late."""
+    cache = cache_folder(_CACHE)
+    total_bytes = 0
+    with suppress(OSError):
+        for file in sorted(cache.glob("*.json") if cache else (), key=lambda file: -file.stat().st_mtime):
+            if total_bytes > _MOST_CACHED_BYTES:
+                file.unlink()
+                continue
+            total_bytes += file.stat().st_size
+            with suppress(JaxnetError):
+                yield _parse(file)[0]
+
+
+def _digest_of_labels(folder: Path) -> str:
+    patterns = ("obj_train_data/*.txt", "annotations/*.json", "Annotations/*.xml")
+    files = sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
+    return file_digest(b"\0".join(read_bytes(file, "label file", limits.BULK_BYTES) for file in files))
+
+
+def _parse(file: StrPath) -> tuple[list[Draft], str]:
+    """Returns the drafts, and the digest of their label files."""
+    try:
+        record = json.loads(read_bytes(file, "record of drafts", limits.BULK_BYTES))
+        if (version := record["jaxnet_drafts"]) > _VERSION:
+            raise JaxnetError(f"is in format {version}, from a newer jaxnet; upgrade jaxnet to read it", file)
+        drafts = []
+        for entry in record["images"]:
+            class_ids = entry["classes"]
+            names = [str(record["names"][class_id]) for class_id in class_ids]
+            xyxy = np.array(entry["xyxy"], float).reshape(len(class_ids), 4)
+            image, digest = str(entry["image"]), str(entry["digest"])
+            drafts.append(Draft(str(record["model"]), image, digest, names, class_ids, xyxy))
+        return drafts, record["labels"]
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
+        raise JaxnetError("the record of a model's drafts is damaged; restore or delete it", file) from None
