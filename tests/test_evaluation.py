@@ -1,5 +1,6 @@
 """`evaluate` matches classes by name, scores only the split that was asked for, and may run on threads."""
 
+import gzip
 import json
 import sys
 import warnings
@@ -7,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import jaxnet
 from jaxnet.cli.main import main
+from jaxnet.detection.detector import Detector
+from jaxnet.detection.selection import Candidates
 from jaxnet.formats.class_names import match_classes
 from jaxnet.formats.instances import Ignore, Instances
 from jaxnet.formats.labels import read_labels, write_labels
@@ -163,6 +167,44 @@ def test_a_training_scores_as_evaluate_does_and_darknets_as_darknet_does(difficu
     Path("drafts.data").write_text("classes=2\ntrain=train.txt\nvalid=valid.txt\n")
     with pytest.raises(jaxnet.JaxnetError, match="all its valid images are drafts"):
         jaxnet.fit(model, "drafts.data", 1)
+
+
+class RecordedOnCoco(Detector):
+    """Gives the detections that Darknet wrote for the COCO sample. It knows each image by its pixels."""
+
+    file = Path("yolo-fastest-1.1.cfg")
+    input_shape = (320, 320, 3)
+    classes = 80
+    names = None
+
+    def __init__(self, folder):
+        dataset = json.loads((folder / "instances.json").read_text())
+        results = json.loads(gzip.decompress((folder / "detections-yolo-fastest-1.1.json.gz").read_bytes()))
+        rows = np.array(
+            [[each["image_id"], each["category_id"], each["score"], *each["bbox"]] for each in results]
+        )
+        category_ids = sorted(category["id"] for category in dataset["categories"])
+        self.recorded = {}
+        for image in dataset["images"]:
+            _, categories, scores, left, top, width, height = rows[rows[:, 0] == image["id"]].T
+            size = (image["width"], image["height"])
+            xyxy = np.column_stack([left, top, left + width, top + height]) / np.tile(size, 2)
+            pixels = jaxnet.read_image(folder / "images/val2017" / image["file_name"])
+            class_ids = np.searchsorted(category_ids, categories)
+            self.recorded[hash(pixels.tobytes())] = Candidates(xyxy, scores, class_ids, size, needs_nms=False)
+
+    def candidates(self, items, read, limits, devices):
+        for item in items:
+            yield [self.recorded[hash(read(item, 3, None).tobytes())]] * len(limits)
+
+
+def test_on_cocos_own_file_with_its_crowds_the_ap_is_that_of_pycocotools(shared):
+    folder = shared / "coco-sample"
+    expected = json.loads((folder / "expected.json").read_text())["models"]["yolo-fastest-1.1"]["pycocotools"]
+    Path("coco.data").write_text(f"valid={folder}/instances.json\nimages={folder}/images/val2017\n")
+    scores = jaxnet.evaluate(RecordedOnCoco(folder), "coco.data")
+    for key in ("AP", "AP50", "AP75"):
+        assert scores[f"coco_{key.lower()}"] == pytest.approx(expected[key], abs=1e-5)
 
 
 def test_a_map_in_the_cfg_gives_the_classes_of_the_labels():

@@ -1,5 +1,6 @@
 """`jaxnet.export_onnx`: a model as ONNX, with the metadata that its user needs."""
 
+import logging
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,8 @@ from jaxnet.interop.onnx_session import import_runtime
 from jaxnet.network.model import Model, require_net
 from jaxnet.tasks.registry import choose_task
 from jaxnet.tasks.scoring import COCO
+
+_log = logging.getLogger("jaxnet")
 
 _FEWEST_ROWS = 300
 _MOST_ROWS = 1_000_000
@@ -105,7 +108,12 @@ def _rows_for(model: Model, data: StrPath | None) -> int:
     """How many detections to leave room for, in whole hundreds."""
     data = data or data_beside(model.spec.file)
     objects = most_objects(model, data) if data else 0
-    return max(100 * math.ceil(_ROWS_PER_OBJECT * objects / 100), _FEWEST_ROWS)
+    rows = max(100 * math.ceil(_ROWS_PER_OBJECT * objects / 100), _FEWEST_ROWS)
+    if rows > _FEWEST_ROWS:
+        _log.info(
+            "The file has room for %d detections, since an image of %s has %d objects", rows, data, objects
+        )
+    return rows
 
 
 def _build_forms(

@@ -126,7 +126,11 @@ class ClassificationTask(ImageTask):
             _save_plots(plots, names, true_classes, best_classes, probabilities)
         hits = best_classes == true_classes[:, None]
         accuracies = {f"top{k}": float(hits[:, :k].any(axis=1).mean()) for k in sorted({1, top, _USUAL_TOP})}
-        return {**accuracies, "unscored_classes": unscored_classes(valid, names)}
+        head = softmax_of(model.spec)
+        # A tree's inner classes are never the answer, and need no images.
+        inner = {names[parent] for parent in head.tree.parents if parent >= 0} if head and head.tree else ()
+        unscored = [name for name in unscored_classes(valid, names) if name not in inner]
+        return {**accuracies, "unscored_classes": unscored}
 
     @classmethod
     def _best_classes(
