@@ -27,7 +27,7 @@ from jaxnet.data.augment.options import Augmentation, draw_colour
 from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.image_loader import ImageLoader, LoaderOptions
 from jaxnet.data.loader import BATCHES_AHEAD, Batch, prefetch
-from jaxnet.data.sources.entries import read_dataset
+from jaxnet.data.reading.in_place import read_split
 from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.network.spec import read_cfg
 from jaxnet.tasks.detection import DetectionTask
@@ -166,7 +166,7 @@ def main() -> None:
     arguments = parser.parse_args()
     threads = arguments.threads
     data = read_data(arguments.data)
-    dataset = read_dataset(data, "valid", LabelRequirements(None, None, True))
+    dataset = read_split(data, "valid", LabelRequirements(None, None, True))
     files = ImageLoader(dataset, 3, LoaderOptions(cache_mb=0, threads=threads))
     cache = ImageLoader(dataset, 3, LoaderOptions(cache_mb=None, threads=threads))
     mosaic = replace(OPTIONS, mosaic=True)

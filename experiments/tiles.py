@@ -18,7 +18,8 @@ import numpy as np
 from PIL import Image
 
 import jaxnet
-from jaxnet.data.sources.entries import read_dataset, requirements_without_a_net
+from jaxnet.data.reading.in_place import read_split
+from jaxnet.data.sources.entries import requirements_without_a_net
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import write_lines
 
@@ -31,7 +32,7 @@ LARGE_HEIGHT = 6000
 def write_grids(data: Path, folder: Path) -> Path:
     """Pastes the valid images into grids, moves their labels with them, and returns the new `.data` file."""
     source = read_data(data)
-    photos = read_dataset(source, "valid", requirements_without_a_net(source))
+    photos = read_split(source, "valid", requirements_without_a_net(source))
     rng = np.random.default_rng(0)
     side = CELL * GRID
     for first in range(0, len(photos), GRID**2):

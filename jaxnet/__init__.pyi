@@ -3,7 +3,9 @@ from . import loggers as loggers
 from .checking.preview import preview_batches as preview_batches
 from .checking.report import Report as Report
 from .checking.report import check as check
+from .data.dataset import Dataset as Dataset
 from .data.packing import pack as pack
+from .data.reading.in_place import read_dataset as read_dataset
 from .data.reading.options import FolderOptions as FolderOptions
 from .detection.detect import DetectOptions as DetectOptions
 from .detection.detect import detect as detect

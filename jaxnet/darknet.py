@@ -15,7 +15,7 @@ import numpy as np
 from jaxnet.detection.net_detector import NetDetector
 from jaxnet.detection.selection import Thresholds
 from jaxnet.errors import JaxnetError, printable
-from jaxnet.formats.datafile import read_data
+from jaxnet.formats.datafile import read_darknet_data
 from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.decoding import ImageLike, read_image
 from jaxnet.image.drawing import write_text
@@ -71,7 +71,7 @@ def load_network(
     """Returns the model, its class names, and a colour for each name."""
     network = load_net_custom(config_file, weights)
     classes = network.spec.classes
-    names = read_data(os.fsdecode(data_file)).class_names(classes)
+    names = read_darknet_data(os.fsdecode(data_file)).class_names(classes)
     names_or_numbers = list(names) if names else [str(class_id) for class_id in range(classes)]
     return replace(network, names=names), names_or_numbers, class_colors(names_or_numbers)
 
@@ -83,7 +83,7 @@ def load_net_custom(config_file: _Name, weights: _Name, clear: int = 0, batch_si
 
 def load_meta(data_file: _Name) -> _Metadata:
     """Reads the class names of a `.data` file."""
-    names = read_data(os.fsdecode(data_file)).class_names(None) or ()
+    names = read_darknet_data(os.fsdecode(data_file)).class_names(None) or ()
     return _Metadata(len(names), [name.encode() for name in names])
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any, TypedDict, cast
 
 from jaxnet.data.dataset import LabelRequirements
-from jaxnet.data.sources.entries import read_dataset
+from jaxnet.data.reading.in_place import open_data, read_split
 from jaxnet.detection.detect import AnyModel, as_detector
 from jaxnet.detection.detector import Detector
 from jaxnet.detection.tiles import Tiled
 from jaxnet.errors import JaxnetError, StrPath, warn
-from jaxnet.formats.datafile import DataFile, read_data
+from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.files import require_writable
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.formats.results import write_json
@@ -63,7 +63,7 @@ def evaluate(
     crops: int = 1,
     tile: bool = False,
 ) -> Scores:
-    """Scores a model on a split of a `.data` file or a `data.yaml`. Their classes are matched by name.
+    """Scores a model on a split of anything that `read_dataset` takes. Their classes are matched by name.
 
     Args:
         split: `valid`, `train` or `test`. On `test` no threshold is picked: the model's own is used.
@@ -93,7 +93,7 @@ def evaluate(
         require_writable(options.plots)
     if options.report:
         require_page_writable(options.report)
-    data_file = read_data(data)
+    data_file = open_data(data)
     _require_split(data_file, split)
     if isinstance(model, Detector) or model.spec.detectors:
         scores = _evaluate_detector(as_detector(model), data_file, split, devices, options)
@@ -155,7 +155,7 @@ def _search_training_split(
 ) -> SearchedSplit | None:
     """Its likely label errors, by a detector that has the data's classes. A fault in it stops no report."""
     try:
-        train = read_dataset(data, "train", LabelRequirements(detector.classes, detector.names, boxes=True))
+        train = read_split(data, "train", LabelRequirements(detector.classes, detector.names, boxes=True))
         _log.info("Looking for label errors in the %s training images", f"{len(train):,}")
         found = detect_in_set(detector, train, [DARKNET_MAP._replace(score=threshold), COCO], devices)
         return search_split("train", train, found, threshold)

@@ -17,14 +17,16 @@ from jaxnet.checking.inspection import (
     check_cfg,
     check_data,
     check_start,
+    without_scored_images,
 )
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.demo.detection import DEMO_CLASSES, write_demo
 from jaxnet.data.demo.other_tasks import COUNTS, write_task_demo
 from jaxnet.data.image_loader import LoaderOptions
+from jaxnet.data.reading.in_place import open_data
 from jaxnet.errors import Faults, JaxnetError, StrPath
 from jaxnet.formats.class_names import match_names
-from jaxnet.formats.datafile import DataFile, read_data
+from jaxnet.formats.datafile import DataFile
 from jaxnet.image.notebook_html import in_notebook
 from jaxnet.network.model import Model, require_net
 from jaxnet.network.spec import NetSpec
@@ -91,8 +93,9 @@ def fit(
     Before the first update it makes the checks of `check`, and raises their errors together.
 
     Args:
-        data: A `.data` file, or `(inputs, labels)` pairs, each one update. `inputs` is floats in 0..1 or
-            uint8. A detector's labels are `[batch, boxes, 5]`: rows `(class, cx, cy, w, h)`, zero-padded.
+        data: A `.data` file, or anything else that `read_dataset` takes; or `(inputs, labels)` pairs, each
+            one update. `inputs` is floats in 0..1 or uint8. A detector's labels are `[batch, boxes, 5]`: rows
+            `(class, cx, cy, w, h)`, zero-padded.
         steps: Stops after so many updates, unless `max_batches` or the end of the pairs comes first.
         out: A folder for weights, history and the checkpoint. A run that it already holds is continued.
         seed: Fixes the order of the images, their augmentation, and dropout.
@@ -189,11 +192,12 @@ def train_on_files(
     """Reads and checks the data, raises all faults together, builds the task, and trains."""
     faults = _model_faults(model, settings)
     with faults.collecting():
-        data_file = data if isinstance(data, DataFile) else read_data(data)
+        data_file = open_data(data, for_training=True)
         checked = check_data(model.spec, data_file)
         faults.add(*checked.faults)
     faults.raise_any()
 
+    checked = without_scored_images(checked, None if settings.clear else settings.out)
     reordered = _in_order_of_the_model(checked, model)
     task = build_task(model.spec, reordered or checked, loader_options, settings.devices)
     if task.score_names:

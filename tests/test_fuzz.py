@@ -15,8 +15,8 @@ import pytest
 import jaxnet
 from jaxnet.data.dataset import LabelRequirements
 from jaxnet.data.reading.folder import read_folder
+from jaxnet.data.reading.in_place import read_split
 from jaxnet.data.reading.options import Choices
-from jaxnet.data.sources.entries import read_dataset
 from jaxnet.data.sources.tables import read_table
 from jaxnet.errors import Faults
 from jaxnet.formats.datafile import read_data
@@ -91,7 +91,7 @@ def mutated(content, rng):
 
 def read_set(data="obj.data"):
     file = read_data(data)
-    dataset = read_dataset(file, "train", LabelRequirements(2, file.class_names(2), True))
+    dataset = read_split(file, "train", LabelRequirements(2, file.class_names(2), True))
     for index in range(len(dataset)):
         assert dataset.images.decode(index, 3).shape[2] == 3
     assert ((dataset.labels.all.rows >= 0) & (dataset.labels.all.rows <= 1)).all()

@@ -94,19 +94,6 @@ def _describe(count: int, checksum: int) -> str:
     return f"{count} with checksum {checksum:08x}"
 
 
-def warn_of_shared_images(splits: Mapping[str, Dataset], hashes: Mapping[str, np.ndarray]) -> None:
-    """Warns if `train` and `valid` are two sets that have images in common."""
-    train = splits.get("train")
-    valid = splits.get("valid")
-    if train is None or valid is None or train is valid:
-        return
-    decoded = hashes["valid"] != 0
-    shared = np.flatnonzero(np.isin(hashes["valid"], hashes["train"]) & decoded)
-    if len(shared):
-        cause = f"{len(shared)} of the {len(valid)} valid images are also in train, starting with this"
-        warn(f"{cause}, which flatters the score; keep each in one list", valid.images.name(shared[0]))
-
-
 def warn_of_flat_images(
     splits: Mapping[str, Dataset], facts: Mapping[str, np.ndarray], pixel_range: PixelRange | None
 ) -> None:

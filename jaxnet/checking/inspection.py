@@ -5,18 +5,22 @@ The data flows one way: `load_data` reads it, `inspect_data` checks it, and `bui
 
 import warnings
 from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxnet.checking import contents
 from jaxnet.data.dataset import Dataset, LabelRequirements
+from jaxnet.data.digests import exact_copies, scan_images
 from jaxnet.data.image_loader import LoaderOptions
+from jaxnet.data.reading.in_place import read_splits
 from jaxnet.data.scan import Scan
 from jaxnet.data.scan_cache import ScanCache
-from jaxnet.data.sources.entries import read_splits, requirements_without_a_net
-from jaxnet.errors import Faults, JaxnetError, JaxnetWarning
+from jaxnet.data.sources.entries import requirements_without_a_net
+from jaxnet.errors import Faults, JaxnetError, JaxnetWarning, warn
 from jaxnet.formats.datafile import DataFile
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
@@ -25,6 +29,7 @@ from jaxnet.tasks.base import FileTask
 from jaxnet.tasks.registry import choose_task, training_faults
 from jaxnet.training import hosts
 from jaxnet.training.run_folder import folder_faults
+from jaxnet.training.run_record import RunRecord
 
 _RGB_CHANNELS = 3
 
@@ -55,12 +60,14 @@ class CheckedData:
         faults: The errors met in reading, and the images that cannot be decoded.
         counts: The images and labels in each split.
         fingerprint: Checksums of the splits. A checkpoint stores them, so their wording is fixed.
+        facts: The `IMAGE_FACTS` of each split of images.
     """
 
     loaded: LoadedData
     faults: tuple[JaxnetError, ...]
     counts: dict[str, contents.Counts]
     fingerprint: dict[str, str]
+    facts: dict[str, np.ndarray]
 
 
 def check_cfg(spec: NetSpec) -> list[JaxnetError]:
@@ -124,6 +131,7 @@ def inspect_data(spec: NetSpec | None, loaded: LoadedData, cache: ScanCache) -> 
     faults = Faults()
     faults.add(*loaded.faults)
     splits = loaded.splits
+    facts = {}
     if loaded.unit == "images":
         channels = spec.options.input_shape.channels if spec else _RGB_CHANNELS
         pixel_range = spec.options.pixel_range if spec else None
@@ -133,7 +141,9 @@ def inspect_data(spec: NetSpec | None, loaded: LoadedData, cache: ScanCache) -> 
         fingerprint = contents.image_fingerprint(splits, hashes)
         if not faults:  # else a bad mask would be reported twice
             fingerprint |= contents.mask_fingerprint(splits, Scan(faults, cache))
-        contents.warn_of_shared_images(splits, hashes)
+        if spec and not faults and (test := _read_test(spec, loaded, cache)):
+            splits = {**splits, "test": test}
+            facts["test"] = scan_images(test, channels, Scan(cache=cache))
     else:
         fingerprint = contents.array_fingerprint(splits, loaded.unit)
 
@@ -148,7 +158,75 @@ def inspect_data(spec: NetSpec | None, loaded: LoadedData, cache: ScanCache) -> 
             contents.warn_of_empty_classes(train, counts["train"], loaded.file.file)
         if spec and train.boxes:
             contents.warn_of_small_boxes(train, spec.options.input_shape)
-    return CheckedData(loaded, faults.errors, counts, fingerprint)
+    return CheckedData(loaded, faults.errors, counts, fingerprint, facts)
+
+
+def _read_test(spec: NetSpec, loaded: LoadedData, cache: ScanCache) -> Dataset | None:
+    """The test split, whose images a training must keep out. That it cannot be read stops no training."""
+    data = loaded.file
+    if "test" not in data or data.as_in_darknet:
+        return None
+    with suppress(JaxnetError), warnings.catch_warnings(action="ignore", category=JaxnetWarning):
+        return choose_task(spec, data).read(
+            spec, data, "test", loaded.splits["train"].names, Scan(cache=cache)
+        )
+    return None
+
+
+def without_scored_images(checked: CheckedData, run_folder: Path | None) -> CheckedData:
+    """Takes the images out of `train` that `valid` or `test` has too, even under another name.
+
+    They stay where none would be left, in Darknet's commands, and for a run that has been training on them.
+    """
+    loaded = checked.loaded
+    is_resumed = hosts.decision_of_first(_has_trained_on(checked, run_folder))
+    if checked.faults or "train" not in checked.facts:
+        return checked
+    train = loaded.splits["train"]
+    for split in ("valid", "test"):
+        facts = checked.facts
+        if (
+            split not in loaded.file
+            or split not in facts
+            or loaded.splits.get(split) is loaded.splits["train"]
+        ):
+            continue
+        is_copy = exact_copies(facts["train"], facts[split])
+        if not is_copy.any():
+            continue
+        cause = f"{is_copy.sum()} of the {len(train)} train images are also in {split}, starting with this"
+        first = train.images.name(int(is_copy.argmax()))
+        if is_copy.all() or loaded.file.as_in_darknet or is_resumed:
+            cure = "--clear starts a run without them" if is_resumed else "keep each in one list"
+            warn(f"{cause}, which flatters the score; {cure}", first)
+        else:
+            warn(f"{cause}; they are only scored", first)
+            train = train.pick(np.flatnonzero(~is_copy).tolist())
+            checked = _with_train(checked, train, facts["train"][~is_copy])
+    return checked
+
+
+def _has_trained_on(checked: CheckedData, run_folder: Path | None) -> bool:
+    """Whether the folder holds a run of these very training images. The first release did not record them."""
+    key = "the train images"
+    with suppress(JaxnetError):  # the training itself reports a damaged checkpoint
+        if run := run_folder and RunRecord.read(run_folder):
+            return not run.fingerprint or run.fingerprint.get(key) == checked.fingerprint.get(key)
+    return False
+
+
+def _with_train(checked: CheckedData, train: Dataset, facts: np.ndarray) -> CheckedData:
+    loaded = checked.loaded
+    splits = {**loaded.splits, "train": train}
+    counts = contents.Counts.of(train, len(checked.counts["train"].classes))
+    return replace(
+        checked,
+        loaded=replace(loaded, splits=splits),
+        counts=checked.counts | {"train": counts},
+        fingerprint=checked.fingerprint
+        | contents.image_fingerprint({"train": train}, {"train": facts["hash"]}),
+        facts=checked.facts | {"train": facts},
+    )
 
 
 def build_task(

@@ -5,8 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 from jaxnet.data.image_loader import LoaderOptions
+from jaxnet.data.reading.in_place import open_data
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.datafile import DataFile, read_data
+from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.files import unused_path
 from jaxnet.image.drawing import contact_sheet, save_picture
 from jaxnet.network.spec import NetSpec
@@ -30,7 +31,7 @@ def preview_batches(
 
     `jaxnet.fit` explains the arguments from `seed` on.
     """
-    data = data if isinstance(data, DataFile) else read_data(data)
+    data = open_data(data, for_training=True)
     loader_options = LoaderOptions(seed=seed, shuffle=shuffle, subset=subset, balance=balance)
     task_class = choose_task(spec, data)
     if not issubclass(task_class, ImageTask):

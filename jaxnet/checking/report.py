@@ -14,11 +14,13 @@ from jaxnet.checking.inspection import (
     check_data,
     check_start,
     try_evaluating,
+    without_scored_images,
 )
 from jaxnet.data.image_loader import LoaderOptions
+from jaxnet.data.reading.in_place import open_data
 from jaxnet.errors import Faults, JaxnetError, JaxnetWarning, StrPath, group_by_kind, printable
 from jaxnet.formats.cfg import ALEXEYAB
-from jaxnet.formats.datafile import read_data, run_folder
+from jaxnet.formats.datafile import run_folder
 from jaxnet.formats.files import require_writable
 from jaxnet.network.model import build_model
 from jaxnet.network.spec import read_cfg
@@ -34,7 +36,7 @@ class Report:
     Attributes:
         errors: What would stop a training, each with `file` and `line`.
         warnings: What is doubtful.
-        counts: For `train` and `valid`: `images`, `backgrounds`, and in `classes` the bounding boxes of each
+        counts: For each split: `images`, `backgrounds`, and in `classes` the bounding boxes of each
             class or, for a classifier, its images. A label file with an error counts as a background.
         names: The class names, if they are known.
         notes: What is neither an error nor a warning, but good to know.
@@ -120,7 +122,7 @@ def check(
             spec = read_cfg(cfg, dialect, overrides=overrides)
             faults.add(*check_cfg(spec))
         with faults.collecting():
-            data_file = read_data(data)
+            data_file = open_data(data, for_training=True)
         folder = run_folder(Path(cfg), data_file) if out is None else Path(out)
         if spec:
             with faults.collecting():
@@ -130,7 +132,7 @@ def check(
             with faults.collecting():
                 require_writable(folder)
         if data_file:
-            checked = check_data(spec, data_file)
+            checked = without_scored_images(check_data(spec, data_file), None if clear else folder)
             faults.add(*checked.faults)
         if model and checked and not faults:
             with faults.collecting():

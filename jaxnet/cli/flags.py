@@ -11,6 +11,7 @@ from jaxnet import choices
 from jaxnet.errors import JaxnetError
 
 _COMMANDS_FOR_EXPORTS = ("detect", "evaluate")
+_SET_SUFFIXES = (".zip", ".tar", ".json", ".xml", ".csv", ".tsv")  # of a `--data` that is no `.data` file
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, help="by default the project's, or the .data beside the cfg")
+    parser.add_argument("--data", type=Path, help="all that `new` reads (the project's, or beside the cfg)")
 
 
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
@@ -122,6 +123,11 @@ def load_model(
         names: A names file or a `.data` file, in place of the model's own names.
     """
     data = getattr(arguments, "data", None)
+    is_named_by_folder = (
+        names is not None and names == data and (names.is_dir() or names.suffix.lower() in _SET_SUFFIXES)
+    )
+    if is_named_by_folder:
+        names = None
     if jaxnet.is_export(_model_name(arguments)) and arguments.command in _COMMANDS_FOR_EXPORTS:
         if getattr(arguments, "profile", None):
             raise JaxnetError("is an export, which runs as it is; leave out --profile", arguments.model)
@@ -139,6 +145,8 @@ def load_model(
     if files.weights is None and not files.project:
         raise JaxnetError("--cfg needs --weights; or give --model, which stands for both")
     model = files.load(names, arguments.precision)
+    if data and is_named_by_folder and not model.names:
+        model = files.load(jaxnet.read_dataset(data)["train"].names, arguments.precision)
     threshold = model.tile_threshold if getattr(arguments, "tile", False) else model.threshold
     if threshold is not None and "thresh" in arguments and arguments.thresh is None:
         print(f"Using the project's threshold of {threshold:g}, from `evaluate`; --thresh gives another")
@@ -153,7 +161,8 @@ def required_data(data: Path | None) -> Path:
 
 def is_own(given: Path | None, own: Path) -> bool:
     """Whether a flag leaves a project its own file or folder."""
-    return given is None or os.path.realpath(given) == os.path.realpath(own)
+    names = [own, own.parent] if own.suffix == ".data" else [own]  # `--data` may name the project itself
+    return given is None or os.path.realpath(given) in map(os.path.realpath, names)
 
 
 def tune_process(arguments: argparse.Namespace) -> None:

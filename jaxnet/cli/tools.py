@@ -80,7 +80,7 @@ def preview(arguments: argparse.Namespace) -> None:
 
 
 def pack_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, required=True, help="a .data or data.yaml file")
+    parser.add_argument("--data", type=Path, required=True, help="a .data file, or all else that `new` reads")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     parser.add_argument(
         "--shard-images", type=int, default=1000, metavar="N", help="in each shard (%(default)s)"

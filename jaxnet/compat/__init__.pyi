@@ -21,7 +21,7 @@ from .other_tasks import DataFile as DataFile
 from .other_tasks import data_beside as data_beside
 from .other_tasks import go_engine as go_engine
 from .other_tasks import is_pjreddie as is_pjreddie
-from .other_tasks import read_data as read_data
+from .other_tasks import read_darknet_data as read_darknet_data
 from .other_tasks import score_text as score_text
 from .other_tasks import task_data as task_data
 from .other_tasks import top_count as top_count

@@ -7,7 +7,7 @@ from dataclasses import replace
 import jax
 
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.datafile import data_beside, read_data, read_names
+from jaxnet.formats.datafile import data_beside, read_darknet_data, read_names
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.network.model import Model, build_model
 from jaxnet.network.spec import NetSpec, file_size, read_cfg
@@ -46,7 +46,7 @@ def load_model(
     model = build_model(read_cfg(cfg, dialect, overrides=overrides), weights, precision, partial, seed)
     if not data:
         return model
-    names = read_data(data).class_names(model.spec.named_classes)
+    names = read_darknet_data(data).class_names(model.spec.named_classes)
     return replace(model, names=names or coco_names_of_shipped_cfg(model.spec))
 
 
@@ -57,12 +57,12 @@ def with_default_names(model: Model, names_file: str) -> Model:
     """
     classes = model.spec.named_classes
     if names_file:
-        return replace(model, names=read_names(names_file, classes))
+        return replace(model, names=read_names(names_file, classes, as_in_darknet=True))
     names = names_if_sound(data_beside(model.spec.file), classes)
     if names or not model.spec.detectors or classes != len(COCO_NAMES):
         return replace(model, names=names)
     if os.path.isfile(_DATA_OF_DETECT):  # its names have the spelling that Darknet's scripts expect
-        return replace(model, names=read_data(_DATA_OF_DETECT).class_names(classes))
+        return replace(model, names=read_darknet_data(_DATA_OF_DETECT).class_names(classes))
     return replace(model, names=COCO_NAMES)
 
 

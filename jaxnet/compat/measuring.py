@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.data.anchors import fit_anchors
-from jaxnet.data.sources.entries import read_dataset, requirements_without_a_net
+from jaxnet.data.reading.in_place import read_split
+from jaxnet.data.sources.entries import requirements_without_a_net
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.net_detector import NetDetector
 from jaxnet.errors import JaxnetError, StrPath, printable, warn
 from jaxnet.formats.cfg import PJREDDIE
-from jaxnet.formats.datafile import DataFile, read_data, read_list
+from jaxnet.formats.datafile import DataFile, read_darknet_data, read_list
 from jaxnet.formats.files import locate, write_lines
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.formats.results import json_list
@@ -71,7 +72,7 @@ def measure_map(
         raise JaxnetError(
             "-iou_thresh and -thresh are fractions from 0 to 1, and -points is 0, 11, 101 or such"
         )
-    data_file = read_data(data)
+    data_file = read_darknet_data(data)
     detector = NetDetector(model)  # its names are those of this data, so its classes go by position
     valid = read_for_detector(detector, data_file, scored_split(data_file))
     scored = score(with_classes_of(valid, detector, data), valid, devices, coco=None)
@@ -99,13 +100,13 @@ class AnchorReport(NamedTuple):
 
 def calc_anchors(data: StrPath, clusters: int, width: int, height: int, seed: int) -> AnchorReport:
     """Fits anchors to the training boxes, and writes Darknet's two files into the current folder."""
-    data_file = read_data(data)
+    data_file = read_darknet_data(data)
     if width < 1 or height < 1:
         raise JaxnetError("give the net's size, as in -width 416 -height 416")
     requirements = replace(requirements_without_a_net(data_file), boxes=True)
     require_replaceable(_ANCHORS_FILE, _ANCHORS)
     require_replaceable(_COUNTERS_FILE, _COUNTERS)
-    labels = read_dataset(data_file, "train", requirements).labels.all.counted
+    labels = read_split(data_file, "train", requirements).labels.all.counted
     class_ids = labels.class_ids
     relative_sides = labels.sides
 
@@ -126,7 +127,7 @@ def write_results(model: Model, data: StrPath, name: str, devices: int | None) -
     Args:
         name: The stem of COCO's file, or the prefix of VOC's files. If it is empty, Darknet's is used.
     """
-    data_file = read_data(data)
+    data_file = read_darknet_data(data)
     result_format = _result_format(data_file)
     data_folder = data_file.file.parent
     images = read_list(data_file.path("valid"), data_file)

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cfg import PJREDDIE
-from jaxnet.formats.datafile import DataFile, Entry, data_beside, read_data
+from jaxnet.formats.datafile import DataFile, Entry, data_beside, read_darknet_data
 from jaxnet.network.model import Model
 from jaxnet.tasks.go.gtp import Engine
 from jaxnet.tasks.registry import choose_task
@@ -27,7 +27,7 @@ def task_data(task: str, split: str, cfg: StrPath, data: StrPath | None, samples
     """
     data = data or data_beside(cfg)
     if data:
-        data_file = read_data(data)
+        data_file = read_darknet_data(data)
     else:
         data_file = _with_entry(DataFile(Path(Path(cfg).name), {}), "backup", "backup")
         samples = samples or _BUILT_IN_FILES.get(task)

@@ -5,15 +5,16 @@ import os
 import re
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.loader import prefetch
-from jaxnet.data.sources.entries import read_dataset, read_splits, requirements_without_a_net
-from jaxnet.errors import JaxnetError, StrPath, printable
-from jaxnet.formats.datafile import read_data
+from jaxnet.data.reading.in_place import FolderData, open_data, read_split, read_splits
+from jaxnet.data.sources.entries import requirements_without_a_net
+from jaxnet.errors import JaxnetError, StrPath, printable, warn
 from jaxnet.formats.files import read_bytes, write_lines
 from jaxnet.formats.labels import SIDECAR_SUFFIX, format_boxes, format_sidecar
 from jaxnet.formats.shards import holds_exactly, index_path, write_shard
@@ -40,15 +41,18 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
     """Copies a set into tar shards, in its order and without re-encoding, and returns the new `.data` file.
 
     Args:
-        data: A `.data` or `data.yaml` file, of any source that jaxnet reads.
+        data: A `.data` file, or anything else that `read_dataset` takes. A folder is split as by `new`.
         out: The folder for the shards. Nothing in it is replaced. An unfinished pack in it is continued.
         shard_images: The most images in one shard.
     """
     if shard_images < 1:
         raise JaxnetError(f"a shard needs at least 1 image, not {shard_images}")
-    source = read_data(data)
+    source = open_data(data, for_training=True)
     out = Path(out)
     target = out / source.file.name
+    if isinstance(source, FolderData):
+        stem = re.sub(r"[^\w-]", "_", source.file.resolve().stem)
+        target = out / f"{stem}{'.yaml' if source.own_names else '.data'}"
     # An unfinished pack has no .data file, since that is written last, and so it can be run again.
     if os.path.lexists(target):
         raise _exists_already(target)
@@ -57,7 +61,15 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
     if "train" in splits:
         datasets = read_splits(source, requirements)
     else:
-        datasets = {"valid": read_dataset(source, "valid", requirements)}
+        datasets = {"valid": read_split(source, "valid", requirements)}
+    if "test" in source:
+        try:
+            datasets["test"] = read_split(
+                source, "test", replace(requirements, names=datasets[splits[0]].names)
+            )
+            splits.append("test")
+        except JaxnetError as error:
+            warn(f"the test split is not packed, because of this: {error.faults[0]}")
 
     entries: dict[str, str] = {}
     shards: list[_Shard] = []
@@ -109,7 +121,7 @@ def _write_names(path: Path, names: tuple[str, ...]) -> None:
     lines = [printable(name) for name in names]
     if not os.path.lexists(path):
         write_lines(path, lines)
-    elif not path.is_file() or read_bytes(path, "names file").decode(errors="replace").splitlines() != lines:
+    elif not path.is_file() or read_bytes(path, "names file").splitlines() != list(map(str.encode, lines)):
         raise _exists_already(path)
 
 

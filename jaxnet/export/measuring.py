@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.loader import prefetch
+from jaxnet.data.reading.in_place import open_data
 from jaxnet.errors import JaxnetError, NotFiniteError, StrPath, warn
-from jaxnet.formats.datafile import DataFile, read_data
+from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.onnx_metadata import ExportMetadata
 from jaxnet.interop.onnx_model import ExportedModel, fit_to_net
 from jaxnet.interop.onnx_session import has_runtime, open_session, run_session
@@ -128,12 +129,12 @@ class ExportData:
         return {name: scores[name] for name in ("coco_ap", "coco_ap50")}
 
 
-def most_objects(model: Model, data: StrPath) -> int:
+def most_objects(model: Model, data: StrPath | DataFile) -> int:
     """How many the most crowded image has, of the splits that can be read. The data may only name classes."""
     most = 0
     for split in SPLITS:
         with suppress(JaxnetError):
-            dataset = DetectionTask.read_for(model, read_data(data), split)
+            dataset = DetectionTask.read_for(model, open_data(data), split)
             most = max(most, int(dataset.labels.counts.max(initial=0)))
     return most
 

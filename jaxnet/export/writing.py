@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxnet.data.reading.in_place import open_data
 from jaxnet.detection.net_detector import NetDetector, last_head
 from jaxnet.detection.selection import NMS_LIMIT, SCORE_THRESHOLD, require_fractions
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.export.measuring import ExportData, ExportFigures, judge_reduced_form, most_objects
 from jaxnet.extras import require
-from jaxnet.formats.datafile import data_beside, read_data
+from jaxnet.formats.datafile import DataFile, data_beside
 from jaxnet.formats.files import atomic_write, require_writable
 from jaxnet.formats.onnx_metadata import ONNX_EXPORT, ExportMetadata
 from jaxnet.formats.outputs import require_replaceable
@@ -55,7 +56,7 @@ def export_onnx(
             of the most crowded image of `data`, or of the `.data` file beside the cfg, and at least 300.
         half: Stores and computes the layers in float16.
         int8: Quantises the layers that bear it. It is calibrated on the training images of `data`.
-        data: A `.data` file, on whose valid images a detector or a classifier is measured.
+        data: A `.data` file or a folder, on whose valid images a detector or a classifier is measured.
 
     Returns:
         With `data`, the figures of the float32 original and then, if it differs, of the file.
@@ -71,13 +72,14 @@ def export_onnx(
     own_threshold = next(each for each in (threshold, model.threshold, SCORE_THRESHOLD) if each is not None)
     require_fractions(own_threshold, nms)
     least_score = min(COCO.score, own_threshold) if threshold is None else threshold
+    data_file = None if data is None else open_data(data)
     metadata = replace(
         _metadata(model, own_threshold, nms),
         precision="int8" if int8 else "float16" if half else "float32",
         least_score=least_score if with_nms else None,
-        max_detections=int(max_detections or _rows_for(model, data)) if with_nms else None,
+        max_detections=int(max_detections or _rows_for(model, data_file)) if with_nms else None,
     )
-    images = None if data is None else ExportData(model, read_data(data), metadata)
+    images = None if data_file is None else ExportData(model, data_file, metadata)
     calibration_images = images.calibration_images() if images and int8 else []
 
     contents = _build_forms(model, own_threshold, metadata, calibration_images)
@@ -104,14 +106,14 @@ def _check_options(model: Model, with_nms: bool, half: bool, int8: bool, data: S
         raise JaxnetError(f"{cause}; {cure}", model.spec.file)
 
 
-def _rows_for(model: Model, data: StrPath | None) -> int:
+def _rows_for(model: Model, data: StrPath | DataFile | None) -> int:
     """How many detections to leave room for, in whole hundreds."""
     data = data or data_beside(model.spec.file)
     objects = most_objects(model, data) if data else 0
     rows = max(100 * math.ceil(_ROWS_PER_OBJECT * objects / 100), _FEWEST_ROWS)
     if rows > _FEWEST_ROWS:
         _log.info(
-            "The file has room for %d detections, since an image of %s has %d objects", rows, data, objects
+            "The file has room for %d detections, since an image of the data has %d objects", rows, objects
         )
     return rows
 

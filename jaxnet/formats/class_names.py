@@ -1,10 +1,12 @@
-"""Finding which classes of a data set a model or a project already has."""
+"""Lists of class names, and finding which classes of a data set a model or a project already has."""
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 from jaxnet.errors import JaxnetError, StrPath, warn
+from jaxnet.formats.files import read_lines
 
 # Darknet's names for COCO keep these spellings of Pascal VOC.
 _SYNONYMS = {
@@ -13,6 +15,15 @@ _SYNONYMS = {
     "sofa": "couch",
     "tvmonitor": "tv",
 }
+_NUMBERED_LINES = (
+    re.compile(r"(?P<id>\d{1,9})([\s:;=)]|[.,](?!\d))[\s:=-]*(?P<name>\S.*)"),
+    re.compile(r"(?P<name>.*\S) ?[\t,:;=]\s*(?P<id>\d{1,9})"),
+)
+_HEADING = re.compile(
+    r"#.*|.*:|((class|label|category|object)[ _]?)?(names?|list)|class(es)?|labels?|categor(y|ies)",
+    re.IGNORECASE,
+)
+_MOST_COMPARED = 200  # names that are held against all others for a likeness
 _MOST_LISTED = 8
 _ALIKE = 0.8  # names that are this similar, as `cat` and `cats` are, may mean one class
 
@@ -77,7 +88,9 @@ def _are_numbers(names: Sequence[str]) -> bool:
 
 def _any_alike(names: Sequence[str], others: Sequence[str]) -> bool:
     spellings = list(map(_plain, others))
-    return any(difflib.get_close_matches(_plain(name), spellings, 1, _ALIKE) for name in names)
+    return any(
+        difflib.get_close_matches(_plain(name), spellings, 1, _ALIKE) for name in names[:_MOST_COMPARED]
+    )
 
 
 def list_names(names: Sequence[str]) -> str:
@@ -91,3 +104,54 @@ def list_names(names: Sequence[str]) -> str:
 def _plain(name: str) -> str:
     joined = re.sub(r"[\s_-]", "", name.casefold())
     return _SYNONYMS.get(joined, joined)
+
+
+class ClassList(NamedTuple):
+    """A list of class names such as `classes.txt`, which nothing else counts.
+
+    Attributes:
+        lines: The number of each name's line, unless the lines state their ids.
+        is_misnumbered: Whether the lines have numbers of their own, which are not the ids from 0 on.
+    """
+
+    file: StrPath
+    names: tuple[str, ...]
+    lines: tuple[int, ...]
+    is_misnumbered: bool = False
+
+    def require_plain_ids(self, used_ids: Set[int]) -> None:
+        """Raises if the ids that labels use may stand for other names than those in their positions."""
+        if not self.lines:
+            return
+        first, *others = self.names
+        if self.is_misnumbered and 0 not in used_ids:
+            cause = f"gives its names numbers, as in {first!r}, but class ids count the lines from 0"
+            cure = "if the labels use those numbers, add a line such as `0 unused` for each that is skipped"
+            raise JaxnetError(f"{cause}; {cure}, and else delete the numbers", self.file, self.lines[0])
+        empty_ids = set(range(self.lines[-1])) - {line - 1 for line in self.lines}
+        if empty_ids and empty_ids.isdisjoint(used_ids):
+            cause = "is an empty line, which some tools count as a class"
+            cure = "write a name on it if the labels' ids count it, and else delete it"
+            raise JaxnetError(f"{cause}; {cure}", self.file, min(empty_ids) + 1)
+        stands_apart = bool(others) and self.lines[1] - self.lines[0] > 1 and len(empty_ids) < len(others)
+        is_wordy = bool(others) and len(first.split()) > 1 + max(len(name.split()) for name in others)
+        if (_HEADING.fullmatch(first) or stands_apart or is_wordy) and len(others) not in used_ids:
+            cause = f"{first!r} looks like a title, and would give each class its neighbour's name"
+            cure = f"delete it or, if it is a class, number the lines, as in `0 {first}`"
+            raise JaxnetError(f"{cause}; {cure}", self.file, self.lines[0])
+
+
+def read_class_list(file: StrPath) -> ClassList:
+    """Reads one name from each line. The lines may carry the ids from 0 on, as in `0: cat` or `cat,0`."""
+    numbered_lines = read_lines(file, "names file")
+    if not numbered_lines:
+        raise JaxnetError("has no names; write one name on each line", file)
+    lines, names = zip(*numbered_lines, strict=True)
+    for pattern in _NUMBERED_LINES:
+        matches = filter(None, map(pattern.fullmatch, names))
+        by_id = {int(match["id"]): match["name"] for match in matches}
+        if len(set(by_id.values())) == len(names) > 1 and min(by_id) <= 1:
+            if max(by_id) >= len(names):
+                return ClassList(file, names, lines, is_misnumbered=True)
+            return ClassList(file, tuple(by_id[class_id] for class_id in sorted(by_id)), lines=())
+    return ClassList(file, names, lines)

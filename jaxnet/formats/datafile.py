@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
+from jaxnet.errors import JaxnetError, StrPath, did_you_mean, warn
 from jaxnet.formats import limits
 from jaxnet.formats.class_names import match_names
 from jaxnet.formats.files import clean_path, lines_of, read_bytes, read_lines
@@ -16,7 +17,12 @@ from jaxnet.formats.moved_paths import MovedFiles, find_move
 
 MANIFEST = "jaxnet.json"  # of a project, beside its `.data` file
 
+READING_KEYS = ("prefer", "unlabelled", "boxes_on")  # each does what the flag of `jaxnet new` does
+
+_MOST_TITLE_LINES = 3
+_DATA_KEY = re.compile(r"(train|valid|names)\s*=", re.IGNORECASE)
 _USED_KEYS = (
+    *READING_KEYS,
     *("classes", "train", "valid", "test", "names", "labels", "backup", "images", "tfds_dir"),
     *("eval", "results", "top", "saveweights", "savelast", "task", "target"),
 )
@@ -37,11 +43,15 @@ class DataFile:
 
     Attributes:
         own_names: The class names that a `data.yaml` holds itself.
+        has_keypoints: Whether a `data.yaml` says that its labels have keypoints.
+        as_in_darknet: Whether one of Darknet's commands reads it, which let pass what jaxnet's ask about.
     """
 
     file: Path
     entries: dict[str, Entry]
     own_names: tuple[str, ...] | None = None
+    has_keypoints: bool = False
+    as_in_darknet: bool = False
 
     def __contains__(self, key: str) -> bool:
         return key in self.entries
@@ -68,16 +78,18 @@ class DataFile:
     def roots(self) -> tuple[Path, ...]:
         """The folders from which a relative path is tried, here and in the lists.
 
-        Darknet starts from the current folder. That may hold a copy of a project, or the folders that it was
-        made from, so a project reads its own files.
+        The current folder may hold another set's files of the same names, so it comes last, and a project
+        never looks there. Darknet starts from it.
         """
         folder = self.file.parent
-        if is_earlier_run(folder):  # its images have stayed in the project
-            return folder, parent_of(folder)
+        if is_earlier_run(folder):  # its images are in the project, or in the run that last had their labels
+            project = parent_of(folder)
+            runs = sorted(filter(is_earlier_run, project.glob("earlier-*")), key=_number_of_run)
+            return folder, *(run for run in runs if _number_of_run(run) > _number_of_run(folder)), project
         if self.is_made_by_new:
             return (folder,)
         is_of_project = self.file.with_suffix(".cfg").is_file() or (folder / MANIFEST).is_file()
-        return (folder, Path()) if is_of_project else (Path(), folder)
+        return (Path(), folder) if self.as_in_darknet and not is_of_project else (folder, Path())
 
     def locate(self, written: str) -> Path:
         """Finds a path from the `roots`. One that exists nowhere stays as written, under Darknet's rule."""
@@ -96,11 +108,16 @@ class DataFile:
 
     @property
     def backup(self) -> Path | None:
-        return self.locate(self.value("backup")) if "backup" in self else None
+        """Where Darknet would write, so that the commands of both find the same run."""
+        return replace(self, as_in_darknet=True).locate(self.value("backup")) if "backup" in self else None
 
     @property
     def classes(self) -> int | None:
-        return self.count("classes")
+        classes = self.count("classes")
+        if classes and classes > limits.KEYS["classes"]:
+            cause = f"classes = {classes}, and the limit is {limits.KEYS['classes']:,}"
+            raise JaxnetError(f"{cause}; look for a digit too many", self.file, self.entry("classes").line)
+        return classes
 
     def count(self, key: str) -> int | None:
         """The key's value as a whole number above 0, or None if the key is not set."""
@@ -124,13 +141,17 @@ class DataFile:
             raise JaxnetError(f"{cause}; make them equal", self.file, self.entry("classes").line)
         for candidate in (key, "names", "labels"):
             if candidate in self:
-                return read_names(self.path(candidate), classes or self.classes)
+                return read_names(self.path(candidate), classes or self.classes, self.as_in_darknet)
         return self.own_names
 
 
 def is_earlier_run(folder: Path) -> bool:
     """Whether the folder is named like those to which a project or a training moves its earlier run."""
     return re.fullmatch(r"earlier-\d+", os.path.basename(os.path.abspath(folder))) is not None
+
+
+def _number_of_run(folder: Path) -> int:
+    return int(os.path.abspath(folder).rpartition("-")[2])
 
 
 def parent_of(folder: Path) -> Path:
@@ -142,8 +163,28 @@ def _describe_places(roots: Sequence[Path], neighbour: str) -> str:
     return f"in the current folder or beside {neighbour}" if Path() in roots else f"beside {neighbour}"
 
 
-def is_data_file(names: StrPath | Sequence[str]) -> bool:
-    return isinstance(names, str | os.PathLike) and Path(names).suffix.lower() in (".data", ".yaml", ".yml")
+def is_data_file(path: StrPath | Sequence[str]) -> bool:
+    """Whether `read_data` takes it."""
+    if not isinstance(path, str | os.PathLike):
+        return False
+    if os.path.isdir(path):
+        return project_data_file(Path(path)) is not None
+    if Path(path).suffix.lower() in (".data", ".yaml", ".yml"):
+        return True
+    with suppress(JaxnetError):
+        return os.path.isfile(path) and has_data_keys(path)
+    return False
+
+
+def has_data_keys(path: StrPath) -> bool:
+    """Whether a file of any name has the lines of a `.data` file."""
+    return any(_DATA_KEY.match(line) for _, line in read_lines(path, "description", limits.CFG_BYTES))
+
+
+def project_data_file(folder: Path) -> Path | None:
+    """The `.data` file of a folder that `jaxnet new` made."""
+    files = [file for file in folder.glob("*.data") if file.with_name(f"{file.stem}-train.txt").is_file()]
+    return files[0] if len(files) == 1 else None
 
 
 def names_in_place_of(
@@ -169,8 +210,14 @@ def names_in_place_of(
     return data.class_names(classes) or own
 
 
+def read_darknet_data(path: StrPath) -> DataFile:
+    """`read_data` for Darknet's commands."""
+    return replace(read_data(path), as_in_darknet=True)
+
+
 def read_data(path: StrPath) -> DataFile:
-    """Reads a `.data` file, or the `data.yaml` of Ultralytics."""
+    """Reads a `.data` file, that of a project's folder, or the `data.yaml` of Ultralytics."""
+    path = project_data_file(Path(path)) or path
     if Path(path).suffix.lower() in (".yaml", ".yml"):
         return _read_data_yaml(Path(path))
     entries: dict[str, Entry] = {}
@@ -212,9 +259,11 @@ def _with_moved_paths(data: DataFile) -> DataFile:
 def _read_data_yaml(path: Path) -> DataFile:
     from jaxnet.formats.ultralytics import read_yaml  # YAML is slow to import
 
-    splits, names = read_yaml(path)
+    splits, names, others = read_yaml(path)
     values_by_key = {**splits, "classes": [str(len(names))]}
-    return DataFile(path, {key: Entry(values) for key, values in values_by_key.items()}, names)
+    values_by_key |= {key: [others[key]] for key in READING_KEYS if isinstance(others.get(key), str)}
+    entries = {key: Entry(values) for key, values in values_by_key.items()}
+    return DataFile(path, entries, names, has_keypoints="kpt_shape" in others)
 
 
 def data_beside(cfg: StrPath) -> Path | None:
@@ -229,30 +278,35 @@ def run_folder(cfg: Path, data: DataFile | None) -> Path:
     return backup or Path("runs", cfg.stem)
 
 
-def read_names(path: StrPath, classes: int | None) -> tuple[str, ...]:
-    """Returns the first `classes` names of a file with one name on each line, or all of them for None."""
-    names = tuple(line for _, line in read_lines(path, "names file"))
+def read_names(path: StrPath, classes: int | None, as_in_darknet: bool = False) -> tuple[str, ...]:
+    """Returns the first `classes` names of a file with one name on each line, or all of them for None.
+
+    A few names too many are refused, since a title would give each class its neighbour's name. A list may
+    go on far beyond the classes, as Darknet's for ImageNet does.
+    """
+    lines = read_lines(path, "names file")
+    names = tuple(line for _, line in lines)
     cause = f"has {len(names)} names for classes={classes}"
     if len(names) < (classes or 1):
-        raise JaxnetError(f"{cause}; write one name on each line", path)
+        raise JaxnetError(f"{cause}; write one name on each line, as an empty line does not count", path)
     if classes and len(names) > classes:
-        warn(f"{cause}, so class 0 is {names[0]!r} and the last are unused; delete any title line", path)
+        cause += f", so class 0 is {names[0]!r} and the last are unused"
+        if len(names) <= classes + _MOST_TITLE_LINES and not as_in_darknet:
+            first_line, _ = lines[0]
+            raise JaxnetError(f"{cause}; delete any title line, or else the last names", path, first_line)
+        warn(f"{cause}; delete any title line", path)
     return names[:classes]
 
 
-def read_list(
-    path: Path, data: DataFile | None = None, *folders: Path, faults: Faults | None = None
-) -> list[str]:
-    """Returns the files that a list names. They are looked for from its own folder, and from `folders`.
+def read_list(path: Path, data: DataFile | None = None, *folders: Path) -> list[str]:
+    """Returns the files that a list names, and warns of those that are missing.
 
-    A list of VOC's `ImageSets` holds bare names, which stand for the files in `Annotations`.
-
-    Args:
-        data: The file that names the list. The first of its `roots` comes before those folders.
-        faults: Takes the lines that name no file. They are raised without it, or if no line names a file.
+    They are looked for from the list's own folder, from `folders`, and from the `roots` of the file that
+    names the list. A list of VOC's `ImageSets` holds bare names, which stand for the files in `Annotations`.
     """
-    first_root, *other_roots = data.roots if data else [Path()]
-    searched = list(dict.fromkeys([first_root, path.parent, *folders, *other_roots]))
+    own_roots = data.roots if data else [Path()]
+    first = own_roots[0] if data and data.as_in_darknet else path.parent
+    searched = list(dict.fromkeys([first, path.parent, *folders, *own_roots]))
     # Paths stay plain strings here, since a list may have millions of lines and `Path` is slow.
     roots = [str(folder) if folder.parts else "" for folder in searched]
     voc_folders = [
@@ -271,14 +325,15 @@ def read_list(
         elif position == 0 and not _looks_like_a_path(line):
             warn(f"{line!r} is no file, and is taken for a title", path, number)
         elif not line.startswith("#"):
-            cause = f"no image {line[:300]} {_describe_places(searched, 'the list')}"
-            message = f"{cause}; correct the path or delete the line"
-            missing.append(JaxnetError(message, path, number, kind="missing image"))
+            missing.append((number, line))
 
-    gathered = Faults() if faults is None else faults
-    gathered.add(*missing)
-    if faults is None or (missing and not files):
-        gathered.raise_any()
+    if missing:
+        number, line = missing[0]
+        cause = f"no image {line[:300]} {_describe_places(searched, 'the list')}"
+        if not files:
+            raise JaxnetError(f"{cause}, nor any other that it lists; correct the paths", path, number)
+        share = f"{len(missing)} of its {len(missing) + len(files)} images are not here"
+        warn(f"{cause}; {share}, and are left out", path, number)
     if not files:
         raise JaxnetError("lists no images; write one image path on each line", path)
     return files

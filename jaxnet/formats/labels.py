@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxnet.errors import Faults, JaxnetError, StrPath, warn
+from jaxnet.errors import Faults, JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import atomic_write, lines_of, read_bytes, writing
 from jaxnet.formats.instances import Ignore, Instances
@@ -26,7 +26,7 @@ LABEL_FOLDERS = ("labels", "Labels", "Annotations", "annotations")
 _CLASS_LIST = re.compile(
     r".*\.names|_darknet\.labels|((predefined)?_?classes|labels|names|(class|label)[_-]?(names|list))\.txt"
 )
-_MOST_CLASSES = 2**24  # float32 holds whole numbers exactly up to here
+_MOST_CLASSES = limits.UNNAMED_CLASSES.most
 _ROUNDING = 1e-3  # converters leave values this far outside 0..1
 
 SIDECAR_SUFFIX = ".jaxnet"
@@ -210,12 +210,13 @@ def parse_labels(lines: Iterable[tuple[int, str]], path: StrPath, classes: int |
     for number, line in entries:
         if fields := split_fields(line):
             try:
-                rows.append(_parse_box(fields, classes or _MOST_CLASSES, path, number))
+                rows.append(_parse_box(fields, classes, path, number))
             except JaxnetError as error:
                 faults.add(error.detached())
     faults.raise_any()
-    if has_title and not rows and len(split_fields(title)) != 5:  # five column names need no warning
-        warn(f"{title[:60]!r} is taken for a title, so the image counts as background", path, title_number)
+    if has_title and not rows and len(split_fields(title)) != 5:  # five column names may head no box
+        cure = "write class cx cy w h, or empty the file if the image shows no object"
+        raise JaxnetError(f"{title[:60]!r} is no box; {cure}", path, title_number, kind="label is text")
     return Instances.from_rows(rows)
 
 
@@ -236,7 +237,7 @@ def split_fields(line: str) -> list[str]:
     return re.findall(r"[^\s;|\"',]+", line)
 
 
-def _parse_box(fields: list[str], classes: int, path: StrPath, line: int) -> list[float]:
+def _parse_box(fields: list[str], classes: int | None, path: StrPath, line: int) -> list[float]:
     """Returns `[class, cx, cy, w, h]`, or raises with the likeliest reason why the fields are no box."""
     if len(fields) != 5:
         cause = f"{len(fields)} values instead of 5"
@@ -250,6 +251,11 @@ def _parse_box(fields: list[str], classes: int, path: StrPath, line: int) -> lis
     except ValueError:
         message = f"{' '.join(fields)[:60]!r} is not five numbers; write class cx cy w h"
         raise JaxnetError(message, path, line, kind="label syntax") from None
+    if not classes and math.isfinite(class_id):
+        limits.UNNAMED_CLASSES.enforce(
+            int(class_id) + 1, f"a set with the class id {fields[0][:30]}", path, line
+        )
+    classes = classes or _MOST_CLASSES
     if not (math.isfinite(class_id) and class_id.is_integer() and 0 <= class_id < classes):
         cause = f"class id {fields[0][:30]}, but classes={classes} allows only 0 to {classes - 1}"
         raise JaxnetError(f"{cause}; correct the id, or raise classes", path, line, kind="label class")

@@ -8,15 +8,15 @@ from typing import Any
 import yaml
 
 from jaxnet.errors import JaxnetError
-from jaxnet.formats.files import atomic_write, locate, read_bytes
+from jaxnet.formats.files import atomic_write, locate, read_text
 from jaxnet.formats.moved_paths import find_move
 
 _SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
 _EMPTY_VALUES: tuple[object, ...] = ("", "null", "~", [])
 
 
-def read_yaml(path: Path) -> tuple[dict[str, list[str]], tuple[str, ...]]:
-    """Returns the folders or lists of each split, and the class names."""
+def read_yaml(path: Path) -> tuple[dict[str, list[str]], tuple[str, ...], dict[str, Any]]:
+    """Returns the folders or lists of each split, the class names, and all entries as they are written."""
     entries = _read_entries(path)
     names = _class_names(entries.get("names"), path)
     for key in {"nc", "path", *_SPLITS} & entries.keys():
@@ -33,7 +33,7 @@ def read_yaml(path: Path) -> tuple[dict[str, list[str]], tuple[str, ...]]:
         for key, value in entries.items()
         if key in _SPLITS and value not in _EMPTY_VALUES
     }
-    return splits, names
+    return splits, names, entries
 
 
 def has_class_names(path: Path) -> bool:
@@ -50,7 +50,7 @@ def _read_entries(path: Path) -> dict[str, Any]:
     """Returns the file's top-level entries, with their keys in lower case."""
     try:
         # BaseLoader leaves every scalar as text, so that a class named `no` does not become False.
-        content = yaml.load(read_bytes(path, "YAML file"), yaml.BaseLoader)
+        content = yaml.load(read_text(path, "YAML file"), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = mark.line + 1 if mark else None

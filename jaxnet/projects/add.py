@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Unpack
 
 from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.reading.in_place import read_splits
 from jaxnet.data.reading.options import Choices, FolderOptions
-from jaxnet.data.sources.entries import read_splits
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile, read_data, read_names

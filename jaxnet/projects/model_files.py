@@ -10,6 +10,7 @@ from jaxnet.checking.inspection import read_labels_only
 from jaxnet.errors import Faults, JaxnetError, StrPath, combined, did_you_mean, warn
 from jaxnet.formats.cfg import SHIPPED_CFGS, find_cfg
 from jaxnet.formats.datafile import (
+    DataFile,
     data_beside,
     is_data_file,
     is_earlier_run,
@@ -27,6 +28,8 @@ from jaxnet.zoo.catalog import COCO_NAMES, ZOO
 from jaxnet.zoo.darknet_files import files_of_onnx, files_of_zoo_model
 
 _log = logging.getLogger("jaxnet")
+
+_PYTORCH_SUFFIXES = (".pt", ".pth", ".ckpt")
 
 Names = StrPath | Sequence[str]
 
@@ -55,7 +58,11 @@ class ModelFiles:
     @property
     def run_folder(self) -> Path:
         """Where `jaxnet train` writes by default: the `backup` of the data, else `runs/<cfg>`."""
-        return run_folder(self.cfg, read_data(self.data) if self.data else None)
+        return run_folder(self.cfg, self._data_file())
+
+    def _data_file(self) -> DataFile | None:
+        """None also for a labelled folder, which only the training itself reads."""
+        return read_data(self.data) if self.data and is_data_file(self.data) else None
 
     def read_cfg(self) -> NetSpec:
         """The net, without the cost of its weights."""
@@ -85,13 +92,13 @@ class ModelFiles:
             spec = self.read_cfg()
             model = build_model(spec, self.weights, precision, partial=True, seed=seed)
         if faults:
-            if self.data:
-                with faults.collecting():
-                    faults.add(*read_labels_only(spec, read_data(self.data)).faults)
+            with faults.collecting():
+                if data := self._data_file():
+                    faults.add(*read_labels_only(spec, data).faults)
             raise combined(faults.errors)
         if not self.brings_weights:
             return model
-        if self.data:
+        if self.data and is_data_file(self.data):
             self._require_as_many_classes(model.spec, self.data)
         _log.info("The run starts from %s", self.weights)
         has_own_names = self.project or self.makers_names
@@ -169,6 +176,10 @@ def _files_of(name: str, weights: Path | None) -> ModelFiles:
             raise JaxnetError("is an export, which can only detect and be scored; give its project", path)
         cfg, imported = files_of_onnx(path)
         return ModelFiles(cfg, imported, makers_names=COCO_NAMES, brings_weights=True)
+    if suffix in _PYTORCH_SUFFIXES:
+        cause = "is a PyTorch checkpoint, which jaxnet never opens, since it can run code"
+        cure = "export a YOLOX to ONNX and give that, or train one on its data with `jaxnet new`"
+        raise JaxnetError(f"{cause}; {cure}", path)
     if suffix == ".weights":
         raise JaxnetError("is only half of a model; give Darknet's files as a cfg and its --weights", path)
     if name in ZOO and not os.path.isfile(path) and not (is_shipped_cfg and weights):

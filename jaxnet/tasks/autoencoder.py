@@ -42,7 +42,7 @@ class AutoencoderTask(ImageTask):
     def read(
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
-        return Dataset.unlabelled(read_images(data, split, scan))
+        return Dataset.unlabelled(read_images(data, split))
 
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
         image, _ = next(drawn)

@@ -54,7 +54,7 @@ class CaptchaTask(ImageTask):
     def read(
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
-        images = read_images(data, split, scan)
+        images = read_images(data, split)
         length = spec.classes // _CLASSES
         labels = scan.each("names", lambda path: _labels_from_name(path, length), images.paths, NO_INSTANCES)
         return Dataset(images, Labels(labels), False, None)

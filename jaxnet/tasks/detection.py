@@ -15,8 +15,8 @@ from jaxnet.data.augment.tile_table import TileTable, tabulate
 from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.loader import BATCHES_AHEAD, Batch, prefetch
 from jaxnet.data.pages import StoredImage
+from jaxnet.data.reading.in_place import read_split
 from jaxnet.data.scan import Scan
-from jaxnet.data.sources.entries import read_dataset
 from jaxnet.detection.detections import Detections, draw_boxes
 from jaxnet.detection.net_detector import NetDetector, last_head
 from jaxnet.errors import JaxnetError, warn
@@ -69,7 +69,7 @@ class DetectionTask(ImageTask):
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
         if spec.label_classes != spec.classes:  # with a `map` in the cfg, the data names the net's classes
-            return read_dataset(data, split, LabelRequirements(spec.label_classes, names, boxes=True), scan)
+            return read_split(data, split, LabelRequirements(spec.label_classes, names, boxes=True), scan)
         return read_labelled(data, split, spec.classes, names, boxes=True, scan=scan)
 
     @classmethod

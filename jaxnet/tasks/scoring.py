@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from jaxnet.data.dataset import Dataset, LabelRequirements
+from jaxnet.data.reading.in_place import read_split
 from jaxnet.data.scan import Scan
-from jaxnet.data.sources.entries import read_dataset
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import ClassMap, Detector
 from jaxnet.detection.selection import NMS_LIMIT, Thresholds
@@ -79,7 +79,7 @@ def read_labelled(
     own_scan = scan or Scan()
     with own_scan.faults.collecting():
         names = data.class_names(classes, "labels") or names
-    dataset = read_dataset(data, split, LabelRequirements(classes, names, boxes), own_scan)
+    dataset = read_split(data, split, LabelRequirements(classes, names, boxes), own_scan)
     if scan is None:
         own_scan.faults.raise_any()
     return dataset
@@ -125,7 +125,7 @@ def read_for_detector(detector: Detector, data: DataFile, split: str) -> Dataset
     """Reads a split to score the detector on. With a `map` in the cfg, the data names the net's classes."""
     if not detector.label_map:
         return read_to_score(data, split, detector.classes, detector.names, boxes=True)
-    dataset = read_dataset(data, split, LabelRequirements(len(detector.label_map), None, boxes=True))
+    dataset = read_split(data, split, LabelRequirements(len(detector.label_map), None, boxes=True))
     names = data.class_names(detector.classes) or detector.class_names
     return replace(dataset, names=tuple(names[class_id] for class_id in detector.label_map))
 

@@ -50,7 +50,7 @@ class SegmentationTask(ImageTask):
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
         classes = cls.classes(spec)
-        images = LooseImages([path for path in read_images(data, split, scan).paths if not is_mask(path)])
+        images = LooseImages([path for path in read_images(data, split).paths if not is_mask(path)])
         mask_files = list(scan.each("paths", find_mask, images.paths, ""))
 
         def summarize_mask(index: int) -> Instances:

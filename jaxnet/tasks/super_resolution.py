@@ -50,7 +50,7 @@ class SuperResolutionTask(ImageTask):
     def read(
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
-        images = read_images(data, split, scan)
+        images = read_images(data, split)
         if split == "train":
             least_height, least_width, _ = spec.out_shape
         else:  # scoring leaves out a border of `scale` pixels, and something must remain

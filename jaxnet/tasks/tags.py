@@ -46,7 +46,7 @@ class TagsTask(ImageTask):
     def read(
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
-        images = read_images(data, split, scan)
+        images = read_images(data, split)
         names = data.class_names(spec.classes) or names
         files = list(scan.each("paths", find_label, images.paths, None))
         if not any(files):

@@ -13,6 +13,7 @@ from PIL import Image
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.data import scan
+from jaxnet.formats.datafile import read_darknet_data
 from jaxnet.formats.files import cache_folder
 from jaxnet.tasks.detection import DetectionTask
 
@@ -39,7 +40,7 @@ def spoil_the_data():
     Path("obj/a.txt").write_text("0 .5 .5 .2 .2\n7 .5 .5 .2 .2\ncat .5 .5 .2 .2\n")
     Path("obj/b.txt").write_text("cat .5 .5 .2\n")
     Path("obj/c.jpg").write_bytes(Path("obj/c.jpg").read_bytes()[:700])
-    Path("train.txt").write_text(Path("train.txt").read_text() + "obj/gone.png\n")
+    Path("obj/d.txt").write_text("nothing here\n")
     Path("obj.names").write_text("block\n")
     return [
         ("obj.names", 0),
@@ -47,7 +48,7 @@ def spoil_the_data():
         ("obj/a.txt", 3),
         ("obj/b.txt", 1),
         ("obj/c.jpg", 0),
-        ("train.txt", 5),
+        ("obj/d.txt", 1),
     ]
 
 
@@ -116,7 +117,8 @@ def test_warnings(project):
     for label in Path("obj").glob("*.txt"):
         label.write_text(re.sub("^1", "0", label.read_text(), flags=re.MULTILINE))
     Path("obj/d.txt").write_text("0 .5 .5 .01 .3\n0 .5 .5 0 .3\n")
-    Path("obj/b.txt").write_text("nothing here\n")
+    Path("obj/b.txt").write_text("")
+    Path("train.txt").write_text(Path("train.txt").read_text() + "obj/gone.png\n")
     for suffix in (".png", ".txt"):
         shutil.copy(f"obj/a{suffix}", f"copy{suffix}")
     Path("valid.txt").write_text("copy.png\n")
@@ -125,14 +127,37 @@ def test_warnings(project):
         assert report.ok
         for words in (
             r"net.cfg:\d+: hue is set twice",
-            "obj/b.txt:1: 'nothing here' is taken for a title",
+            "train.txt:5: no image obj/gone.png",
             "obj/d.png: 1 of the boxes .* zero size",
-            "copy.png: 1 of the 1 valid images are also in train",
+            "obj/a.png: 1 of the 4 train images are also in valid.*only scored",
             "no box of class 'frame'",
             "obj/d.png: 1 of the 6 boxes of train are too small",
         ):
             assert sum(bool(re.search(words, warning)) for warning in report.warnings) == 1, words
         assert len(report.warnings) == 6
+
+
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_an_image_that_is_scored_is_not_trained_on(project, split):
+    with Image.open("obj/a.png") as image:
+        image.save("copy.bmp")
+    shutil.copy("obj/a.txt", "copy.txt")
+    Path("obj.data").write_text(f"train = train.txt\n{split} = copy.bmp")
+    assert check().counts["train"].images == 3
+
+
+@pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
+def test_a_run_goes_on_with_the_scored_images_that_it_began_with(project):
+    Path("obj.data").write_text("train = train.txt\nvalid = obj/a.png")
+    model = jaxnet.load("net.cfg", "net.weights")
+    jaxnet.fit(model, read_darknet_data("obj.data"), 1, "run", devices=1)
+    before = jaxnet.RunRecord.read("run").fingerprint
+    assert before["the train images"].startswith("4 ")
+    jaxnet.fit(model, "obj.data", 1, "run", devices=1)
+    run = jaxnet.RunRecord.read("run")
+    assert (run.iteration, run.fingerprint["the train images"]) == (2, before["the train images"])
+    jaxnet.fit(model, "obj.data", 1, "run", devices=1, clear=True)
+    assert jaxnet.RunRecord.read("run").fingerprint["the train images"].startswith("3 ")
 
 
 def test_unchanged_files_are_not_read_again(project, tmp_path, monkeypatch):

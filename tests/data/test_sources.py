@@ -11,8 +11,8 @@ from PIL import Image
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.data.dataset import LabelRequirements
-from jaxnet.data.sources.entries import read_dataset
-from jaxnet.formats.datafile import read_data
+from jaxnet.data.reading.in_place import open_data, read_split
+from jaxnet.formats.datafile import read_darknet_data, read_data
 from jaxnet.image.boxes import cxcywh_to_xyxy
 
 NAMES = ("block", "frame")
@@ -24,7 +24,7 @@ def read(data, wanted=None, split="train"):
     if "=" in str(data):
         Path("other.data").write_text(data)
         data = "other.data"
-    return read_dataset(read_data(data), split, wanted or LabelRequirements(2, NAMES, True))
+    return read_split(read_data(data), split, wanted or LabelRequirements(2, NAMES, True))
 
 
 def labels_by_stem(dataset):
@@ -94,7 +94,6 @@ def test_coco_json(project):
         (lambda: coco(category_id=9), "annotation 1 .*missing 9"),
         (lambda: coco(bbox=[900, 1, 2, 2]), "a.png.*outside"),
         (lambda: coco().replace("Frame", "fence"), "'fence' is not in the names file"),
-        (lambda: coco().replace("a.png", "z.png"), "z.png was not found"),
     ],
 )
 def test_faulty_coco_json(project, text, message):
@@ -164,10 +163,14 @@ def test_text_and_voc_files_in_one_folder(project):
     assert_same(read("obj.data"), expected)
 
 
-def test_a_stated_size_that_is_not_the_images_is_named(project):
+def test_a_stated_size_that_is_not_the_images_is_asked_about(project):
     Path("obj/x.json").write_text(coco().replace('"width": 64', '"width": 128'))
-    with pytest.warns(jaxnet.JaxnetWarning, match=r"128 x 48 for obj/a\.png, but it is 64 x 48"):
+    with pytest.raises(
+        jaxnet.JaxnetError, match=r"a\.png, but it is 64 x 48.*`boxes_on = upright`.*other\.data"
+    ):
         read("train = obj/x.json")
+    with pytest.warns(jaxnet.JaxnetWarning, match="taken to be on the image as it is shown"):
+        assert_same(read("train = obj/x.json\nboxes_on = upright"), read("obj.data"))
 
 
 def test_classes_that_differ_only_in_case_stay_apart(project):
@@ -190,8 +193,129 @@ def test_a_stale_prefix_is_forgiven(project, prefix):
 
 def test_a_namesake_never_stands_in_for_a_missing_image(project):
     Path("obj/a.png").rename("a.png")
-    with pytest.raises(jaxnet.JaxnetError, match=r"no image obj/a\.png"):
+    with pytest.warns(jaxnet.JaxnetWarning, match=r"no image obj/a\.png.*1 of its 4 images"):
+        assert labels_by_stem(read("obj.data")).keys() == set("bcd")
+
+
+def stems(dataset):
+    return "".join(Path(dataset.images.name(index)).stem for index in range(len(dataset)))
+
+
+def test_a_coco_file_gives_its_images_in_its_own_order(project):
+    content = json.loads(coco().replace("b.png", "z.png"))
+    content["images"].reverse()
+    Path("obj/x.json").write_text(json.dumps(content))
+    with pytest.warns(jaxnet.JaxnetWarning, match=r"1 of its images are not here, such as z\.png"):
+        assert stems(read("train = obj/x.json")) == "dca"
+
+
+def test_a_converted_set_keeps_its_lists_order_and_its_text_files_numbers(project):
+    write_voc("obj")
+    Path("train.txt").write_text("obj/c.jpg\nobj/a.png\nobj/d.png\nobj/a.png")
+    with_both = read("obj.data")
+    for file in Path("obj").glob("*.xml"):
+        file.unlink()
+    assert stems(with_both) == "cada"
+    assert with_both.labels.checksum() == read("obj.data").labels.checksum()
+
+
+def stale_text_file():
+    write_voc("obj")
+    Path("obj/a.txt").write_text("0 .5 .5 .1 .1")
+
+
+def namesake():
+    Image.new("RGB", (9, 9)).save("obj/a.jpg")
+    Path("train.txt").write_text(Path("train.txt").read_text() + "obj/a.jpg")
+
+
+def half_unlabelled():
+    for stem in "ab":
+        Path(f"obj/{stem}.txt").unlink()
+
+
+@pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
+@pytest.mark.parametrize(
+    ("spoil", "key", "images", "boxes", "in_darknet"),
+    [
+        (stale_text_file, "prefer = xml", "abcd", 6, ("abcd", 5)),
+        (namesake, "prefer = png", "abcd", 6, ("abcda", 8)),
+        (half_unlabelled, "unlabelled = skip", "cd", 2, ("abcd", 2)),
+        (half_unlabelled, "unlabelled = background", "abcd", 2, ("abcd", 2)),
+    ],
+)
+def test_data_stops_where_new_does_and_a_key_settles_it(project, spoil, key, images, boxes, in_darknet):
+    spoil()
+    name, _ = key.split(" = ")
+    with pytest.raises(jaxnet.JaxnetError, match=f"--{name}"):
+        jaxnet.read_dataset("obj.data")
+    with pytest.raises(jaxnet.JaxnetError, match=rf"`{name} = .*a line of obj\.data"):
         read("obj.data")
+    with pytest.raises(jaxnet.JaxnetError, match=f"--{name}.*`jaxnet new obj --out"):
+        open_data("obj")
+    lax = read_split(read_darknet_data("obj.data"), "train", LabelRequirements(2, NAMES, True))
+    assert (stems(lax), len(lax.labels.all)) == in_darknet
+
+    Path("obj.data").write_text(f"{Path('obj.data').read_text()}{key}\n")
+    for dataset in (read("obj.data"), jaxnet.read_dataset("obj.data")["train"]):
+        assert (stems(dataset), len(dataset.labels.all)) == (images, boxes)
+
+
+def test_the_polygons_of_a_data_yaml_become_boxes(project):
+    Path("obj/a.txt").write_text("1 .2 .2 .6 .2 .6 .8")
+    Path("data.yaml").write_text("train: obj\nnames: [block, frame]")
+    np.testing.assert_allclose(read("data.yaml").labels[0].rows, [[1, 0.4, 0.5, 0.4, 0.6]], atol=1e-6)
+
+
+def test_a_class_list_beside_the_labels_names_their_ids(project):
+    expected = read("obj.data").labels.all.class_ids
+    Path("obj/classes.txt").write_text("frame\nblock")
+    np.testing.assert_array_equal(read("obj.data").labels.all.class_ids, 1 - expected)
+
+
+def test_only_darknet_starts_from_the_current_folder(project):
+    Path("other").mkdir()
+    Path("other/train.txt").write_text("../obj/b.png")
+    shutil.copy("obj.data", "other/set.txt")
+    assert open_data("other/set.txt").path("train") == Path("other/train.txt")
+    assert read_darknet_data("other/set.txt").path("train") == Path("train.txt")
+
+
+def test_a_title_in_a_names_file_is_refused(project):
+    Path("obj.names").write_text("Shapes\nblock\nframe")
+    with pytest.raises(jaxnet.JaxnetError, match=r"obj\.names:1: .*'Shapes'.*title"):
+        read_data("obj.data").class_names(2)
+    with pytest.warns(jaxnet.JaxnetWarning, match="title"):
+        assert read_darknet_data("obj.data").class_names(2) == ("Shapes", "block")
+
+
+def test_data_may_be_a_folder_a_zip_or_a_coco_file(project):
+    Path("x.json").write_text(coco().replace('"file_name": "', '"file_name": "obj/'))
+    shutil.copy("obj.names", "obj/classes.txt")
+    shutil.make_archive("set", "zip", "obj")
+    model = jaxnet.load("net.cfg", "net.weights", "obj.names")
+    expected = jaxnet.evaluate(model, "obj.data", devices=1)
+    for data in ("obj", "set.zip", "x.json"):
+        scores = jaxnet.evaluate(model, data, devices=1)
+        assert (scores["images"], scores["map50"]) == (4, expected["map50"])
+
+
+@pytest.mark.slow
+def test_each_command_splits_a_zip_as_new_does(project, capsys):
+    shutil.copy("obj.names", "obj/classes.txt")
+    shutil.make_archive("set", "zip", "obj")
+    made = jaxnet.new_project("set.zip", "made", "net.cfg").data
+    for data in ("set.zip", jaxnet.pack("set.zip", "packed")):
+        counts = jaxnet.check("net.cfg", data).counts
+        assert counts == jaxnet.check("net.cfg", made).counts
+    files = ["--cfg", "net.cfg", "--weights", "net.weights", "--data", "set.zip"]
+    assert main(["train", *files, "--steps=1", "--devices=1"]) == 0
+    assert f"{counts['train'].images} images to train on, {counts['valid'].images} to" in "".join(
+        capsys.readouterr()
+    )
+    assert main(["preview", *files[:2], "--data", "made"]) == 0
+    assert main(["export", *files, "--onnx", "net.onnx"]) == 0
+    assert jaxnet.load("net.onnx").names == NAMES
 
 
 def test_a_classifier_trains_from_class_folders_names_in_paths_and_shards(tmp_path, monkeypatch, write_cfg):

@@ -11,7 +11,7 @@ from PIL import Image
 import jaxnet
 from jaxnet.data.cache import ImageCache
 from jaxnet.data.dataset import LabelRequirements
-from jaxnet.data.sources.entries import read_dataset
+from jaxnet.data.reading.in_place import read_split
 from jaxnet.formats.datafile import read_data
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from tests.support import FAULTS
@@ -23,7 +23,7 @@ BOXES = LabelRequirements(2, None, boxes=True)
 
 
 def read_loose():
-    return read_dataset(read_data(FAULTS / "clean" / "obj.data"), "train", BOXES)
+    return read_split(read_data(FAULTS / "clean" / "obj.data"), "train", BOXES)
 
 
 def examples(tfds):
@@ -102,7 +102,7 @@ def data(project, tfds_dir):
 
 @pytest.mark.parametrize("split", ["train", "valid"])
 def test_boxes_and_pixels_are_those_of_the_loose_files(data, split):
-    prepared = read_dataset(read_data(data), split, BOXES)
+    prepared = read_split(read_data(data), split, BOXES)
     loose = read_loose()
     assert prepared.names == ("block", "frame")
     assert sum(prepared.images.shard_sizes) == len(loose)
@@ -113,7 +113,7 @@ def test_boxes_and_pixels_are_those_of_the_loose_files(data, split):
 
 
 def test_a_classifier_gets_each_images_class(data):
-    prepared = read_dataset(read_data(data), "train", LabelRequirements(2, None, boxes=False))
+    prepared = read_split(read_data(data), "train", LabelRequirements(2, None, boxes=False))
     expected = ["busy" if count else "empty" for count in read_loose().labels.counts]
     assert [prepared.names[class_id] for class_id in prepared.labels.all.class_ids] == expected
 
@@ -129,7 +129,7 @@ def test_a_detector_is_evaluated_on_it(data):
 def test_a_wrong_entry_is_named(project, tfds_dir, entry, message):
     Path("bad.data").write_text(f"valid = {entry}\ntfds_dir = {tfds_dir}\n")
     with pytest.raises(jaxnet.JaxnetError, match=message):
-        read_dataset(read_data("bad.data"), "valid", BOXES)
+        read_split(read_data("bad.data"), "valid", BOXES)
 
 
 @pytest.mark.slow

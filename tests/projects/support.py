@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 import jaxnet
-from jaxnet.data.sources.entries import read_splits, requirements_without_a_net
+from jaxnet.data.reading.in_place import read_splits
+from jaxnet.data.sources.entries import requirements_without_a_net
 from jaxnet.formats.datafile import read_data
 from tests.support import lively
 

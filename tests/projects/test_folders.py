@@ -4,6 +4,9 @@ import errno
 import io
 import json
 import os
+import stat
+import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,8 @@ from PIL import Image, ImageOps
 
 import jaxnet
 from jaxnet.cli.main import main
-from tests.projects.layouts import Photo, coco, voc, write
+from jaxnet.data.reading import image_index
+from tests.projects.layouts import Photo, coco, cvat, voc, write
 from tests.projects.support import project_content
 
 BOX = "0 0.5 0.5 0.5 0.5\n"
@@ -72,7 +76,7 @@ def test_each_file_is_used_or_listed_with_its_reason(new):
     output = new(files | {"boxes.csv": "a.png,1,2,3,4", "classes.txt": "cat"})
     assert sorted(made()) == ["a.png", "b.png", "c.png", "e.png"]
     assert "Format: YOLO text for 2 images\nClasses: cat\n" in output
-    assert "no label file for 2 of the 4 images" in output
+    assert "no label file for 1 of the 3 images" in output
     reasons = dict(line.split(": ") for line in Path("made/made-left-out.txt").read_text().splitlines())
     expected = {
         "spare/d.png": "without labels",
@@ -408,3 +412,194 @@ def test_a_full_disk_leaves_nothing_in_the_way(new, room, monkeypatch):
         patched.setattr(os, "replace", replace)
         assert "free some space" in new(labelled("a.png b.png"), code=1)
     new({})
+
+
+def read(files, source="set", **options):
+    """The names of each split's images, as `read_dataset` finds them."""
+    write(Path("set"), files)
+    splits = jaxnet.read_dataset(source, **options).items()
+    return {split: [Path(own.images.name(n)).name for n in range(len(own))] for split, own in splits}
+
+
+def test_a_test_split_is_kept_and_copies_are_only_scored():
+    files = labelled("train/a.png train/b.png train/c.png val/d.png test/e.png")
+    files["train/b.png"] = files["val/d.png"]
+    files["train/c.png"] = picture("test/e.png", compress_level=0)
+    assert read(files) == {"train": ["a.png"], "valid": ["d.png"], "test": ["e.png"]}
+
+
+def test_a_valid_split_that_repeats_train_is_no_split():
+    files = labelled("train/a.png val/b.png")
+    assert read(files | {"val/b.png": files["train/a.png"]}) == {"train": ["a.png"]}
+
+
+def test_many_images_without_a_label_file_are_asked_about(new):
+    output = new(labelled("a.png b.png") | pictures("c.png d.png"), "--skip-bad", code=1)
+    assert "no label file for 2 of the 4 images" in output
+    assert "--unlabelled background" in output
+
+
+@pytest.mark.parametrize(
+    ("class_list", "ids", "expected"),
+    [
+        ("cat\n\ndog\nemu", (0, 2), "classes.txt:2: is an empty line"),
+        ("cat\n\ndog\n\n", (0, 1), ("cat", "dog")),
+        ("1 cat\n2 dog\n3 emu", (1, 2), "gives its names numbers"),
+        ("cat,1\ndog,2", (1, 2), "gives its names numbers"),
+        ("1: dog\n0: cat", (0, 1), ("cat", "dog")),
+        ("1 euro\n2 euro", (1, 1), ("1 euro", "2 euro")),
+        ("Classes\ncat\ndog", (0, 1), "classes.txt:1: 'Classes' looks like a title"),
+        ("Pets\n\ncat\ndog", (0, 1), "looks like a title"),
+        ("name\nphoto", (0, 1), ("name", "photo")),
+    ],
+)
+def test_a_class_list_whose_lines_may_not_be_the_ids(class_list, ids, expected):
+    labels = "".join(f"{class_id} .5 .5 .5 .5\n" for class_id in ids)
+    write(Path("set"), pictures("a.png") | {"a.txt": labels, "classes.txt": class_list})
+    if isinstance(expected, str):
+        with pytest.raises(jaxnet.JaxnetError, match=expected):
+            jaxnet.read_dataset("set")
+    else:
+        assert jaxnet.read_dataset("set")["train"].names == expected
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "cat/batch1/a.png cat/batch2/b.png dog/batch1/c.png",
+        "day1/cat/a.png day2/cat/b.png day2/dog/c.png",
+        "cat/a.png cat/more/b.png dog/c.png",
+    ],
+)
+def test_a_class_folder_may_have_subfolders(paths):
+    train = jaxnet.read_dataset(write(Path("set"), pictures(paths)))["train"]
+    assert [train.names[class_id] for class_id in train.labels.all.class_ids] == ["cat", "cat", "dog"]
+
+
+@pytest.mark.parametrize(("names", "expected"), [(["cat", "dog"], [0, 0, 1]), (["in", "out"], [0, 1, 0])])
+def test_two_levels_of_folders_are_asked_about(names, expected):
+    with pytest.raises(jaxnet.JaxnetError, match=r"cat/out and dog/in.*--names"):
+        read(pictures("cat/in/a.png cat/out/b.png dog/in/c.png"))
+    assert jaxnet.read_dataset("set", names=names)["train"].labels.all.class_ids.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "source", "message"),
+    [
+        ({"clip.mp4": b"\0\0"}, "set/clip.mp4", "is a video.*--save-labels"),
+        ({"best.pt": b"PK\0"}, "set/best.pt", "is a model's file"),
+        ({"all.7z": b"7z\0"}, "set/all.7z", "unpack it"),
+        ({"all.zip": b"<html>"}, "set/all.zip", "is no sound zip"),
+        (pictures("x/a.png y/b.png") | {"annotations.xml": ""}, "set", r"annotations\.xml: .* empty"),
+        (pictures("a.png") | {"annotations.xml": "<annotations/>"}, "set", "export the set again"),
+        (pictures("a.png") | {"a.txt": "no objects"}, "set", r"a\.txt:1: 'no objects' is no box"),
+        (pictures("a.png") | {"a.txt": "16000000 .5 .5 .1 .1"}, "set", r"a\.txt:1: .*16000000.*limit"),
+        (labelled("a.png") | {"data.yaml": "names: [a]".encode("utf-16")}, "set", "save it as UTF-8"),
+    ],
+)
+def test_a_wrong_file_is_called_what_it_is(files, source, message):
+    with pytest.raises(jaxnet.JaxnetError, match=message):
+        read(files, source)
+
+
+def test_a_pytorch_checkpoint_is_never_opened():
+    with pytest.raises(jaxnet.JaxnetError, match="PyTorch checkpoint"):
+        jaxnet.load("best.pt")
+
+
+def test_a_folder_that_cannot_be_read_stops_the_work(monkeypatch):
+    write(Path("set"), labelled("a.png locked/b.png"))
+    scandir = os.scandir
+
+    def refuse_one(folder):
+        if Path(folder).name == "locked":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scandir(folder)
+
+    with monkeypatch.context() as patched, pytest.raises(jaxnet.JaxnetError, match="locked: cannot read"):
+        patched.setattr(os, "scandir", refuse_one)
+        jaxnet.read_dataset("set")
+
+
+def test_a_pipe_is_passed_over():
+    Path("set").mkdir()
+    for name in ("b.png", "b.txt", "classes.txt", "data.yaml"):
+        os.mkfifo(f"set/{name}")
+    assert read(labelled("a.png")) == {"train": ["a.png"]}
+
+
+def test_an_image_from_outside_the_folder_is_named():
+    write(Path(), pictures("private/x.png"))
+    with pytest.warns(jaxnet.JaxnetWarning, match=r"outside .*private/x\.png"):
+        read({"all.json": coco(photo("x", (1, 1, 9, 9)), prefix="../private/")})
+
+
+@pytest.mark.parametrize(
+    ("labels", "images"),
+    [("task{}/annotations.xml", "task{}/images/all"), ("labels/task{}.xml", "images/task{}")],
+)
+def test_tasks_with_the_same_frame_names_are_not_all_tried(labels, images, monkeypatch):
+    tried = []
+    monkeypatch.setattr(image_index, "_are_of_two_splits", lambda *folders: tried.append(folders))
+    files = {}
+    for task in range(20):
+        files |= pictures(f"{images.format(task)}/frame.png")
+        files[labels.format(task)] = cvat(photo("frame", (0, 0, task + 1, 9)))
+    train = jaxnet.read_dataset(write(Path("set"), files))["train"]
+    for index, boxes in enumerate(train.labels):
+        assert images.format(round(boxes.sides[0, 0] * 40) - 1) + "/" in train.images.name(index)
+    assert len(train) == len(tried) == 20
+
+
+@pytest.fixture
+def zipped(tmp_path, monkeypatch):
+    """Writes `set.zip`. Afterwards nothing may be left in the temporary folder."""
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+
+    def write_zip(files):
+        with zipfile.ZipFile("set.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
+        return "set.zip"
+
+    yield write_zip
+    assert not list((tmp_path / "temporary").iterdir())
+
+
+def test_a_zip_is_read_as_it_is(new, zipped):
+    link = zipfile.ZipInfo("x/link.png")
+    link.external_attr = (stat.S_IFLNK | 0o777) << 16
+    files = labelled("x/a.png x\\b.png")
+    assert "is a link" in new({}, source=zipped(files | {link: "a.png"}))
+    assert {copy.read_bytes() for copy in Path("made").rglob("?.png")} == {
+        files["x/a.png"],
+        files["x\\b.png"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"../out.txt": ""}, "leads out of its folder"),
+        ({"x\\..\\..\\out.txt": ""}, "leads out of its folder"),
+        ({"C:/out.txt": ""}, "leads out of its folder"),
+        ({"a.txt": "0 .5"}, r"^[^ ]*/set\.zip/a\.txt:1: 2 values"),
+        ({"all.json": coco(photo("x", (1, 1, 9, 9)), prefix="../../../")}, "no image of its own"),
+        ({"zeros": bytes(2**20)}, "once unpacked, the zip has 1,048,"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*outside:jaxnet.JaxnetWarning")
+def test_a_zip_that_is_refused_leaves_nothing(zipped, files, message, monkeypatch):
+    monkeypatch.setattr("jaxnet.data.reading.archives._ALWAYS_ALLOWED_BYTES", 10_000)
+    write(Path(), pictures("x.png"))
+    with pytest.raises(jaxnet.JaxnetError, match=message) as caught:
+        jaxnet.read_dataset(zipped(labelled("a.png") | {"classes.txt": "A"} | files))
+    assert "temporary" not in str(caught.value)
+
+
+def test_a_member_ends_at_the_size_that_the_zip_states(zipped):
+    content = Path(zipped({"zeros": bytes(70_000)})).read_bytes()
+    Path("set.zip").write_bytes(content.replace((70_000).to_bytes(4, "little"), (10).to_bytes(4, "little")))
+    with pytest.raises(jaxnet.JaxnetError, match="Bad CRC"):
+        jaxnet.read_dataset("set.zip")

@@ -1,10 +1,15 @@
-"""However a set is laid out, `new` makes the same project of it."""
+"""However a set is laid out, `new` makes the same project of it, and `--data` reads the same."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxnet
-from tests.projects.layouts import LAYOUTS, NAMES, by_split, random_photos, write
+from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.reading.in_place import open_data, read_split
+from jaxnet.tasks.scoring import read_to_score
+from tests.projects.layouts import LAYOUTS, NAMES, SIDECARS, by_split, random_photos, write
 from tests.projects.support import project_content
 
 
@@ -17,7 +22,7 @@ def zipped_on_windows(files):
     return saved
 
 
-@pytest.mark.filterwarnings("ignore:.*(are out of date|too small|test is not used):jaxnet.JaxnetWarning")
+@pytest.mark.filterwarnings("ignore:.*(are out of date|too small):jaxnet.JaxnetWarning")
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("seed", "save"), [(0, dict), pytest.param(1, zipped_on_windows, marks=pytest.mark.slow)]
@@ -25,17 +30,51 @@ def zipped_on_windows(files):
 def test_the_same_boxes_classes_and_splits(seed, save, layout, tmp_path):
     photos = random_photos(seed)
     files = save(LAYOUTS[layout](photos))
-    project = jaxnet.new_project(write(tmp_path / "set", files), tmp_path / "made")
+    folder = write(tmp_path / "set", files)
+    project = jaxnet.new_project(folder, tmp_path / "made")
 
     names, splits = project_content(project.data)
     assert tuple(names) == NAMES
     for split, found in splits.items():
-        expected = {photo.content: photo.labels() for photo in by_split(photos)[split]}
-        assert sorted(image.read_bytes() for image in found) == sorted(expected)
-        for image, labels in found.items():
-            wanted = expected[image.read_bytes()]
-            assert [row[0] for row in labels] == [row[0] for row in wanted]
-            np.testing.assert_allclose([row[1:] for row in labels], [row[1:] for row in wanted], atol=1e-6)
+        assert_same_photos(
+            {image.read_bytes(): rows for image, rows in found.items()}, by_split(photos)[split]
+        )
+    for source in (folder, tmp_path / "made"):
+        data = open_data(source)
+        for split, expected in by_split(photos).items():
+            dataset = read_to_score(data, split, len(NAMES), NAMES, boxes=True)  # as `evaluate` does
+            assert dataset.names == NAMES
+            assert_same_photos(labels_by_content(dataset), expected)
 
-    (held_out,) = by_split(photos)["test"]
-    assert f"{held_out.name}: of the test split" in (tmp_path / "made/made-left-out.txt").read_text("utf-8")
+
+@pytest.mark.filterwarnings("ignore:.*are out of date:jaxnet.JaxnetWarning")
+@pytest.mark.parametrize("format_name", SIDECARS)
+def test_the_lists_of_a_data_file_take_any_format(format_name, tmp_path):
+    photos = random_photos(2)
+    write(tmp_path, LAYOUTS[f"{format_name}, moved lists"](photos))
+    (tmp_path / "x.data").write_text("\n".join(f"{split} = {split}.txt" for split in by_split(photos)))
+    for split, expected in by_split(photos).items():
+        dataset = read_split(
+            open_data(tmp_path / "x.data"), split, LabelRequirements(len(NAMES), NAMES, True)
+        )
+        assert_same_photos(labels_by_content(dataset), expected)
+        assert [Path(dataset.images.name(n)).name for n in range(len(dataset))] == [
+            each.name for each in expected
+        ]
+
+
+def labels_by_content(dataset):
+    return {
+        dataset.images.read(index): [[dataset.names[int(row[0])], *row[1:]] for row in labels.rows]
+        for index, labels in enumerate(dataset.labels)
+    }
+
+
+def assert_same_photos(found, photos):
+    assert sorted(found) == sorted(photo.content for photo in photos)
+    for photo in photos:
+        labels = found[photo.content]
+        assert [row[0] for row in labels] == [row[0] for row in photo.labels()]
+        np.testing.assert_allclose(
+            [row[1:] for row in labels], [row[1:] for row in photo.labels()], atol=1e-6
+        )

@@ -47,7 +47,7 @@ def _validate_go(arguments: DarknetArguments) -> None:
 
 def _classify(arguments: DarknetArguments) -> int:
     model = arguments.load_model()
-    top = arguments["-t"] or compat.top_count(compat.read_data(arguments["DATA"]))
+    top = arguments["-t"] or compat.top_count(compat.read_darknet_data(arguments["DATA"]))
     failures = Failures()
     for path in image_paths(arguments["IMAGE"]):
         with failures.of_source(path):

@@ -61,7 +61,7 @@ def train_detector(arguments: DarknetArguments) -> None:
     if arguments["-mAP_epochs"] < 1:
         raise JaxnetError("-mAP_epochs must be at least 1")
     score_epochs = arguments["-mAP_epochs"] if arguments["-map"] else 0
-    train(arguments, compat.read_data(arguments["DATA"]), score_epochs)
+    train(arguments, compat.read_darknet_data(arguments["DATA"]), score_epochs)
 
 
 def train(arguments: DarknetArguments, data: "compat.DataFile", score_epochs: int) -> None:

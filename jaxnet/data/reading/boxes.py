@@ -1,7 +1,7 @@
 """A detector's set: the images that have labels or serve as background, with their boxes."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,48 +13,71 @@ from jaxnet.data.reading.inventory import TEST, is_for_backgrounds, is_for_masks
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.reading.pairing import Labelling, Matches, choose_labelling, join_downloads, settle_namesakes
+from jaxnet.data.reading.stated_sizes import LabelledImage, label_rows, warn_of_omitted
 from jaxnet.data.scan import Scan
-from jaxnet.data.sources.stated_sizes import LabelledImage, label_rows, warn_of_omitted
-from jaxnet.errors import JaxnetError, warn
-from jaxnet.formats.annotations import Annotation
+from jaxnet.data.sources.image_files import refuse_many_unlabelled, warn_of_unlabelled
+from jaxnet.errors import JaxnetError
+from jaxnet.formats.annotations import Annotation, summarize_formats
 from jaxnet.formats.instances import NO_INSTANCES
 from jaxnet.image.drawing import is_painted
 
 
 def read_boxes(
-    contents: Contents, matches: Matches, faults: Mapping[str, JaxnetError], choices: Choices, log: ReadingLog
+    contents: Contents,
+    matches: Matches,
+    faults: Mapping[str, JaxnetError],
+    choices: Choices,
+    log: ReadingLog,
+    scan: Scan,
 ) -> dict[str, Dataset]:
-    """Returns `train`, and `valid` if the set has one. A fault counts only if its image is used."""
+    """Returns `train`, and any other split that the set has. A fault counts only if its image is used."""
     splits = _choose_images(contents, matches, faults, choices, log)
     annotations = settle_namesakes(matches, splits, choices, log)
     for image, candidates in annotations.items():
-        annotations[image] = candidates = _preferred(candidates, contents, choices)
+        annotations[image] = candidates = _preferred(image, candidates, contents, choices)
         for annotation in candidates:
             if annotation.file in faults:
                 log.reject(image, faults[annotation.file])
-    labellings = join_downloads(_hold_against_images(annotations, choices, log), log)
+    labellings = join_downloads(_hold_against_images(annotations, choices, log, scan), log)
     splits = {image: split for image, split in splits.items() if image not in log.reasons}
 
     chosen = [labelling.annotation for labelling in labellings.values()]
     log.use(annotation.file for annotation in chosen)
     log.leave_out(Reason.SUPERSEDED, _files_of(matches, labellings))
-    _note_formats(chosen, log)
+    log.note("Format", summarize_formats(chosen))
     warn_of_omitted(chosen, contents.source)
-    backgrounds = [image for image in splits if image not in labellings]
-    if backgrounds and not choices.unlabelled:
-        cause = f"no label file for {len(backgrounds)} of the {len(splits)} images, starting with this"
-        warn(f"{cause}; they are used as background, unless you add `--unlabelled skip`", backgrounds[0])
 
     names, class_ids = contents.class_lists.number(chosen, contents.source)
     if names is None:
         log.note("Classes", "numbers, since no list names them; `--names` gives one")
     instances = {image: own.instances(rows[:, 1:], class_ids) for image, (own, rows) in labellings.items()}
+    positions = _positions_in_label_files(matches)
     datasets = {}
     for split in sorted(set(splits.values())):
         images = [image for image in splits if splits[image] == split]
+        images.sort(key=lambda image: positions.get(image, len(matches)))
+        if not choices.unlabelled:
+            _judge_unlabelled(images, labellings, split)
         labels = Labels(instances.get(image, NO_INSTANCES) for image in images)
         datasets[split] = Dataset(LooseImages(images), labels, boxes=True, names=names)
     return datasets
+
+
+def _positions_in_label_files(matches: Matches) -> dict[str, int]:
+    """The order in which files that label a whole set, such as COCO's, name their images."""
+    listed = (images for annotation, images in matches.items() if not annotation.is_sidecar)
+    return {image: position for position, images in enumerate(listed) for image in images}
+
+
+def _judge_unlabelled(images: list[str], labelled: Container[str], split: str) -> None:
+    """Warns of a few images without a label file, and refuses many. A folder of negatives needs none."""
+    expected = [
+        image
+        for image in images
+        if image in labelled or not is_for_backgrounds(os.path.basename(os.path.dirname(image)))
+    ]
+    refuse_many_unlabelled([image for image in expected if image not in labelled], len(expected))
+    warn_of_unlabelled(expected, [image in labelled or None for image in expected], split, ".txt")
 
 
 def _choose_images(
@@ -116,24 +139,28 @@ def _leave_out_unlabelled(
             log.leave_out(Reason.TEST if split_in_path(shown_folder) == TEST else Reason.UNLABELLED, [image])
 
 
-def _preferred(candidates: list[Annotation], contents: Contents, choices: Choices) -> list[Annotation]:
+def _preferred(
+    image: str, candidates: list[Annotation], contents: Contents, choices: Choices
+) -> list[Annotation]:
     """Of an image's annotations, those that the user prefers, and then those that a description names."""
     if len(candidates) == 1:
         return candidates
     files = choices.preferred([candidate.file for candidate in candidates])
     candidates = [candidate for candidate in candidates if candidate.file in files]
-    named = [each for each in candidates if not each.is_sidecar and contents.described.splits_of([each.file])]
+    named = [each for each in candidates if contents.described.splits_of([each.file])]
+    if contents.described.splits_of([image]):  # its whole folder may be named, which prefers no file in it
+        named = [each for each in named if not each.is_sidecar]
     return named or candidates
 
 
 def _hold_against_images(
-    annotations: Mapping[str, Sequence[Annotation]], choices: Choices, log: ReadingLog
+    annotations: Mapping[str, Sequence[Annotation]], choices: Choices, log: ReadingLog, scan: Scan
 ) -> dict[str, Labelling]:
     """Returns one labelling for each image that has no fault."""
     sound = [image for image in sorted(annotations) if image not in log.reasons]
     pairs = [LabelledImage(image, annotation) for image in sound for annotation in annotations[image]]
     candidates = defaultdict(list)
-    for pair, rows in zip(pairs, label_rows(pairs, choices.boxes_on, Scan()), strict=True):
+    for pair, rows in zip(pairs, label_rows(pairs, choices.boxes_on, scan), strict=True):
         if isinstance(rows, JaxnetError):
             log.reject(pair.image, rows)
         else:
@@ -150,8 +177,3 @@ def _hold_against_images(
 
 def _files_of(matches: Matches, images: Mapping[str, Labelling]) -> list[str]:
     return [annotation.file for annotation, own in matches.items() if any(image in images for image in own)]
-
-
-def _note_formats(annotations: Sequence[Annotation], log: ReadingLog) -> None:
-    counts = Counter(annotation.format for annotation in annotations)
-    log.note("Format", ", ".join(f"{name} for {count:,} images" for name, count in counts.most_common()))

@@ -3,22 +3,28 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from jaxnet.data.dataset import Dataset, LabelRequirements, Labels, LooseImages
 from jaxnet.data.reading.contents import Contents
 from jaxnet.data.reading.given_splits import assign_splits, members_by_folders
-from jaxnet.data.reading.inventory import is_only_a_split, place_of
+from jaxnet.data.reading.inventory import is_only_a_split, place_of, split_in_name
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.sources.image_files import classes_of_paths
 from jaxnet.errors import Faults, JaxnetError
 from jaxnet.formats.instances import Instances
 
+_BATCH = re.compile(
+    r"(batch|part|set|lot|day|week|session|shoot|take|run|cam|camera|clip|video|seq|sequence|folder)[ _-]?\d+"
+    r"|\d{4}[-_]?\d\d[-_]?\d\d",
+    re.IGNORECASE,
+)
 _KIND_OF_FILE = re.compile("jpegimages|masks|labels|annotations|segmentation.*", re.IGNORECASE)
 
 
 def read_classes(contents: Contents, choices: Choices, log: ReadingLog) -> dict[str, Dataset]:
-    """Returns `train`, and `valid` if the set has one."""
+    """Returns `train`, and any other split that the set has."""
     images = contents.inventory.of_kind("images")
     # The class list of a set that has boxes too is that of the boxes.
     names = contents.class_lists.for_ids_in(log.top) if choices.names or not choices.classifier else None
@@ -77,7 +83,45 @@ def _class_folders(folders: Sequence[str]) -> dict[str, str]:
         is_split = len(path) == 1 and has_split_level and is_only_a_split(path[0])
         return bool(path) and not is_split
 
-    return {folder: own for folder, own in named.items() if has_class(paths[folder])} or named
+    with_class = {folder: own for folder, own in named.items() if has_class(paths[folder])}
+    return _above_subfolders(with_class, shared) if with_class else named
+
+
+def _above_subfolders(innermost: dict[str, str], shared: str) -> dict[str, str]:
+    """A class's folder may have subfolders. Raises where either of two levels could be the classes."""
+    plain = {own for own in innermost.values() if not split_in_name(os.path.basename(own))}
+    outermost = {}
+    for folder, own in innermost.items():
+        above = map(str, reversed(Path(own).parents))
+        outermost[folder] = next((each for each in above if each in plain), own)
+    above_batches = {folder: _above_batches(own, shared) for folder, own in outermost.items()}
+    names = {os.path.basename(own) for own in above_batches.values()}
+    has_classes = (
+        len(names) > 1 and shared not in above_batches.values() and not any(map(split_in_name, names))
+    )
+    chosen = above_batches if has_classes else outermost
+
+    examples = {_groups_above(own, shared): own.removeprefix(shared + os.sep) for own in chosen.values()}
+    examples.pop((), None)
+    if len(examples) > 1:
+        one, another, *_ = examples.values()
+        cause = f"its classes could be the inner or the outer folders of {one} and {another}"
+        raise JaxnetError(f"{cause}; list the classes in a file, and give it with --names", shared)
+    return chosen
+
+
+def _above_batches(folder: str, shared: str) -> str:
+    while folder != shared and _BATCH.fullmatch(os.path.basename(folder)):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _groups_above(folder: str, shared: str) -> tuple[str, ...]:
+    """The folders between the two that might be classes."""
+    between = os.path.dirname(folder).removeprefix(shared).split(os.sep)
+    return tuple(
+        name for name in between if place_of(name) and not split_in_name(name) and not _BATCH.fullmatch(name)
+    )
 
 
 def _without(folder: str, class_folder: str | None) -> str:

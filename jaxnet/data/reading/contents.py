@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from jaxnet.data.reading.descriptions import ClassLists, Description, warn_of_missing
@@ -10,6 +11,7 @@ from jaxnet.data.reading.image_index import ImageIndex, find_split_lists, read_i
 from jaxnet.data.reading.inventory import TRAIN, Inventory, kind_of
 from jaxnet.data.reading.left_out import ReadingLog
 from jaxnet.data.reading.options import Choices
+from jaxnet.data.sources.entries import LABEL_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,12 @@ class Contents:
 
     def is_described(self, image: str) -> bool:
         """Whether a description would have named the image, were it to be used."""
-        describing = [each for each in self.descriptions if each.sources]
-        return any(each.covers(image) or not self.source.is_dir() for each in describing)
+        return not self._described_folders.isdisjoint(["", *map(str, Path(image).parents)])
+
+    @cached_property
+    def _described_folders(self) -> set[str]:
+        """A description that was itself given speaks for all folders, which "" stands for."""
+        return {each.folder if self.source.is_dir() else "" for each in self.descriptions if each.sources}
 
 
 def gather_contents(
@@ -84,7 +90,7 @@ def _follow(
             for path in paths:
                 if path.is_dir():
                     described.add(split, inventory.add_tree(path, log), description.file)
-                elif path.suffix.lower() in (".json", ".xml") or kind_of(path.name) == "images":
+                elif path.suffix.lower() in LABEL_SUFFIXES or kind_of(path.name) == "images":
                     described.add(split, [inventory.add(path)], description.file)
                 else:
                     lists.append((description.file, split, inventory.add(path)))

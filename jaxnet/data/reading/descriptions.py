@@ -9,19 +9,17 @@ from functools import cached_property
 from pathlib import Path
 
 from jaxnet.data.dataset import LabelRequirements
-from jaxnet.data.reading.inventory import TEST, TRAIN, VALID, kind_of, place_of, split_in_name
+from jaxnet.data.reading.inventory import SPLITS, TEST, TRAIN, place_of, split_in_name
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
-from jaxnet.data.sources.entries import expand
+from jaxnet.data.sources.entries import expand, is_tfds
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.annotations import Annotation
-from jaxnet.formats.class_names import match_names
-from jaxnet.formats.datafile import DataFile, Entry, read_data, read_names
-from jaxnet.formats.files import clean_path, read_bytes
+from jaxnet.formats.class_names import ClassList, match_names, read_class_list
+from jaxnet.formats.datafile import DataFile, Entry, has_data_keys, is_data_file, read_data
+from jaxnet.formats.files import read_text
 
-_DATA_KEY = re.compile(rb"^\W*(train|valid|names|classes)\s*=", re.IGNORECASE | re.MULTILINE)
-_YAML_NAMES = re.compile(rb"\bnames\W*:", re.IGNORECASE)
-_YAML_KEYPOINTS = re.compile(rb"^kpt_shape\s*:", re.MULTILINE)
+_YAML_NAMES = re.compile(r"\bnames\W*:", re.IGNORECASE)
 
 Names = tuple[str, ...]
 
@@ -33,15 +31,16 @@ class Description:
     """A file that says where a set's splits are, and what its classes are called.
 
     Attributes:
-        sources: For `train` and `valid`, those of their folders, lists and label files that exist.
+        sources: For each split, those of its folders, lists and label files that exist.
+        has_fixed_names: Whether `names` are a net's, to which the labels can add none.
         missing: The entries that lead nowhere, as they are written.
     """
 
     file: str
     data: DataFile
     names: tuple[str, ...] | None
-    has_keypoints: bool
     sources: dict[str, list[Path]] = field(default_factory=dict)
+    has_fixed_names: bool = False
     missing: list[str] = field(default_factory=list)
 
     @property
@@ -49,8 +48,12 @@ class Description:
         return os.path.dirname(self.file)
 
     @property
+    def has_keypoints(self) -> bool:
+        return self.data.has_keypoints
+
+    @property
     def is_tfds(self) -> bool:
-        return TRAIN in self.data and self.data.value(TRAIN).lower().startswith("tfds:")
+        return TRAIN in self.data and is_tfds(self.data, TRAIN)
 
     def covers(self, file: str) -> bool:
         return file.startswith(os.path.join(self.folder, ""))
@@ -58,24 +61,24 @@ class Description:
 
 def describe_file(file: str, choices: Choices) -> Description:
     """Reads a description. Any other file, such as one of COCO's, is taken for the whole of a set."""
-    if kind_of(file) == "descriptions":
+    if is_data_file(file):
         return _read_description(file, choices)
     data = DataFile(Path(file), {TRAIN: Entry([file])})
-    return Description(file, data, names=None, has_keypoints=False, sources={TRAIN: [Path(file)]})
+    return Description(file, data, names=None, sources={TRAIN: [Path(file)]})
 
 
 def _read_description(file: str, choices: Choices) -> Description:
     data = read_data(file)
-    has_keypoints = bool(_YAML_KEYPOINTS.search(read_bytes(file, "description")))
-    description = Description(file, data, names=None, has_keypoints=has_keypoints)
-    for split in (TRAIN, VALID):
+    description = Description(file, data, names=None)
+    for split in SPLITS:
         for written in data.values(split) if split in data and not description.is_tfds else ():
             if paths := _existing(data, split, written):
                 description.sources.setdefault(split, []).extend(paths)
-            else:
+            elif split != TEST:  # Roboflow names one in any case
                 description.missing.append(f"{split} = {written}")
     try:
-        return replace(description, names=_class_names(data))
+        # A classifier's `labels` prevail, since they are the words in its paths.
+        return replace(description, names=data.class_names(None, "labels"))
     except JaxnetError:
         is_of_another_set = bool(description.missing) and not description.sources
         if choices.names or is_of_another_set:
@@ -87,7 +90,7 @@ def choose_descriptions(files: list[str], choices: Choices, log: ReadingLog) -> 
     """Reads the outermost descriptions: one at the top, or one for each export that lies below it."""
     by_folder = defaultdict(list)
     for file in sorted(files, key=lambda file: file.count(os.sep)):
-        if _is_description(file):
+        if _is_description(file, log):
             by_folder[os.path.dirname(file)].append(file)
     chosen: list[Description] = []
     for candidates in by_folder.values():
@@ -102,17 +105,19 @@ def warn_of_missing(description: Description) -> None:
         warn(f"{' and '.join(description.missing)} is not there, and is passed over", description.file)
 
 
-def _is_description(file: str) -> bool:
-    """Other programs keep their settings in YAML too, and tables in `.data` files."""
+def _is_description(file: str, log: ReadingLog) -> bool:
+    """Other programs keep their settings in YAML too, and tables or weights in `.data` files."""
     try:
-        content = read_bytes(file, "description").replace(b"\0", b"")  # so that UTF-16 gets its message
-    except JaxnetError:
+        if file.lower().endswith(".data"):
+            return has_data_keys(file)
+        text = read_text(file, "YAML file")
+    except JaxnetError as error:
+        if error.kind == "not UTF-8":
+            log.reject(file, error.detached())
         return False
-    if file.lower().endswith(".data"):
-        return _DATA_KEY.search(content) is not None
     from jaxnet.formats.ultralytics import has_class_names  # YAML is slow to import
 
-    return _YAML_NAMES.search(content) is not None and has_class_names(Path(file))
+    return bool(_YAML_NAMES.search(text)) and has_class_names(Path(file))
 
 
 def _one_of(candidates: list[str], choices: Choices) -> Description:
@@ -127,24 +132,11 @@ def _one_of(candidates: list[str], choices: Choices) -> Description:
     return first
 
 
-def _class_names(data: DataFile) -> tuple[str, ...] | None:
-    """A classifier's `labels` prevail, since they are the words in its paths."""
-    for key in ("labels", "names"):
-        if key in data:
-            paths = _existing(data, key, data.value(key))
-            return read_names(paths[0] if paths else data.path(key), data.classes)
-    return data.own_names
-
-
 def _existing(data: DataFile, key: str, written: str) -> list[Path]:
-    """What lies beside the description prevails here over what lies in the current folder."""
-    beside = data.file.parent / clean_path(written)
-    paths = [beside]
-    if not os.path.exists(beside):
-        try:
-            paths = expand(DataFile(data.file, {key: Entry([written])}), key)
-        except JaxnetError:
-            return []
+    try:
+        paths = expand(DataFile(data.file, {key: Entry([written])}), key)
+    except JaxnetError:
+        return []
     return [Path(os.path.abspath(path)) for path in paths]
 
 
@@ -158,15 +150,19 @@ class ClassLists:
     def __init__(self, files: Sequence[str], descriptions: Sequence[Description], choices: Choices) -> None:
         self._choices = choices
         self._descriptions = [description for description in descriptions if description.names]
-        self._given = read_names(choices.names, None) if choices.names else None
+        self._lists: dict[str, ClassList] = {}
         self._files_by_folder: dict[str, list[str]] = defaultdict(list)
         for file in files:
             if os.path.isfile(file) and os.path.getsize(file):
                 self._files_by_folder[os.path.dirname(file)].append(file)
         self._by_label_folder: dict[str, Names | None] = {}
         self.used: dict[str, Names] = {}
-        if self._given and choices.names:
-            self.used[os.path.abspath(choices.names)] = self._given
+        self._given: Names | None = None
+        if isinstance(choices.names, str | os.PathLike):
+            file = os.path.abspath(choices.names)
+            self._given = self.used[file] = self._read(file)
+        elif choices.names:
+            self._given = tuple(choices.names)
 
     def for_ids_in(self, folder: str) -> Names | None:
         """The names that the class ids in a folder's label files stand for."""
@@ -184,10 +180,14 @@ class ClassLists:
         if numbered:
             _refuse_mix(annotations, numbered)
             return None, {name: int(name) for name in used}
-        declarations = dict.fromkeys(annotation.classes for annotation in annotations)
+        self._require_plain_ids(set(used))
+        # A file's images share one tuple, which is slow to hash if it has thousands of names.
+        declarations = {id(annotation.classes): annotation.classes for annotation in annotations}.values()
         own = list(dict.fromkeys([*(name for names in declarations for name in names), *used]))
-        if self._given and own:
-            net_ids, names = LabelRequirements(None, self._given, None).match_classes(own, source)
+        fixed = self._given or next((each.names for each in self._descriptions if each.has_fixed_names), None)
+        if fixed and own:
+            place = source if annotations[0].is_sidecar else annotations[0].file
+            net_ids, names = LabelRequirements(None, fixed, None).match_classes(own, place)
             return names, dict(zip(own, net_ids.tolist(), strict=True))
 
         listed = self._listed(annotations, own)
@@ -196,9 +196,23 @@ class ClassLists:
         positions = {name: class_id for class_id, name in enumerate(names)}
         return names, {name: positions[name] if match is None else match for name, match in matches.items()}
 
+    def _read(self, file: str) -> Names:
+        if file not in self._lists:
+            self._lists[file] = read_class_list(file)
+        return self._lists[file].names
+
+    def _require_plain_ids(self, used: set[str]) -> None:
+        """Holds each list that has named class ids against the names that the labels came to have."""
+        served = set(self._by_label_folder.values())
+        for file, class_list in self._lists.items():
+            if file in self.used and class_list.names in served:
+                used_ids = {class_id for class_id, name in enumerate(class_list.names) if name in used}
+                class_list.require_plain_ids(used_ids)
+
     def _listed(self, annotations: Sequence[Annotation], own: list[str]) -> list[str]:
         """Joins the lists that named these annotations' ids. Else one that has any of the names serves."""
-        served = {self._by_label_folder.get(os.path.dirname(each.file)) for each in annotations}
+        folders = {os.path.dirname(each.file) for each in annotations}
+        served = {self._by_label_folder.get(folder) for folder in folders}
         served |= {description.names for description in self._descriptions}
         lists = [self.used[file] for file in sorted(self.used, key=_outermost_first)]
         first, *others = [names for names in lists if names in served] or [self._list_with_any_of(own)]
@@ -207,7 +221,7 @@ class ClassLists:
 
     def _list_with_any_of(self, own: list[str]) -> Names:
         lists = {description.file: description.names or () for description in self._descriptions}
-        lists |= {file: read_names(file, None) for file in self._all_files()}
+        lists |= {file: self._read(file) for file in self._all_files()}
         for file, names in lists.items():
             if any(match is not None for match in match_names(own, names)):
                 self.used[file] = names
@@ -228,7 +242,7 @@ class ClassLists:
         names = self.used[description.file] = description.names or ()
         deeper = [file for file in self._files_above(folder) if description.covers(os.path.dirname(file))]
         for file in self._choices.preferred([*deeper, description.file]):
-            own = names if file == description.file else read_names(file, None)
+            own = names if file == description.file else self._read(file)
             if set(own) <= set(names):  # the tool that wrote the labels put this list beside them
                 self.used[file] = own
                 return own
@@ -237,7 +251,7 @@ class ClassLists:
 
     def _given_or_own(self, folder: str) -> Names | None:
         """`--names` takes the place of a set's one list. Several that differ are matched to it by name."""
-        own = [read_names(file, None) for file in self._files_above(folder)]
+        own = [self._read(file) for file in self._files_above(folder)]
         own += [
             each.names for each in self._descriptions if each.names and each.covers(os.path.join(folder, ""))
         ]
@@ -246,11 +260,11 @@ class ClassLists:
 
     @cached_property
     def _lists_differ(self) -> bool:
-        lists = {read_names(file, None) for file in self._all_files()}
+        lists = {self._read(file) for file in self._all_files()}
         return len(lists | {description.names for description in self._descriptions}) > 1
 
     def _agreed(self, files: list[str], folder: str) -> Names | None:
-        lists = {file: read_names(file, None) for file in self._choices.preferred(files)}
+        lists = {file: self._read(file) for file in self._choices.preferred(files)}
         if len(set(lists.values())) > 1:
             cause = f"its class ids could be those of {' or of '.join(list(lists)[:3])}, which differ"
             cure = "choose one with --names, or put the right one in this folder"

@@ -1,74 +1,163 @@
 """Reading a labelled folder, from its files to checked data sets."""
 
 import os
+import re
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Subset
-from jaxnet.data.digests import scan_images
+from jaxnet.data.dataset import Dataset, LabelRequirements, Subset
+from jaxnet.data.digests import exact_copies, scan_images
+from jaxnet.data.drafts import mark_drafts
+from jaxnet.data.reading.archives import unpacked
 from jaxnet.data.reading.boxes import read_boxes
 from jaxnet.data.reading.class_folders import read_classes
 from jaxnet.data.reading.contents import Contents, gather_contents
 from jaxnet.data.reading.descriptions import ClassLists, Description, choose_descriptions, describe_file
 from jaxnet.data.reading.given_splits import Members, assign_splits, members_by_folders
-from jaxnet.data.reading.inventory import TRAIN, VALID, Inventory, stem_of
+from jaxnet.data.reading.inventory import SPLITS, TEST, TRAIN, VALID, Inventory, kind_of, stem_of
 from jaxnet.data.reading.label_formats import read_label_files
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.reading.pairing import find_images, leave_out_labels_without_images
 from jaxnet.data.scan import Scan
-from jaxnet.data.sources.entries import read_splits, requirements_without_a_net
+from jaxnet.data.scan_cache import ScanCache
+from jaxnet.data.sources.entries import (
+    expand,
+    is_shard,
+    is_tfds,
+    list_files,
+    read_packed_split,
+    requirements_without_a_net,
+)
 from jaxnet.data.sources.image_files import files_under
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats import limits
 from jaxnet.formats.class_names import list_names
-from jaxnet.formats.datafile import DataFile, Entry
+from jaxnet.formats.datafile import DataFile, Entry, project_data_file
+from jaxnet.formats.draft_records import RECORD
 from jaxnet.formats.files import read_lines
+from jaxnet.formats.label_sets import REVIEW_LIST
+from jaxnet.image.video_files import is_video
 
 _SIGNS_OF_BOXES = (Reason.UNKNOWN_LABELS, Reason.NO_IMAGE, Reason.FAULTY)
-
-_SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_WHOLE_LABEL_FILE = re.compile(r"_?(annotations|instances)[\w.-]*\.(xml|json)", re.IGNORECASE)
+_MODEL_SUFFIXES = (".cfg", ".weights", ".onnx", ".pt", ".pth")
 
 
 class LabelledSet(NamedTuple):
     """What a folder holds.
 
     Attributes:
-        splits: The sound images of `train`, and of `valid` if the set has its own.
-        hashes: Of the file of each image of `train`.
+        splits: The sound images of `train`, and of `valid` and `test` if the set has its own.
         stated_classes: How many classes a description counts, or 0.
         left_out: A line for each file that is not used, with the reason.
     """
 
     splits: dict[str, Subset]
-    hashes: np.ndarray
     stated_classes: int
     left_out: list[str]
 
 
 def read_folder(source: Path, choices: Choices, is_for_adding: bool = False) -> LabelledSet:
-    """Reads a folder, or a file that describes a set, and logs what it has understood.
+    """Reads a folder, a zip, or a file that describes a set, and logs what it has understood.
 
     Args:
         is_for_adding: Whether the set joins a project. It may then have a single class, or only backgrounds.
     """
+    _require_readable_kind(source)
+    source = Path(os.path.abspath(project_data_file(source) or source))
+    if source.suffix.lower() != ".zip" or source.is_dir():
+        with closing(ScanCache()) as cache:
+            return _read_set(source, choices, is_for_adding, cache)
+    with unpacked(source) as (folder, in_archive):
+        found = _read_set(folder, choices, is_for_adding, cache=None)
+        return found._replace(splits={split: in_archive(own) for split, own in found.splits.items()})
+
+
+def read_entry(
+    data: DataFile, split: str, files: list[str], wanted: LabelRequirements, scan: Scan
+) -> Dataset:
+    """Reads one split of a `.data` file as `read_folder` would, but decodes no image. Faults go to the scan.
+
+    Args:
+        files: What the split's entry stands for. The images keep this order.
+    """
+    choices = Choices(classifier=wanted.boxes is False).with_keys_of(data)
+    inventory = Inventory()
+    paths = expand(data, split)
+    sources = paths if all(path.is_dir() for path in paths) else list(map(Path, files))
+    description = Description(
+        inventory.add(data.file), data, wanted.names, {TRAIN: sources}, has_fixed_names=True
+    )
+    log = ReadingLog(description.folder)
+    contents = gather_contents(Path(description.file), inventory, [description], choices, log)
+    datasets = _read_loose(contents, choices, log, scan.cache, needs_boxes=bool(wanted.boxes))
+    if TRAIN not in datasets:
+        log.raise_faults()
+        _refuse_empty_label_file(contents, log)
+        raise JaxnetError(f"no image of {split} has labels; put a label file beside each", data.file)
+    scan.faults.add(*log.faults.errors)
+    log.warn_of_left_out(contents.described.splits[TRAIN])
+    return _in_order_of(datasets[TRAIN], [inventory.add(file) for file in files])
+
+
+def _in_order_of(dataset: Dataset, files: list[str]) -> Dataset:
+    """A list may name an image twice, or name its VOC file. A resumed run needs the same order."""
+    images = [dataset.images.name(index) for index in range(len(dataset))]
+    if kind_of(files[0]) == "images":
+        indices = {image: index for index, image in enumerate(images)}
+        return dataset.pick([indices[file] for file in files if file in indices])
+    positions = {stem_of(file): position for position, file in enumerate(files)}
+    if not all(stem_of(image) in positions for image in images):
+        return dataset
+    return dataset.pick(sorted(range(len(images)), key=lambda index: positions[stem_of(images[index])]))
+
+
+def _require_readable_kind(source: Path) -> None:
+    """Says what a file is, if it is nothing that could describe a set."""
     if not source.exists():
-        raise JaxnetError("no such folder; check the path", source)
-    source = Path(os.path.abspath(source))
+        raise JaxnetError("no such file or folder; check the path", source)
+    name = source.name.lower()
+    if source.is_dir() or (source.is_file() and name.endswith((".zip", ".tar"))):
+        return
+    if not source.is_file():
+        raise JaxnetError("is a pipe or a device; give a folder of labelled images", source)
+    if kind_of(name) == "archives":
+        raise JaxnetError("is an archive, but no zip; unpack it, and give the folder", source)
+    if kind_of(name) == "images":
+        raise JaxnetError("is a single image; give the folder that holds the images and their labels", source)
+    if name.endswith(_MODEL_SUFFIXES):
+        raise JaxnetError("is a model's file, and holds no images; give a folder of labelled images", source)
+    if kind_of(name) == "others" and is_video(str(source)):
+        command = f"jaxnet detect --model yolox-nano {source} --save-labels darknet"
+        cure = f"label some of its frames, which `{command}` saves with drafts, and give their folder"
+        raise JaxnetError(f"is a video, which has no labels; {cure}", source)
+
+
+def _read_set(source: Path, choices: Choices, is_for_adding: bool, cache: ScanCache | None) -> LabelledSet:
     log = ReadingLog(str(source if source.is_dir() else source.parent))
     inventory, descriptions = _take_inventory(source, choices, log)
-    datasets = read_packed_set(inventory, descriptions, choices, log)
+    if len(descriptions) == 1:
+        choices = choices.with_keys_of(descriptions[0].data)
+    datasets = _read_packed_set(inventory, descriptions, choices, log)
     if datasets is None:
         contents = gather_contents(source, inventory, descriptions, choices, log)
-        datasets = _read_loose(contents, choices, log)
+        are_backgrounds = is_for_adding and choices.unlabelled == "background" and not choices.classifier
+        datasets = _read_loose(contents, choices, log, cache, needs_boxes=are_backgrounds)
         log.use(contents.class_lists.used)
+        _tell_of_outside_images(datasets, source, log)
         if TRAIN in datasets and not is_for_adding:
             _require_classes(datasets[TRAIN], source)
 
-    splits, hashes = _decode(datasets, log)
+    splits = _decode(datasets, log, cache)
+    files = [*inventory.of_kind("others", "labels"), *_files_around(source)]
+    splits, repeats = mark_drafts(splits, files, choices.reviewed)
+    log.leave_out(Reason.PRELABELLED, repeats)
+    log.use(dataset.images.name(index) for dataset, indices in splits.values() for index in indices)
     _leave_out_the_rest(inventory, log)
     if not choices.skip_bad or TRAIN not in splits:
         log.raise_faults()
@@ -78,7 +167,7 @@ def read_folder(source: Path, choices: Choices, is_for_adding: bool = False) -> 
     log.report()
     _require_labels(splits, source, is_for_adding)
     stated_classes = max((description.data.classes or 0 for description in descriptions), default=0)
-    return LabelledSet(splits, hashes, stated_classes, log.lines())
+    return LabelledSet(splits, stated_classes, log.lines())
 
 
 def _take_inventory(source: Path, choices: Choices, log: ReadingLog) -> tuple[Inventory, list[Description]]:
@@ -90,7 +179,10 @@ def _take_inventory(source: Path, choices: Choices, log: ReadingLog) -> tuple[In
     return inventory, choose_descriptions(inventory.of_kind("descriptions"), choices, log)
 
 
-def _read_loose(contents: Contents, choices: Choices, log: ReadingLog) -> dict[str, Dataset]:
+def _read_loose(
+    contents: Contents, choices: Choices, log: ReadingLog, cache: ScanCache | None, needs_boxes: bool
+) -> dict[str, Dataset]:
+    """Without `needs_boxes`, images that have no labels are taken for a classifier's."""
     if choices.classifier:
         log.leave_out(Reason.IGNORED, contents.label_files)
     else:
@@ -106,25 +198,30 @@ def _read_loose(contents: Contents, choices: Choices, log: ReadingLog) -> dict[s
                     log.reject(annotation.file, found.faults[annotation.file])
                 log.leave_out(Reason.UNREADABLE, [annotation.file])
         leave_out_labels_without_images(matches, log)
-        if labelled:
-            return read_boxes(contents, matches, found.faults, choices, log)
+        if not labelled:
+            log.raise_faults()
+            _refuse_empty_label_file(contents, log)
+            _require_images(contents, log)
+            _refuse_unused_labels(log)
+        if labelled or needs_boxes:
+            return read_boxes(contents, matches, found.faults, choices, log, Scan(cache=cache))
 
     _require_images(contents, log)
-    _refuse_unused_labels(log)
     return read_classes(contents, choices, log)
 
 
 def _require_images(contents: Contents, log: ReadingLog) -> None:
     if not contents.inventory.of_kind("images"):
-        log.raise_faults()
-        has_archives = contents.inventory.of_kind("archives")
-        cure = "unpack its archives" if has_archives else "correct the path, or put them beside their labels"
+        cure = "correct the path, or put them beside their labels"
+        if contents.inventory.of_kind("archives"):
+            cure = "unpack its archives, or give a zip itself"
+        elif contents.source.suffix.lower() == ".data":
+            cure = "correct the path, or add `images = <folder>`"
         raise JaxnetError(f"no images were found, of a type that jaxnet reads; {cure}", contents.source)
 
 
 def _refuse_unused_labels(log: ReadingLog) -> None:
     """Labels that cannot be used must not turn a detector's set into a classifier's."""
-    log.raise_faults()
     files = sorted(file for file, reason in log.reasons.items() if reason in _SIGNS_OF_BOXES)
     if not files:
         return
@@ -135,27 +232,68 @@ def _refuse_unused_labels(log: ReadingLog) -> None:
     raise JaxnetError(f"{cause}, or add --classifier to take the classes from the folders", files[0])
 
 
+def _refuse_empty_label_file(contents: Contents, log: ReadingLog) -> None:
+    """Raises for a file that was given as a set's labels, or is named as tools name those, but has none."""
+    sources = (paths for description in contents.descriptions for paths in description.sources.values())
+    given = {os.path.abspath(path) for paths in sources for path in paths}
+    for file, reason in log.reasons.items():
+        is_meant_as_labels = file in given or _WHOLE_LABEL_FILE.fullmatch(os.path.basename(file))
+        if is_meant_as_labels and reason in (Reason.NO_LABELS, Reason.UNREADABLE):
+            cure = "export the set again once its labels are saved, or add --classifier to pass it over"
+            raise JaxnetError(
+                f"is a set's label file, but is empty, cut short or names no image; {cure}", file
+            )
+
+
 def _require_classes(train: Dataset, source: Path) -> None:
     if not train.boxes and len(train.names or ()) < 2:
         raise JaxnetError("its images have no label files, and do not lie in a folder for each class", source)
 
 
-def _decode(datasets: dict[str, Dataset], log: ReadingLog) -> tuple[dict[str, Subset], np.ndarray]:
-    """Decodes each image. Returns the splits that have sound ones, and the hashes of those of `train`."""
-    splits = {}
-    train_hashes = np.zeros(0, np.uint64)
-    for split, dataset in datasets.items():
-        scan = Scan()
-        hashes = scan_images(dataset, 3, scan)["hash"]
-        for fault in scan.faults.errors:
-            log.reject(str(fault.file), fault)
-        sound = np.flatnonzero(hashes).tolist()
-        log.use(dataset.images.name(index) for index in sound)
-        if sound:
-            splits[split] = Subset(dataset, sound)
-        if split == TRAIN:
-            train_hashes = hashes[sound]
-    return splits, train_hashes
+def _tell_of_outside_images(datasets: dict[str, Dataset], source: Path, log: ReadingLog) -> None:
+    """A path in a list or a label file may lead anywhere. That is usual only if a single file was given."""
+    images = (dataset.images.name(index) for dataset in datasets.values() for index in range(len(dataset)))
+    if outside := [image for image in images if log.shown(image) == image]:
+        text = f"{len(outside):,} are taken from outside {log.top}, such as {outside[0]}"
+        if source.is_dir():
+            warn(f"of its images, {text}", source)
+        else:
+            log.note("Images", text)
+
+
+def with_drafts_marked(dataset: Dataset, data: DataFile) -> Dataset:
+    """Marks the labels that are still a model's in a split of a `.data` file, as `read_folder` does."""
+    splits, _ = mark_drafts({VALID: Subset(dataset, range(len(dataset)))}, _files_around(data.file))
+    return splits[VALID].dataset if splits else dataset
+
+
+def _files_around(source: Path) -> list[str]:
+    """Where the record of a set of pre-labels lies, if only a part of that set is given."""
+    places = (folder / name for folder in source.absolute().parents[:2] for name in (RECORD, REVIEW_LIST))
+    return [str(place) for place in places if os.path.isfile(place)]
+
+
+def _decode(datasets: dict[str, Dataset], log: ReadingLog, cache: ScanCache | None) -> dict[str, Subset]:
+    """Decodes each image. Returns the splits that have sound ones.
+
+    An image of `train` that has a copy in another split is left out. Where all have, that split is.
+    """
+    scan = Scan(cache=cache)
+    facts = {split: scan_images(dataset, 3, scan) for split, dataset in datasets.items()}
+    for fault in scan.faults.errors:
+        log.reject(str(fault.file), fault)
+    is_used = {split: own["hash"] != 0 for split, own in facts.items()}
+    for scored in (VALID, TEST):
+        if {TRAIN, scored} <= facts.keys():
+            is_copy = exact_copies(facts[TRAIN], facts[scored])
+            has_others = (is_used[TRAIN] & ~is_copy).any()
+            loser, winner = (TRAIN, scored) if has_others else (scored, TRAIN)
+            is_copy = exact_copies(facts[loser], facts[winner])
+            log.leave_out(Reason.COPY, map(datasets[loser].images.name, np.flatnonzero(is_copy).tolist()))
+            is_used[loser] &= ~is_copy
+
+    used = {split: np.flatnonzero(is_used[split]).tolist() for split in datasets}
+    return {split: Subset(dataset, used[split]) for split, dataset in datasets.items() if used[split]}
 
 
 def _leave_out_the_rest(inventory: Inventory, log: ReadingLog) -> None:
@@ -183,10 +321,10 @@ def _require_labels(splits: dict[str, Subset], source: Path, is_for_adding: bool
             warn(f"{is_flat.sum()} of the boxes of {split} have zero size, and are not trained on", source)
 
 
-def read_packed_set(
+def _read_packed_set(
     inventory: Inventory, descriptions: list[Description], choices: Choices, log: ReadingLog
 ) -> dict[str, Dataset] | None:
-    """Returns `train`, and `valid` if the set has one; or None if it is a set of loose files."""
+    """Returns `train`, and any other split that the set has; or None if it is a set of loose files."""
     shards = [file for file in inventory.of_kind("archives") if file.lower().endswith(".tar")]
     class_lists = ClassLists(inventory.of_kind("class lists"), descriptions, choices)
     if len(descriptions) == 1 and _is_packed(descriptions[0]):
@@ -202,10 +340,16 @@ def read_packed_set(
     if choices.names:
         without_names.pop("classes", None)
     data = DataFile(data.file, without_names, class_lists.for_ids_in(log.top))
-    datasets = read_splits(data, requirements_without_a_net(data))
-    if datasets[VALID] is datasets[TRAIN]:
-        del datasets[VALID]
-    log.note("Format", "tensorflow-datasets" if data.value(TRAIN).lower().startswith("tfds:") else "shards")
+    wanted = requirements_without_a_net(data)
+    scan = Scan()
+    datasets = {}
+    for split in SPLITS:
+        if split == TRAIN or (split in data and data.values(split) != data.values(TRAIN)):
+            files = list_files(data, split)
+            datasets[split] = read_packed_split(data, split, files, wanted, choices.unlabelled, scan)
+            wanted = replace(wanted, names=datasets[TRAIN].names)
+    scan.faults.raise_any()
+    log.note("Format", "tensorflow-datasets" if is_tfds(data, TRAIN) else "shards")
     log.use(class_lists.used)
     for dataset in datasets.values():
         names = (dataset.images.name(index) for index in range(len(dataset)))
@@ -215,7 +359,7 @@ def read_packed_set(
 
 def _is_packed(description: Description) -> bool:
     paths = [path for paths in description.sources.values() for path in paths]
-    return description.is_tfds or (bool(paths) and _first_file(paths[0]).lower().endswith(_SHARD_SUFFIXES))
+    return description.is_tfds or (bool(paths) and is_shard(_first_file(paths[0])))
 
 
 def _first_file(path: Path) -> str:

@@ -83,13 +83,13 @@ def assign_splits(
     log: ReadingLog,
     without_boxes: Container[str] = (),
 ) -> dict[str, str]:
-    """Returns `train` or `valid` for each image that is kept. All are `train` if the set gives no split.
+    """Returns the split of each image that is kept. All are `train` if the set gives no split.
 
     Args:
         files_by_image: Each image's own path and those of its label files.
         evidence: The strongest first, which is that of the descriptions.
         is_described: Whether a description covers the image, which it then leaves out by not naming it.
-        without_boxes: A test split of only such images cannot serve as `valid`.
+        without_boxes: A test split of only such images is left out.
     """
     named, sources = _named_splits(files_by_image, evidence, is_described)
     present = set().union(*named.values())
@@ -99,7 +99,8 @@ def assign_splits(
         unnamed = []
     has_labelled_test = any(TEST in own and image not in without_boxes for image, own in named.items())
     for_scoring = TEST if has_labelled_test and VALID not in present else VALID
-    splits = {image: _one_split(own, for_scoring) for image, own in named.items()}
+    test_prevails = has_labelled_test and {TRAIN} in named.values()
+    splits = {image: _one_split(own, for_scoring, test_prevails) for image, own in named.items()}
     if TRAIN not in splits.values():
         splits = {
             image: TEST if own == {TEST} and VALID in present else TRAIN for image, own in named.items()
@@ -122,8 +123,11 @@ def assign_splits(
             log.leave_out(Reason.UNASSIGNED, [image])
         else:
             splits[image] = choice
-    log.leave_out(Reason.TEST, (image for image, split in splits.items() if split == TEST))
-    return {image: splits[image] for image in files_by_image if splits.get(image, TEST) != TEST}
+    test = [image for image, split in splits.items() if split == TEST]
+    if all(image in without_boxes for image in test):
+        log.leave_out(Reason.TEST, test)
+        splits = {image: split for image, split in splits.items() if split != TEST}
+    return {image: splits[image] for image in files_by_image if image in splits}
 
 
 def _named_splits(
@@ -150,10 +154,11 @@ def _named_splits(
     return named, list(dict.fromkeys(sources))
 
 
-def _one_split(named: set[str], for_scoring: str) -> str:
+def _one_split(named: set[str], for_scoring: str, test_prevails: bool) -> str:
+    """An image that is named for training and for scoring is only scored."""
     if for_scoring in named:
         return VALID
-    return TRAIN if TRAIN in named else TEST
+    return TEST if named == {TEST} or (TEST in named and test_prevails) else TRAIN
 
 
 def _warn_of_overlap(named: Mapping[str, set[str]], for_scoring: str, sources: list[str]) -> None:

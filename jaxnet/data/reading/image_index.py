@@ -1,5 +1,6 @@
 """Finding the image that a label file, a path written in one, or a line of an image list stands for."""
 
+import bisect
 import os
 import re
 import unicodedata
@@ -19,15 +20,16 @@ from jaxnet.data.reading.inventory import (
     split_in_name,
     split_in_path,
     stem_of,
+    usual_image_folders,
 )
-from jaxnet.data.sources.coco import usual_image_folders
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import clean_path, read_lines
-from jaxnet.formats.moved_paths import Move
+from jaxnet.formats.moved_paths import Move, MovedFiles
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # which Label Studio puts before a file's name
 
+_MANY_NAMESAKES = 8
 _TRIED_LINES = 20
 _ROW_OF_NUMBERS = re.compile(r"[-.\d]+([\s,]+[-.\d]+){3,}")
 _PATH_AND_CLASS = re.compile(r"(?P<path>.*\.\w{3,4})\s+\d+")  # as in Caffe's lists
@@ -42,6 +44,7 @@ class ImageIndex:
         self._place_of = cache(lambda folder: place_of(self._below_top(folder)))
         self._are_of_two_splits = cache(_are_of_two_splits)
         self._usual_folders = cache(lambda file: usual_image_folders(Path(file)))
+        self._moved_files = cache(lambda file: MovedFiles(self._usual_folders(file)))
         self._by_place: dict[tuple[tuple[str, ...], str], list[str]] = defaultdict(list)
         self._by_tail: dict[str, list[str]] = defaultdict(list)
         self._folder_names: set[str] = set()
@@ -89,7 +92,10 @@ class ImageIndex:
         for spelling in dict.fromkeys((path, as_address, _before_upload(as_address))):
             if images := self._by_path(spelling, file):
                 return images
-        return self._on_disk(path, [*self._usual_folders(file), self._top, ""])
+        if images := self._on_disk(path, [*self._usual_folders(file), self._top, ""]):
+            return images
+        moved = self._moved_files(file).find(path) if kind_of(path) == "images" else None
+        return [self._inventory.add(moved)] if moved else []
 
     def announce_move(self) -> None:
         """Says so if paths were out of date. One example stands for all."""
@@ -112,6 +118,8 @@ class ImageIndex:
         folder = os.path.dirname(file)
         for tail in tails:
             namesakes = self._by_tail.get(tail, [])
+            if len(namesakes) > _MANY_NAMESAKES:
+                namesakes = self._of_own_task(tail, file) or namesakes
             images = [
                 each for each in namesakes if not self._are_of_two_splits(folder, os.path.dirname(each))
             ]
@@ -119,6 +127,22 @@ class ImageIndex:
                 images = self._nearest(images, name, file)
                 self._note_move(path, images[0], shared_parts=tail.count("/") + 1)
                 return images
+        return []
+
+    def _of_own_task(self, tail: str, file: str) -> list[str]:
+        """Hundreds of tasks may each have a `frame_000001`. Finds those of a file's task without trying all.
+
+        They lie in the folder of the task's name, or else in the nearest one around the file that has any.
+        """
+        place = self._place_of(os.path.dirname(file)) + place_of(stem_of(file))
+        if "/" not in tail and (images := self._by_place.get((place, tail))):
+            return images
+        namesakes = self._by_tail[tail]  # in the order of their paths
+        for folder in Path(file).parents:
+            start = bisect.bisect_left(namesakes, os.path.join(folder, ""))
+            end = bisect.bisect_left(namesakes, str(folder) + chr(ord(os.sep) + 1))
+            if start < end:
+                return namesakes[start:end]
         return []
 
     def _note_move(self, path: str, image: str, shared_parts: int) -> None:
@@ -167,8 +191,8 @@ def narrowed(files: Sequence[str], is_better: Callable[[str], bool]) -> list[str
 
 
 def _folded(name: str) -> str:
-    """A Mac stores `é` as two characters, and Windows ignores case."""
-    return unicodedata.normalize("NFC", name).lower()
+    """A Mac stores `é` as two characters, Windows ignores case, and Label Studio's upload replaces spaces."""
+    return unicodedata.normalize("NFC", name).lower().replace(" ", "_")
 
 
 def _before_upload(path: str) -> str:

@@ -7,15 +7,14 @@ from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from jaxnet.data.drafts import superseded_drafts
 from jaxnet.data.reading.left_out import ReadingLog, Reason
-from jaxnet.data.sources.coco import usual_image_folders
-from jaxnet.data.sources.image_files import visible_files
-from jaxnet.data.sources.voc import folders_beside
-from jaxnet.errors import StrPath
+from jaxnet.data.sources.image_files import visible_entries, visible_files
+from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.labels import LABEL_FOLDERS, in_matching_folders, is_class_list
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
-TRAIN, VALID, TEST = "train", "valid", "test"
+SPLITS = TRAIN, VALID, TEST = "train", "valid", "test"
 
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), TRAIN),
@@ -118,14 +117,17 @@ class Inventory:
         files = visible_files(top)
         projects = tuple(_projects_among(files, top))
         log.leave_out(Reason.PROJECT, (file for file in files if file.startswith(projects)))
-        return [self.add(file) for file in files if not file.startswith(projects)]
+        files = [file for file in files if not file.startswith(projects)]
+        superseded = set(superseded_drafts(files))
+        log.leave_out(Reason.PRELABELLED, superseded)
+        return [self.add(file) for file in files if file not in superseded]
 
     def add_images_near(self, label_files: Sequence[str]) -> None:
         """Adds the images that lie where those of label files tend to."""
         for folder, stems in _stems_by_folder(label_files).items():
-            with suppress(OSError):
-                for place in folders_beside(Path(folder)):
-                    self._add_listing(place, "images", stems)
+            with suppress(JaxnetError):
+                for entry in visible_entries(os.path.dirname(folder)):
+                    self._add_listing(entry.path, "images", stems)
         if not self.of_kind("images"):  # then each file labels a whole set
             places = (place for file in label_files for place in usual_image_folders(Path(file)))
             for place in dict.fromkeys(places):
@@ -141,17 +143,28 @@ class Inventory:
     def add_labels_near_images(self) -> None:
         """Adds the label files beside the images and in the matching folders, even outside the set's own."""
         for folder, stems in _stems_by_folder(self.of_kind("images")).items():
-            matching = in_matching_folders(os.path.join(folder, "any"), LABEL_FOLDERS, [""])
-            for place in (folder, *map(os.path.dirname, matching)):
+            for place in label_folders(folder):
                 self._add_listing(place, "labels", stems)
                 self._add_listing(place, "class lists")
 
     def _add_listing(self, folder: StrPath, kind: str, stems: Container[str] | None = None) -> None:
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                is_wanted = stems is None or stem_of(entry.name) in stems
-                if is_wanted and not entry.name.startswith(".") and kind_of(entry.name) == kind:
+        with suppress(JaxnetError):  # the folder is only a guess
+            for entry in visible_entries(folder):
+                if (stems is None or stem_of(entry.name) in stems) and kind_of(entry.name) == kind:
                     self.add(entry.path)
+
+
+def label_folders(image_folder: str) -> list[str]:
+    """Where the label files of a folder's images may lie: in it, or in the folders that match it."""
+    matching = in_matching_folders(os.path.join(image_folder, "any"), LABEL_FOLDERS, [""])
+    return [image_folder, *map(os.path.dirname, matching)]
+
+
+def usual_image_folders(path: Path) -> list[Path]:
+    """Where the images of a file that labels a whole set tend to lie."""
+    _, _, split = path.stem.rpartition("_")  # as in instances_val2017.json
+    bases = (path.parent, path.absolute().parent.parent)
+    return [base / name for base in bases for name in ("", "images", split, f"images/{split}", "data")]
 
 
 def _stems_by_folder(files: Iterable[str]) -> dict[str, set[str]]:

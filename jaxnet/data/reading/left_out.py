@@ -3,14 +3,14 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from enum import Enum
 
 from jaxnet.errors import Faults, JaxnetError, combined, warn
 
 _log = logging.getLogger("jaxnet")
 
-_TOPICS = ("Format", "Split", "Classes")
+_TOPICS = ("Format", "Images", "Split", "Classes")
 # Faults of these kinds are questions to the user, which skipping the images would not answer.
 _DOUBTS = ("stated size", "same stem", "two label files", "two class lists")
 
@@ -19,7 +19,8 @@ class Reason(Enum):
     """Why a file is left out. Each value goes on from `Left out 3 files, such as a.png:`."""
 
     FAULTY = "damaged, or with faulty labels"
-    TEST = "of the test split, which stays independent"
+    TEST = "of a test split that has no labels to score by"
+    COPY = "exact copies of images in another split"
     UNASSIGNED = "in neither train nor valid; `--unassigned train` takes them"
     UNLABELLED = "without labels; `--unlabelled background` takes them"
     NAMESAKE = "with the same stem as another image, to which the label file belongs"
@@ -31,6 +32,7 @@ class Reason(Enum):
     UNREADABLE = "not readable, and not needed"
     NOT_NAMED = "outside the shards that the set names"
     JOINED = "copies of an image, whose boxes are joined"
+    PRELABELLED = "of a photo that is here twice, once among pre-labels"
     MASK = "masks of other images"
     PAINTED = "pictures on which `detect` has drawn"
     SUPERSEDED = "another file is used for the same purpose"
@@ -44,7 +46,9 @@ class Reason(Enum):
 # These lose nothing that was meant for training, so they draw no warning.
 _HARMLESS = {
     Reason.TEST,
+    Reason.COPY,
     Reason.JOINED,
+    Reason.PRELABELLED,
     Reason.MASK,
     Reason.PAINTED,
     Reason.SUPERSEDED,
@@ -62,6 +66,7 @@ class ReadingLog:
     Attributes:
         top: The folder that paths are shown from.
         reasons: For each file that is left out, the first reason that was found.
+        faults: Those of the files that are rejected.
     """
 
     def __init__(self, top: str) -> None:
@@ -69,7 +74,7 @@ class ReadingLog:
         self.reasons: dict[str, Reason] = {}
         self._used: set[str] = set()
         self._notes: dict[str, str] = {}
-        self._faults = Faults()
+        self.faults = Faults()
 
     def shown(self, file: str) -> str:
         return file.removeprefix(os.path.join(self.top, ""))
@@ -88,34 +93,44 @@ class ReadingLog:
 
     def reject(self, file: str, fault: JaxnetError) -> None:
         """Leaves a file out for a fault, which stops the work unless bad files are to be skipped."""
-        self._faults.add(fault)
+        self.faults.add(fault)
         self.leave_out(Reason.FAULTY, [file])
 
     def raise_faults(self) -> None:
-        if not self._faults:
+        if not self.faults:
             return
-        error = combined(self._faults.errors)
-        if any(fault.kind not in _DOUBTS for fault in self._faults.errors):
+        error = combined(self.faults.errors)
+        if any(fault.kind not in _DOUBTS for fault in self.faults.errors):
             error.args = (f"{error}\n  To go on without the faulty files, add --skip-bad",)
         raise error
 
     def raise_doubts(self) -> None:
-        if doubts := [fault for fault in self._faults.errors if fault.kind in _DOUBTS]:
+        if doubts := [fault for fault in self.faults.errors if fault.kind in _DOUBTS]:
             raise combined(doubts)
 
     def report(self) -> None:
         for topic in _TOPICS:
             if topic in self._notes:
                 _log.info("%s: %s", topic, self._notes[topic])
-        for fault in self._faults.errors:
+        for fault in self.faults.errors:
             warn(f"skipped {fault}")
         for reason, files in self._files_by_reason().items():
-            first = self.shown(files[0])
-            counted = first if len(files) == 1 else f"{len(files):,} files, such as {first}"
             if reason in _HARMLESS:
-                _log.info("Left out %s: %s", counted, reason.value)
+                _log.info("Left out %s: %s", self._counted(files), reason.value)
             else:
-                warn(f"left out {counted}: {reason.value}")
+                warn(f"left out {self._counted(files)}: {reason.value}")
+
+    def warn_of_left_out(self, expected: Container[str]) -> None:
+        """In place of `report`, for a split of a `.data` file: warns only of files that it names."""
+        for reason, all_files in self._files_by_reason().items():
+            files = [file for file in all_files if file in expected]
+            if files and reason not in (*_HARMLESS, Reason.FAULTY):
+                cause, _, _ = reason.value.partition("; `--")  # these are flags of `new`
+                warn(f"left out {self._counted(files)}: {cause}")
+
+    def _counted(self, files: list[str]) -> str:
+        first = self.shown(files[0])
+        return first if len(files) == 1 else f"{len(files):,} files, such as {first}"
 
     def lines(self) -> list[str]:
         """Each file that is left out, with its reason."""

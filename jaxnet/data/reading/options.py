@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypedDict
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
 
-from jaxnet.data.sources.stated_sizes import CANVASES
+from jaxnet.data.reading.stated_sizes import CANVASES
 from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.formats.datafile import READING_KEYS, DataFile
 
+_AS_IN_DARKNET = {"prefer": "txt", "unlabelled": "background", "boxes_on": "scaled"}
 _ALLOWED = {
     "boxes_on": tuple(CANVASES),
     "unlabelled": ("background", "skip"),
@@ -16,10 +18,10 @@ _ALLOWED = {
 
 
 class FolderOptions(TypedDict, total=False):
-    """The keyword arguments that say how a labelled folder is brought into a project.
+    """The keyword arguments that say how a labelled folder is read.
 
     Attributes:
-        names: A names file, if the folder has none or its order is to be another.
+        names: A names file or the names, if the folder has none or its order is to be another.
         skip_bad: Leaves out, and lists, the images that are damaged or whose labels are faulty.
         link: Makes hard links to the images in place of copies, where the file system can.
         prefer: Suffixes, or names of files or folders. Of two files for one purpose, theirs is used.
@@ -28,9 +30,10 @@ class FolderOptions(TypedDict, total=False):
         unlabelled: Whether images without labels are `background`, or to `skip`.
         unassigned: Where images go that the set's own split leaves out: `train`, `valid` or `skip`.
         classifier: Takes the classes from the folders, and ignores any label files.
+        reviewed: A person has checked the model's drafts, so those left unchanged are ordinary labels too.
     """
 
-    names: StrPath | None
+    names: StrPath | Sequence[str] | None
     skip_bad: bool
     link: bool
     prefer: str | Sequence[str]
@@ -38,13 +41,14 @@ class FolderOptions(TypedDict, total=False):
     unlabelled: str | None
     unassigned: str | None
     classifier: bool
+    reviewed: bool
 
 
 @dataclass(frozen=True)
 class Choices:
     """`FolderOptions`, checked and with their defaults."""
 
-    names: StrPath | None = None
+    names: StrPath | Sequence[str] | None = None
     skip_bad: bool = False
     link: bool = False
     prefer: str | Sequence[str] = ()
@@ -52,11 +56,21 @@ class Choices:
     unlabelled: str | None = None
     unassigned: str | None = None
     classifier: bool = False
+    reviewed: bool = False
 
     def __post_init__(self) -> None:
         for name, allowed in _ALLOWED.items():
             if (value := getattr(self, name)) not in (None, *allowed):
                 raise JaxnetError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+
+    def with_keys_of(self, data: DataFile) -> "Choices":
+        """Fills in what is still open from the keys of a `.data` file or `data.yaml`."""
+        values: dict[str, Any] = dict(_AS_IN_DARKNET) if data.as_in_darknet else {}
+        values |= {key: data.value(key).lower() for key in READING_KEYS if key in data}
+        try:
+            return replace(self, **{key: value for key, value in values.items() if not getattr(self, key)})
+        except JaxnetError as error:
+            raise JaxnetError(str(error), data.file) from None
 
     def preferred(self, files: Sequence[str]) -> list[str]:
         """Those of several files that `prefer` names by suffix, name or folder; or else all of them."""

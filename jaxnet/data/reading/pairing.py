@@ -105,8 +105,8 @@ class Labelling(NamedTuple):
 
 
 def choose_labelling(image: str, candidates: Sequence[Labelling], log: ReadingLog) -> Labelling:
-    """Of several labellings of an image, which must agree, takes one that has class names."""
-    chosen, *others = sorted(candidates, key=lambda candidate: candidate.annotation.is_numbered)
+    """Of several labellings of an image, which must agree, takes the one that says the most."""
+    chosen, *others = sorted(candidates, key=_rank)
     for other in others:
         if not _agree(chosen, other):
             one, another = chosen.annotation.file, other.annotation.file
@@ -118,6 +118,12 @@ def choose_labelling(image: str, candidates: Sequence[Labelling], log: ReadingLo
             cure = f"choose, as with `--prefer {telling_word(one, another)}`"
             raise JaxnetError(f"{cause}; {cure}", image, kind="two label files")
     return chosen
+
+
+def _rank(labelling: Labelling) -> tuple[bool, bool, bool]:
+    """The lowest has class names, then objects to ignore, and then it is the file that Darknet would read."""
+    annotation = labelling.annotation
+    return annotation.is_numbered, not any(annotation.ignore), not annotation.in_fractions
 
 
 def join_downloads(labellings: Mapping[str, Labelling], log: ReadingLog) -> dict[str, Labelling]:
@@ -141,8 +147,18 @@ def join_downloads(labellings: Mapping[str, Labelling], log: ReadingLog) -> dict
     return joined
 
 
+def _counted(labelling: Labelling) -> Labelling:
+    annotation, rows = labelling
+    counts = ~np.array(annotation.ignore, bool)
+    return Labelling(
+        replace(annotation, names=list(itertools.compress(annotation.names, counts))), rows[counts]
+    )
+
+
 def _agree(first: Labelling, second: Labelling) -> bool:
     """Whether each box of one is also in the other. Class ids without names may be any class."""
+    if len(first.rows) != len(second.rows):  # a conversion may have dropped the ignored objects
+        first, second = _counted(first), _counted(second)
     if len(first.rows) != len(second.rows):
         return False
     shorter_side_px = max(min(first.annotation.size), min(second.annotation.size))

@@ -1,28 +1,22 @@
-"""Sets of loose image files, labelled by text files, VOC XML or their own paths."""
+"""Loose image files: listing a folder, reading Darknet's label files, and classes from paths."""
 
 import os
 import re
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from jaxnet.data.dataset import (
-    Dataset,
-    LabelRequirements,
-    Labels,
-    LooseImages,
-    differ_only_in_case,
-    file_stamp,
-)
+from jaxnet.data.dataset import LabelRequirements, Labels, differ_only_in_case, file_stamp
 from jaxnet.data.scan import Scan
-from jaxnet.data.sources.voc import pair_with_images, read_voc_set
 from jaxnet.errors import Faults, JaxnetError, StrPath, warn
 from jaxnet.formats.instances import NO_INSTANCES, Instances
-from jaxnet.formats.labels import find_label, read_boxes, with_sidecar
+from jaxnet.formats.labels import read_boxes, with_sidecar
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")  # of a Mac's archives, and of Synology's thumbnails
+# Of a Mac's archives, of Synology's thumbnails, and of the top of a drive.
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "System Volume Information", "$RECYCLE.BIN")
+_SMALL_SHARE = 0.1
 
 
 def visible_files(folder: Path) -> list[str]:
@@ -31,28 +25,37 @@ def visible_files(folder: Path) -> list[str]:
     Links are followed last, so each folder is listed once, and by its own name if it can be.
     """
     files = []
-    real_top = Path(os.path.realpath(folder))
-    seen = set(map(str, real_top.parents))  # a link to one of these is a loop too
-    starts = deque([str(folder)])
-    while starts:
-        for parent, folders, names in os.walk(starts.popleft(), onerror=_warn_of_unreadable):
-            real_parent = os.path.realpath(parent)
-            if real_parent in seen:
-                folders.clear()
-                continue
-            seen.add(real_parent)
-            folders[:] = sorted(name for name in folders if _is_visible(name))
-            starts += filter(os.path.islink, (os.path.join(parent, name) for name in folders))
-            files += [os.path.join(parent, name) for name in names if _is_visible(name)]
+    seen = set(map(str, Path(os.path.realpath(folder)).parents))  # a link to one of these is a loop too
+    waiting = deque([str(folder)])
+    while waiting:
+        parent = waiting.popleft()
+        if (real_parent := os.path.realpath(parent)) in seen:
+            continue
+        seen.add(real_parent)
+        entries = visible_entries(parent)
+        files += [entry.path for entry in entries if not os.path.isdir(entry)]
+        folders = sorted((entry for entry in entries if os.path.isdir(entry)), key=os.fspath)
+        waiting.extendleft(entry.path for entry in reversed(folders) if not entry.is_symlink())
+        waiting.extend(entry.path for entry in folders if entry.is_symlink())
     return files
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name not in _SYSTEM_FOLDERS
+def visible_entries(folder: StrPath) -> list[os.DirEntry[str]]:
+    """A folder's files and folders, without pipes and devices, whose reading may never end."""
+    try:
+        with os.scandir(folder) as entries:
+            return list(filter(_is_visible, entries))
+    except OSError as error:
+        message = f"cannot read this folder: {error.strerror}; allow that, or move it out of the set"
+        raise JaxnetError(message, folder) from None
 
 
-def _warn_of_unreadable(error: OSError) -> None:
-    warn(f"cannot read this folder: {error.strerror}; its files are left out", error.filename)
+def _is_visible(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+        return False
+    if entry.is_symlink():  # one that leads nowhere stays, to be reported as missing
+        return os.path.isfile(entry) or os.path.isdir(entry) or not os.path.exists(entry)
+    return entry.is_file() or entry.is_dir()
 
 
 def files_under(folder: Path) -> list[str]:
@@ -64,59 +67,11 @@ def files_under(folder: Path) -> list[str]:
     raise JaxnetError("the folder holds no images, shards or VOC files; correct the path", folder)
 
 
-def read_loose(
-    files: list[str], source: Path, image_folders: Sequence[Path], wanted: LabelRequirements, scan: Scan
-) -> Dataset:
-    """Reads a set from its images, or from its VOC files, with whichever kind of label it has.
-
-    Args:
-        source: The list or folder that `files` came from, for messages.
-    """
-    if files[0].lower().endswith(".xml"):
-        image_files, xml_files = pair_with_images(files, image_folders, scan.faults)
-        return read_voc_set(image_files, xml_files, source, wanted, scan)
-    images = LooseImages(files)
-    if wanted.boxes is not False:
-        label_files = list(scan.each("paths", _find_label_file, files, None))
-        if any(label_files):
-            return _read_boxes(files, label_files, source, wanted, scan)
-    if wanted.boxes:
-        return Dataset(images, Labels([NO_INSTANCES] * len(files)), boxes=True, names=wanted.names)
-    labels, names = classes_of_paths(files, source, wanted, scan.faults)
-    return Dataset(images, labels, boxes=False, names=names)
-
-
-def _find_label_file(image: str) -> str | None:
-    return find_label(image, ".txt") or find_label(image, ".xml")
-
-
-def _read_boxes(
-    images: list[str], label_files: list[str | None], source: Path, wanted: LabelRequirements, scan: Scan
-) -> Dataset:
-    """Reads each image's text or VOC file. labelImg leaves both kinds in one folder."""
-    voc_files = [file if file and file.lower().endswith(".xml") else None for file in label_files]
-    text_files = [None if voc else file for file, voc in zip(label_files, voc_files, strict=True)]
-    warn_of_unlabelled(images, label_files, source, ".txt" if any(text_files) else ".xml")
-    _warn_of_shared_labels(images, label_files)
-    if not any(text_files):
-        return read_voc_set(images, voc_files, source, wanted, scan)
-
-    read = partial(_read_label_file, wanted.classes, scan)
-    labels = Labels(scan.each("label files", read, text_files, NO_INSTANCES))
-    if any(voc_files):
-        if not wanted.names:
-            raise JaxnetError("has both text and VOC labels; give a names file, which links the two", source)
-        voc_labels = read_voc_set(images, voc_files, source, wanted, scan).labels
-        labels = Labels(map(Instances.concatenate, zip(labels, voc_labels, strict=True)))
-    return Dataset(LooseImages(images), labels, boxes=True, names=wanted.names)
-
-
-def _warn_of_shared_labels(images: list[str], label_files: list[str | None]) -> None:
-    owners: dict[str, str] = {}
-    for image, file in zip(images, label_files, strict=True):
-        if file and owners.setdefault(file, image) != image:
-            warn(f"labels both {owners[file]} and {image}, which have one stem; rename one of them", file)
-            return
+def read_darknet_labels(label_files: Sequence[str | None], classes: int | None, scan: Scan) -> Labels:
+    """Reads each image's label file. None stands for a background."""
+    return Labels(
+        scan.each("label files", partial(_read_label_file, classes, scan), label_files, NO_INSTANCES)
+    )
 
 
 def _read_label_file(classes: int | None, scan: Scan, file: str | None) -> Instances:
@@ -124,6 +79,19 @@ def _read_label_file(classes: int | None, scan: Scan, file: str | None) -> Insta
         return NO_INSTANCES
     boxes = scan.recall_labels(lambda: f"{file_stamp(file)} {classes}", lambda: read_boxes(file, classes))
     return with_sidecar(boxes, file, classes)
+
+
+def are_many(count: int, total: int) -> bool:
+    """Whether so many of a set's files are more than a slip: several, and above a tenth."""
+    return count > max(1, _SMALL_SHARE * total)
+
+
+def refuse_many_unlabelled(unlabelled: Sequence[str], total: int) -> None:
+    """Raises if these of `total` images have no label file, and may just not have been labelled yet."""
+    if are_many(len(unlabelled), total) and len(unlabelled) < total:
+        cause = f"no label file for {len(unlabelled)} of the {total} images, starting with this"
+        cure = "give `--unlabelled background` if they show no object, or else `--unlabelled skip`"
+        raise JaxnetError(f"{cause}; {cure}", unlabelled[0], kind="unlabelled")
 
 
 def warn_of_unlabelled(images: Sequence[str], labels: Sequence[object], source: StrPath, suffix: str) -> None:
@@ -140,19 +108,29 @@ def classes_of_paths(
 ) -> tuple[Labels, tuple[str, ...]]:
     """Returns each image's class as its labels, and the class names.
 
-    An image's class is its folder or, as in Darknet, a class name that its path contains.
+    An image's class is the nearest folder that is named after one or, as in Darknet, a class name that its
+    path contains.
     """
-    folders = [os.path.basename(os.path.dirname(file)) for file in files]
-    names = wanted.names or _names_of_folders(folders, source, wanted)
+    folders = [os.path.dirname(file) for file in files]
+    names = wanted.names or _names_of_folders(list(map(os.path.basename, folders)), source, wanted)
     spelling = str if differ_only_in_case(names) else str.casefold
     class_ids = {spelling(name): class_id for class_id, name in enumerate(names)}
     # Longest first, so that `darkred` is not also read as `red`.
     any_name = re.compile("|".join(map(re.escape, sorted(class_ids, key=len, reverse=True))))
 
-    def labels_of(file: str, folder: str) -> Instances:
-        folder = spelling(folder)
-        if folder in class_ids:
-            return Instances.of_image(class_ids[folder])
+    @cache
+    def class_above(folder: str) -> int | None:
+        nearest_first = map(spelling, reversed(Path(folder).parts))
+        return next((class_ids[name] for name in nearest_first if name in class_ids), None)
+
+    # A folder that holds the whole set may have a class's name too.
+    has_class_folders = len(set(map(class_above, folders)) - {None}) > 1
+
+    def labels_of(file: str, path: str) -> Instances:
+        folder = spelling(os.path.basename(path))
+        class_id = class_above(path) if has_class_folders else class_ids.get(folder)
+        if class_id is not None:
+            return Instances.of_image(class_id)
         found = set(any_name.findall(spelling(os.path.basename(file))) or any_name.findall(folder))
         if len(found) == 1:
             return Instances.of_image(class_ids[found.pop()])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jaxnet.data.dataset import Dataset, Images, LabelRequirements, Labels, file_stamp
 from jaxnet.data.scan import Scan
-from jaxnet.data.sources.image_files import classes_of_paths, warn_of_unlabelled
+from jaxnet.data.sources.image_files import classes_of_paths, refuse_many_unlabelled, warn_of_unlabelled
 from jaxnet.errors import Faults, JaxnetError, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import lines_of
@@ -69,8 +69,14 @@ class PackedImages(Images):
         return self.sizes
 
 
-def read_packed(shards: Sequence[Path], wanted: LabelRequirements, scan: Scan) -> Dataset:
-    """Reads a set of shards. An image's boxes are in the `.txt` member of its name, its class in `.cls`."""
+def read_packed(
+    shards: Sequence[Path], wanted: LabelRequirements, unlabelled: str | None, scan: Scan
+) -> Dataset:
+    """Reads a set of shards. An image's boxes are in the `.txt` member of its name, its class in `.cls`.
+
+    Args:
+        unlabelled: Whether images without a `.txt` are `background` or to `skip`, if the user has said so.
+    """
     samples, shard_sizes = _list_samples(shards, scan.faults)
     images = PackedImages([(sample.shard, sample.image) for sample in samples], shard_sizes)
     box_members = [sample.boxes for sample in samples]
@@ -80,11 +86,17 @@ def read_packed(shards: Sequence[Path], wanted: LabelRequirements, scan: Scan) -
         labels = Labels(scan.each("labels", partial(_read_class, wanted.classes), samples, NO_INSTANCES))
         return Dataset(images, labels, boxes=False, names=wanted.names)
     if wanted.boxes or (wanted.boxes is None and has_boxes):
-        warn_of_unlabelled(image_names, box_members, shards[0].parent, ".txt")
+        if not unlabelled:
+            without = [name for name, member in zip(image_names, box_members, strict=True) if not member]
+            refuse_many_unlabelled(without, len(samples))
+            warn_of_unlabelled(image_names, box_members, shards[0].parent, ".txt")
         labels = Labels(
             scan.each("labels", partial(_read_boxes, wanted.classes, scan), samples, NO_INSTANCES)
         )
-        return Dataset(images, labels, boxes=True, names=wanted.names)
+        dataset = Dataset(images, labels, boxes=True, names=wanted.names)
+        if unlabelled == "skip":
+            return dataset.pick([index for index, member in enumerate(box_members) if member])
+        return dataset
     labels, names = classes_of_paths(image_names, shards[0], wanted, scan.faults)
     return Dataset(images, labels, boxes=False, names=names)
 

@@ -53,7 +53,7 @@ class GoTask(ArrayTask):
     def read(
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> ArrayDataset:
-        files = [file for path in expand(data, split) for file in _game_files(path, scan)]
+        files = [file for path in expand(data, split) for file in _game_files(path)]
         parts = [part for part in scan.each("games", read_positions, files, None) if part]
         if not parts:
             scan.faults.raise_any()
@@ -125,10 +125,10 @@ def legal_moves(model: Model, board: Board, colour: int) -> list[tuple[int, floa
     return [(move, float(probabilities[move])) for move in best_first if board.after(colour, move)]
 
 
-def _game_files(path: Path, scan: Scan) -> list[str]:
+def _game_files(path: Path) -> list[str]:
     """The SGF records under a folder, the files that a list names, or else the file itself."""
     if path.is_dir():
         return sorted(str(file) for file in path.rglob("[!.]*") if file.suffix.lower() in SGF_SUFFIXES)
     if path.suffix.lower() in (".txt", ".list"):
-        return read_list(path, faults=scan.faults)
+        return read_list(path)
     return [str(path)]

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.annotations import Annotation
 from jaxnet.formats.box_conventions import OnImage, settle_conventions
-from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.labels import labels_from_xyxy
 from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.file_types import SIDEWAYS, UPRIGHT, exif_orientation, upright_boxes
@@ -102,21 +101,6 @@ def label_rows(
         else:
             rows.append(_in_doubt(pair, sizes))
     return rows
-
-
-def checked_rows(
-    pairs: Sequence[LabelledImage], class_ids: Mapping[str, int], scan: Scan
-) -> Iterator[Instances]:
-    """Yields the `label_rows` of a set that is read in place, with their classes. Faults go to the scan.
-
-    There is no flag to settle a size here, so the stated one holds, with a warning.
-    """
-    for pair, rows in zip(pairs, label_rows(pairs, "scaled", scan), strict=True):
-        if isinstance(rows, JaxnetError):
-            scan.faults.add(rows)
-            yield NO_INSTANCES
-        else:
-            yield pair.annotation.instances(rows[:, 1:], class_ids)
 
 
 def warn_of_omitted(annotations: Iterable[Annotation], source: StrPath) -> None:
