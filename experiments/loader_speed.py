@@ -29,6 +29,7 @@ from jaxnet.data.image_loader import ImageLoader, LoaderOptions
 from jaxnet.data.loader import BATCHES_AHEAD, Batch, prefetch
 from jaxnet.data.reading.in_place import read_split
 from jaxnet.formats.datafile import DataFile, read_data
+from jaxnet.formats.instances import Instances
 from jaxnet.network.spec import read_cfg
 from jaxnet.tasks.detection import DetectionTask
 
@@ -113,10 +114,10 @@ def plain_batches(dataset: Dataset, threads: int) -> Generator[Batch, None, None
 
 def jaxnet_batches(loader: ImageLoader, options: Augmentation) -> Generator[Batch, None, None]:
     def make_sample(
-        drawn: Iterator[tuple[np.ndarray, np.ndarray]], iteration: int, rng: np.random.Generator
+        drawn: Iterator[tuple[np.ndarray, Instances]], iteration: int, rng: np.random.Generator
     ) -> Batch:
         pixels, boxes = augment_boxes(drawn, options, rng)
-        return Batch(pixels, pad_boxes(boxes))
+        return Batch(pixels, pad_boxes(boxes.counted.rows))
 
     return loader.batches(make_sample, BATCH, 0)
 

@@ -38,6 +38,7 @@ from jaxnet.training.chart import Chart
 from jaxnet.training.history import Update
 from jaxnet.training.loop import RunSettings, train
 from jaxnet.training.progress import ProgressBar
+from jaxnet.training.run_record import holds_checkpoint
 from jaxnet.training.validation import EarlyStopping
 
 _log = logging.getLogger("jaxnet")
@@ -190,10 +191,12 @@ def train_on_files(
     model: Model, data: StrPath | DataFile, loader_options: LoaderOptions, settings: RunSettings
 ) -> Model:
     """Reads and checks the data, raises all faults together, builds the task, and trains."""
+    if settings.out and holds_checkpoint(settings.out) and not (settings.clear or settings.accept_changes):
+        loader_options = replace(loader_options, lenient=True)  # a run goes on as it was begun
     faults = _model_faults(model, settings)
     with faults.collecting():
         data_file = open_data(data, for_training=True)
-        checked = check_data(model.spec, data_file)
+        checked = check_data(model.spec, data_file, loader_options.lenient)
         faults.add(*checked.faults)
     faults.raise_any()
 

@@ -10,13 +10,14 @@ from jaxnet.data.array_dataset import ArrayDataset
 from jaxnet.data.dataset import Dataset, file_stamp
 from jaxnet.data.digests import scan_images
 from jaxnet.data.scan import Scan
-from jaxnet.errors import StrPath, warn
+from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.image.deep_pixels import FLAT_IMAGE, PixelRange, describe_flatness, is_flat
 from jaxnet.layers.base import Shape
 
 _MIN_BOX_PIXELS = 4
+_SHARE_OF_DULL_SCENES = 0.1  # so many deep images may be flat although their range is right
 _MAX_CLASSES_IN_WARNING = 10
 
 
@@ -94,10 +95,13 @@ def _describe(count: int, checksum: int) -> str:
     return f"{count} with checksum {checksum:08x}"
 
 
-def warn_of_flat_images(
-    splits: Mapping[str, Dataset], facts: Mapping[str, np.ndarray], pixel_range: PixelRange | None
-) -> None:
-    """Warns of the first split with 16-bit or float images that lose their contrast in 8 bits."""
+def check_contrast(
+    splits: Mapping[str, Dataset], facts: Mapping[str, np.ndarray], pixel_range: PixelRange | None, must: bool
+) -> JaxnetError | None:
+    """Looks for 16-bit or float images that lose their contrast in 8 bits.
+
+    If they `must` keep it, and more than a few lose it for want of a range, that is a fault. Else it warns.
+    """
     for split, dataset in splits.items():
         ranges = facts[split]["used_range"]
         has_floats = facts[split]["has_floats"]
@@ -107,8 +111,11 @@ def warn_of_flat_images(
             lows, highs = ranges[flat].T
             cause = describe_flatness(PixelRange(lows.min(), highs.max()), pixel_range)
             share = f"{len(flat)} of the {len(dataset)} {split} images, starting with this"
-            warn(f"{share}: each {cause}", dataset.images.name(flat[0]), kind=FLAT_IMAGE)
-            return
+            first = dataset.images.name(flat[0])
+            if must and not pixel_range and len(flat) > _SHARE_OF_DULL_SCENES * len(deep):
+                return JaxnetError(f"{share}: each {cause}", first, kind=FLAT_IMAGE)
+            warn(f"{share}: each {cause}", first, kind=FLAT_IMAGE)
+    return None
 
 
 def warn_of_empty_classes(train: Dataset, counts: Counts, file: StrPath) -> None:

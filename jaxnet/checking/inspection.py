@@ -86,10 +86,14 @@ def check_start(model: Model, out: Path | None, clear: bool) -> list[JaxnetError
     return faults
 
 
-def check_data(spec: NetSpec | None, data: DataFile) -> CheckedData:
-    """Reads the data and inspects it. Without a `spec`, it is held against its own count of classes."""
+def check_data(spec: NetSpec | None, data: DataFile, lenient: bool = False) -> CheckedData:
+    """Reads the data and inspects it. Without a `spec`, it is held against its own count of classes.
+
+    Args:
+        lenient: As in `LoaderOptions`.
+    """
     with closing(ScanCache()) as cache:
-        return inspect_data(spec, load_data(spec, data, cache), cache)
+        return inspect_data(spec, load_data(spec, data, cache), cache, lenient)
 
 
 def read_labels_only(spec: NetSpec | None, data: DataFile) -> LoadedData:
@@ -126,7 +130,9 @@ def _own_requirements(data: DataFile, faults: Faults) -> LabelRequirements:
     return LabelRequirements(classes, names=None, boxes=None)
 
 
-def inspect_data(spec: NetSpec | None, loaded: LoadedData, cache: ScanCache) -> CheckedData:
+def inspect_data(
+    spec: NetSpec | None, loaded: LoadedData, cache: ScanCache, lenient: bool = False
+) -> CheckedData:
     """Decodes every image, counts the samples, and warns of what is doubtful about the set."""
     faults = Faults()
     faults.add(*loaded.faults)
@@ -136,7 +142,8 @@ def inspect_data(spec: NetSpec | None, loaded: LoadedData, cache: ScanCache) -> 
         channels = spec.options.input_shape.channels if spec else _RGB_CHANNELS
         pixel_range = spec.options.pixel_range if spec else None
         facts = contents.scan_splits(splits, channels, Scan(faults, cache))
-        contents.warn_of_flat_images(splits, facts, pixel_range)
+        if flat := contents.check_contrast(splits, facts, pixel_range, must=bool(spec) and not lenient):
+            faults.add(flat)
         hashes = {split: records["hash"] for split, records in facts.items()}
         fingerprint = contents.image_fingerprint(splits, hashes)
         if not faults:  # else a bad mask would be reported twice

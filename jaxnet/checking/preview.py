@@ -40,9 +40,8 @@ def preview_batches(
     task = task_class(spec, data, loader_options, splits=splits)
     paths = []
     with closing(task.batches(0)) as batches:
-        for number, (images, labels) in enumerate(itertools.islice(batches, max(count, 0)), 1):
-            pictures = list(map(task.picture, images, labels))
+        for number, batch in enumerate(itertools.islice(batches, max(count, 0)), 1):
             path = unused_path(Path(out), f"{prefix}{number}", ".jpg")
-            save_picture(contact_sheet(pictures), path)
+            save_picture(contact_sheet(task.pictures(batch)), path)
             paths.append(path)
     return paths

@@ -105,7 +105,7 @@ def train(
         scores_as_darknet=True,
         callbacks=[log, _CopiedChart(cfg)],
     )
-    train_on_files(model, data, LoaderOptions(seed=seed), settings)
+    train_on_files(model, data, LoaderOptions(seed=seed, lenient=True), settings)
 
 
 class _CopiedChart(Chart):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,11 @@ SampleMaker = Callable[[Iterator[tuple[np.ndarray, Any]], int, np.random.Generat
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderOptions:
-    """How samples are ordered, cached and loaded. `jaxnet.fit` describes each option."""
+    """How samples are ordered, cached and loaded. `jaxnet.fit` describes the options but for the last.
+
+    Attributes:
+        lenient: Only warns where boxes or contrast are lost, for Darknet's commands and for stored runs.
+    """
 
     seed: int = 0
     shuffle: str = "global"
@@ -35,6 +39,7 @@ class LoaderOptions:
     cache_dir: Path | None = None
     threads: int | None = None
     augment_on: str = "auto"
+    lenient: bool = field(default=False, compare=False)  # no user chooses it
 
     def __post_init__(self) -> None:
         if self.augment_on not in AUGMENT_ON:
@@ -67,14 +72,19 @@ class ImageLoader:
             warn("shuffle=files moves whole shards, and this set has only one, so its order never changes")
 
     def batches(
-        self, make: SampleMaker, batch_size: int, start: int, rows: Sequence[int] | None = None
+        self,
+        make: SampleMaker,
+        batch_size: int,
+        start: int,
+        rows: Sequence[int] | None = None,
+        collate: Callable[[Sequence[Any]], Any] = np.stack,
     ) -> Generator[Batch, None, None]:
-        """Yields endless batches. `start` and `rows` are those of `training_batches`."""
+        """Yields endless batches. `start`, `rows` and `collate` are those of `training_batches`."""
 
         def load(index: int, iteration: int, rng: np.random.Generator) -> Batch:
             return make(self._own_then_random(self._cache, index, rng), iteration, rng)
 
-        return training_batches(load, self.order, batch_size, start, rows, self._threads)
+        return training_batches(load, self.order, batch_size, start, rows, self._threads, collate)
 
     def paged_set(self) -> PagedSet:
         """The images that the run draws from, for a device to keep."""

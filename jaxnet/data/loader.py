@@ -23,11 +23,31 @@ _MOST_DEFAULT_THREADS = 16
 class Batch(NamedTuple):
     """The inputs and targets of one update, or of one sample before it joins a batch.
 
-    Inputs that were rendered on the devices are a `jax.Array`, and stay there.
+    Inputs that were rendered on the devices are a `jax.Array`, and stay there. A batch's targets are an array
+    or a pytree of arrays, each with a row for each input.
     """
 
     inputs: Any
-    targets: np.ndarray
+    targets: Any
+
+
+class BoxTargets(NamedTuple):
+    """A detector's targets, padded with boxes of no size. Boxes are in fractions of the input.
+
+    Attributes:
+        class_ids, cxcywh: `[images, slots]` and `[images, slots, 4]`: the objects to find.
+        ignored: `[images, other slots, 4]`: the boxes within which nothing is background. It is None for a
+            set that has none, whose step then does no work for them.
+    """
+
+    class_ids: Any
+    cxcywh: Any
+    ignored: Any = None
+
+    @classmethod
+    def from_rows(cls, rows: Any) -> "BoxTargets":
+        """From `[images, slots, 5]`, with rows `(class, cx, cy, w, h)`."""
+        return cls(rows[..., 0].astype(np.int32), rows[..., 1:])
 
 
 def prefetch(
@@ -69,12 +89,14 @@ def training_batches(
     start: int = 0,
     rows: Sequence[int] | None = None,
     threads: int | None = None,
+    collate: Callable[[Sequence[Any]], Any] = np.stack,
 ) -> Generator[Batch, None, None]:
     """Yields endless batches, from the one that follows iteration `start`.
 
     Args:
         load: Makes one sample from its index, its iteration, and its own random generator.
         rows: The part of each batch to read, if other processes read the rest.
+        collate: Joins the targets of the samples into those of their batch.
     """
     rows = range(batch_size) if rows is None else rows
 
@@ -89,4 +111,4 @@ def training_batches(
     with closing(prefetch(load_at, work, BATCHES_AHEAD * len(rows), threads)) as samples:
         while True:
             inputs, targets = zip(*itertools.islice(samples, len(rows)), strict=True)
-            yield Batch(np.stack(inputs), np.stack(targets))
+            yield Batch(np.stack(inputs), collate(targets))

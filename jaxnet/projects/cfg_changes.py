@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxnet.data.anchors import fit_anchors
+from jaxnet.data.dataset import Subset
 from jaxnet.errors import JaxnetError
+from jaxnet.formats import limits
 from jaxnet.formats.cfg import ALEXEYAB, Section, read_sections
 from jaxnet.formats.cfg_edit import edit_cfg
 from jaxnet.formats.files import atomic_write
@@ -21,6 +23,7 @@ from jaxnet.projects.start_weights import has_linear_box_rows
 from jaxnet.recipes.base import Recipe, keys_of_all_recipes, own_keys
 
 _NET_SECTION = 0
+_IMAGES_IN_MOSAIC = 4
 _USUAL_SGD = {"learning_rate": 0.001, "momentum": 0.9, "decay": 0.0005}
 
 
@@ -67,6 +70,20 @@ class CfgChanges:
                 continue
             if head.scale_x_y < recipe.least_scale_x_y and has_linear_box_rows(self.spec, head):
                 self._set_layer(head, "scale_x_y", recipe.least_scale_x_y)
+
+    def make_room_for_boxes(self, recipe: type[Recipe], train: Iterable[Subset]) -> None:
+        """Raises `max`, if the recipe goes by it, so that even a mosaic of the fullest image loses no box."""
+        if "max" in recipe.unused_head_keys:
+            return
+        counts = (subset.dataset.labels.counted.counts[list(subset.indices)] for subset in train)
+        needed = _IMAGES_IN_MOSAIC * max(int(each.max(initial=0)) for each in counts)
+        for head in self.spec.detectors:
+            if head.loading.max_boxes < needed:
+                self._set_layer(head, "max", min(needed, limits.BOXES.most))
+
+    def is_overridden(self, net_key: str) -> bool:
+        """Whether the user has set this key of `[net]`, so that no edit of it counts."""
+        return net_key in _overrides_in(self.spec.net_section)
 
     def fit_anchors(self, labels: Instances, input_size: tuple[int, int], seed: int) -> float:
         """Fits anchors to the labels for an input of `(width, height)`. Returns the mean IoU."""

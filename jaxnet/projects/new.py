@@ -23,6 +23,7 @@ from jaxnet.projects.base import Base
 from jaxnet.projects.cfg_changes import CfgChanges
 from jaxnet.projects.data_files import file_safe, write_data_files, write_left_out
 from jaxnet.projects.folder import START_WEIGHTS, Manifest, ProjectFolder, run_files
+from jaxnet.projects.mirroring import keep_labels_true
 from jaxnet.projects.net_input import choose_input, choose_pixel_range
 from jaxnet.projects.revision import revising, settle_interrupted_revision
 from jaxnet.projects.schedule import choose_schedule
@@ -108,6 +109,8 @@ def new_project(
     if not start.spec.options.pixel_range and (pixel_range := choose_pixel_range(train)):
         changes.set_net({"pixel_range": str(pixel_range)})
     changes.adopt_recipe(start.recipe)
+    changes.make_room_for_boxes(start.recipe, [train])
+    keep_labels_true(changes, [train], class_names)
     changes.set_net(choose_schedule(start, len(train.indices), epochs, len(class_names), overrides))
     if anchors or (
         start.is_default_detector and len(train.dataset.labels.all.counted) >= _ENOUGH_BOXES_FOR_ANCHORS

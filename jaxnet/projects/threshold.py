@@ -103,5 +103,7 @@ def _digests(model: Model, data: DataFile) -> dict[str, str]:
 
 def _label_words(label_file: str | None) -> bytes:
     """What a label file and any sidecar hold, however it is spaced."""
-    files = filter(os.path.isfile, (label_file, sidecar_path(label_file))) if label_file else ()
+    if label_file is None:
+        return b""
+    files = filter(Path.is_file, (Path(label_file), sidecar_path(label_file)))
     return b" ".join(word for file in files for word in read_bytes(file, "label file").split())

@@ -20,6 +20,7 @@ from jaxnet.errors import JaxnetError
 from jaxnet.extras import subclasses_in
 from jaxnet.formats.cfg import Section
 from jaxnet.layers.base import DARKNET_BATCH_NORM_MOMENTUM, Layer, StepContext
+from jaxnet.layers.heads.base import Targets
 from jaxnet.network.options.net import RECIPES_PACKAGE, recipe_names
 from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import Variables
@@ -139,22 +140,23 @@ class Recipe(ABC):
         }
         return [key for key, is_used in in_use.items() if is_used]
 
-    def box_slots(self, most_boxes: int) -> int | None:
-        """How many boxes a sample has room for, given the most in an image. None leaves it to `max`."""
-        return None
+    def images_in_sample(self, options: Augmentation) -> int:
+        """The most images whose boxes `augment_boxes` puts into one sample."""
+        if options.mosaic:
+            return 4
+        return 2 if options.mixup else 1
 
     def starting_variables(self, variables: Variables) -> Variables:
         """The variables with which a new run begins, given the model's."""
         return variables
 
     @abstractmethod
-    def loss(self, head_inputs: Sequence[jax.Array], targets: jax.Array, context: StepContext) -> Loss:
+    def loss(self, head_inputs: Sequence[jax.Array], targets: Targets, context: StepContext) -> Loss:
         """The loss of some images, summed over them.
 
         Args:
             head_inputs: What enters each of `spec.heads`, as `[images, height, width, channels]`.
-            targets: The ground truth. For a detector it is `[images, boxes, 5]`: rows `(class, cx, cy, w, h)`
-                in fractions of the image, padded with zeros.
+            targets: The ground truth. A detector's are `BoxTargets`, which a head's `ground_truth` unpacks.
         """
 
     @abstractmethod

@@ -10,6 +10,7 @@ import optax
 
 from jaxnet.formats.cfg import ALEXEYAB
 from jaxnet.layers.base import Layer, StepContext
+from jaxnet.layers.heads.base import Targets
 from jaxnet.network.module import darknet_loss
 from jaxnet.network.options.net import AVERAGE_SETTLES
 from jaxnet.network.spec import NetSpec
@@ -29,7 +30,7 @@ from jaxnet.recipes.base import (
 class DarknetRecipe(Recipe):
     follows_darknets_manual = True
 
-    def loss(self, head_inputs: Sequence[jax.Array], targets: jax.Array, context: StepContext) -> Loss:
+    def loss(self, head_inputs: Sequence[jax.Array], targets: Targets, context: StepContext) -> Loss:
         return Loss(darknet_loss(self.spec, head_inputs, targets, context), parts={})
 
     def normalize(self, gradient: Any, loss: Loss) -> tuple[Any, dict[str, jax.Array]]:

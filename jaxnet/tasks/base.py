@@ -156,7 +156,7 @@ class FileTask(Task, ABC, Generic[Split]):
             return np.broadcast_to(one_row, (self.spec.options.rows, *one_row.shape[1:]))
 
         with closing(self.batches(iteration - 1, own_rows=lambda rows: [0])) as batches:
-            return Batch(*map(whole, next(batches)))
+            return jax.tree.map(whole, next(batches))
 
     def prepare_scoring(self, data: DataFile, as_darknet: bool) -> None:
         """Settles what a training scores, before it starts. Only a detector has a choice."""

@@ -13,17 +13,17 @@ from PIL import Image
 from jaxnet.data.augment.options import Augmentation
 from jaxnet.data.augment.tile_table import TileTable, tabulate
 from jaxnet.data.dataset import Dataset, LabelRequirements
-from jaxnet.data.loader import BATCHES_AHEAD, Batch, prefetch
+from jaxnet.data.loader import BATCHES_AHEAD, Batch, BoxTargets, prefetch
 from jaxnet.data.pages import StoredImage
 from jaxnet.data.reading.in_place import read_split
 from jaxnet.data.scan import Scan
 from jaxnet.detection.detections import Detections, draw_boxes
 from jaxnet.detection.net_detector import NetDetector, last_head
-from jaxnet.errors import JaxnetError, warn
+from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.cfg import PJREDDIE
 from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile
-from jaxnet.image.boxes import cxcywh_to_xyxy
+from jaxnet.formats.instances import ANY_CLASS, Ignore, Instances
 from jaxnet.layers.base import Shape
 from jaxnet.network.model import Model
 from jaxnet.network.options.augmentation import CLASSIFIERS_ONLY
@@ -43,10 +43,7 @@ from jaxnet.training.checkpoint import SCORED_CLASSES
 from jaxnet.training.feeding.store import fall_back, try_storing
 from jaxnet.training.memory import MemoryPlan
 
-_LABEL_COLUMNS = 5  # class, cx, cy, w, h
 _log = logging.getLogger("jaxnet")
-_MOSAIC_IMAGES = 4
-_MIXUP_IMAGES = 2
 
 
 class DetectionTask(ImageTask):
@@ -95,30 +92,48 @@ class DetectionTask(ImageTask):
             jitter=loading.jitter,
             resize=loading.resize,
         )
-        self._box_slots = (
-            self.recipe.box_slots(int(self.train.labels.counts.max())) or self._count_box_slots()
-        )
+        self._has_warned_of_dropping = False
+        self._size_slots()
 
-    def _count_box_slots(self) -> int:
-        """How many boxes a sample has room for under the head's `max`. Warns if an image has more."""
-        head = last_head(self.spec)
-        limit = head.loading.max_boxes
-        counts = self.train.labels.counts
+    def _size_slots(self) -> None:
+        """Gives a sample room for all its boxes, unless the recipe goes by the last head's `max`."""
+        labels = self.train.labels
+        counts = labels.counted.counts
         most_boxes = int(counts.max())
-        if most_boxes > limit:
-            cause = f"has {most_boxes} boxes, of which each update sees a random {limit}"
-            fullest_image = self.train.images.name(int(counts.argmax()))
-            warn(f"{cause}; set max={most_boxes} in the last [{head.kind}]", fullest_image)
-        images_in_sample = 1
-        if self._augmentation.mosaic:
-            images_in_sample = _MOSAIC_IMAGES
-        elif self._augmentation.mixup:
-            images_in_sample = _MIXUP_IMAGES
-        return min(most_boxes * images_in_sample, limit)
+        images_in_sample = self.recipe.images_in_sample(self._augmentation)
+        self._ignored_slots = images_in_sample * int((labels.counts - counts).max())
+        self._box_slots = self._needed_slots = images_in_sample * max(most_boxes, 1)
+        if "max" in self.recipe.unused_head_keys:
+            return
+        self._box_slots = min(self._needed_slots, last_head(self.spec).loading.max_boxes)
+        if most_boxes > self._box_slots:
+            self._report_dropped(f"has {most_boxes} boxes", self.train.images.name(int(counts.argmax())))
+
+    def _report_dropped(self, cause: str, file: StrPath) -> None:
+        """Raises, or warns where Darknet's numbers are wanted."""
+        loss = f"of which max={self._box_slots} lets an update see only so many, and the rest as background"
+        cure = f"set max={self._needed_slots} in the last [{last_head(self.spec).kind}], or with --set"
+        if not self.loader_options.lenient:
+            raise JaxnetError(f"{cause}, {loss}; {cure}", file)
+        if not self._has_warned_of_dropping:
+            self._has_warned_of_dropping = True
+            warn(f"{cause}, {loss}; {cure}", file)
 
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
-        pixels, boxes = self.recipe.augment_boxes(_as_rows(drawn), self._augmentation_at(iteration), rng)
-        return Batch(pixels, self._padded([boxes])[0])
+        return Batch(*self.recipe.augment_boxes(drawn, self._augmentation_at(iteration), rng))
+
+    def collate(self, targets: Sequence[Instances]) -> BoxTargets:
+        counted = [labels.counted for labels in targets]
+        if (most_boxes := max(map(len, counted))) > self._box_slots:
+            self._report_dropped(f"mixes images into a sample of {most_boxes} boxes", self.spec.file)
+            counted = [labels[: self._box_slots] for labels in counted]
+        padded = [labels.padded(self._box_slots) for labels in counted]
+        class_ids = np.stack([labels.class_ids for labels in padded])
+        cxcywh = np.stack([labels.cxcywh for labels in padded])
+        if not self._ignored_slots:
+            return BoxTargets(class_ids, cxcywh)
+        ignored = np.stack([labels.ignored.padded(self._ignored_slots).cxcywh for labels in targets])
+        return BoxTargets(class_ids, cxcywh, ignored)
 
     def batches_on_device(
         self, devices: Sequence[Any], start: int, memory: MemoryPlan
@@ -144,12 +159,11 @@ class DetectionTask(ImageTask):
             while batch := next(batches):
                 yield batch
 
-    def plan_batch(self, stored: Mapping[int, StoredImage], iteration: int) -> tuple[TileTable, np.ndarray]:
+    def plan_batch(self, stored: Mapping[int, StoredImage], iteration: int) -> tuple[TileTable, BoxTargets]:
         """The host's share of a batch that the devices render: what they are to draw, and its boxes."""
         draws = self.loader.draws(stored, self.spec.options.batch, iteration)
-        draws = [draw._replace(images=_as_rows(draw.images)) for draw in draws]
         plans = self.recipe.plan_boxes(draws, self._augmentation_at(iteration))
-        return tabulate(plans), self._padded([plan.labels for plan in plans])
+        return tabulate(plans), self.collate([plan.labels for plan in plans])
 
     def size_at(self, iteration: int) -> tuple[int, int] | None:
         return self._random_sizes.at(iteration, self.loader.order.seed) if self._random_sizes else None
@@ -160,13 +174,6 @@ class DetectionTask(ImageTask):
             width, height = size
             augmentation = replace(augmentation, width=width, height=height)
         return self.recipe.augmentation_at(augmentation, iteration)
-
-    def _padded(self, boxes_by_sample: Sequence[np.ndarray]) -> np.ndarray:
-        """Fills each sample's boxes up with zeros, to `[samples, slots, 5]`."""
-        padded = np.zeros((len(boxes_by_sample), self._box_slots, _LABEL_COLUMNS), np.float32)
-        for slots, boxes in zip(padded, boxes_by_sample, strict=True):
-            slots[: len(boxes)] = boxes[: self._box_slots]
-        return padded
 
     def prepare_scoring(self, data: DataFile, as_darknet: bool) -> None:
         self._scores_as_darknet = as_darknet
@@ -191,20 +198,20 @@ class DetectionTask(ImageTask):
     def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:
         return score(NetDetector(model).for_labels(), valid, devices).all_scores()
 
-    def picture(self, pixels: np.ndarray, targets: np.ndarray) -> Image.Image:
+    def picture(self, pixels: np.ndarray, targets: BoxTargets) -> Image.Image:
         height, width, _ = pixels.shape
-        box_widths = targets[:, 3]
-        labels = targets[box_widths > 0]  # the other rows are padding
-        class_ids = labels[:, 0].astype(int)
-        cxcywh = labels[:, 1:]
-        xyxy = cxcywh_to_xyxy(cxcywh) * (width, height, width, height)
-        names = tuple(class_name(self.train.names, class_id) for class_id in class_ids)
+        labels = Instances.of(targets.class_ids, targets.cxcywh)
+        if targets.ignored is not None:
+            labels = Instances.concatenate([labels, Instances.of(ANY_CLASS, targets.ignored, Ignore.REGION)])
+        labels = labels[labels.sides.min(axis=1) > 0]  # the others are padding
+        names = tuple(
+            "ignored" if class_id == ANY_CLASS else class_name(self.train.names, class_id)
+            for class_id in labels.class_ids
+        )
+        colours = np.where(labels.is_ignored, self.spec.label_classes, labels.class_ids)
         no_scores = np.full(len(labels), np.nan)
-        return draw_boxes(pixels, Detections(xyxy, no_scores, class_ids, names, (width, height)))
-
-
-def _as_rows(drawn: Drawn) -> Drawn:
-    return ((image, labels.counted.rows) for image, labels in drawn)
+        size = (width, height)
+        return draw_boxes(pixels, Detections(labels.xyxy_px(size), no_scores, colours, names, size))
 
 
 def _random_sizes(spec: NetSpec) -> RandomSizes | None:

@@ -3,8 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 from PIL import Image
 
@@ -37,7 +39,7 @@ class ImageTask(FileTask[Dataset]):
 
     def batches(self, start: int, own_rows: OwnRows = range) -> Generator[Batch, None, None]:
         batch_size = self.spec.options.batch
-        return self.loader.batches(self.sample, batch_size, start, own_rows(batch_size))
+        return self.loader.batches(self.sample, batch_size, start, own_rows(batch_size), self.collate)
 
     def batches_for(
         self, devices: Sequence[Any], start: int, own_rows: OwnRows, memory: MemoryPlan
@@ -60,9 +62,17 @@ class ImageTask(FileTask[Dataset]):
     def sample(self, drawn: Drawn, iteration: int, rng: np.random.Generator) -> Batch:
         """Makes one augmented sample: uint8 pixels `[height, width, channels]` and their ground truth."""
 
+    def collate(self, targets: Sequence[Any]) -> Any:
+        """Joins the ground truth of some samples into the targets of their batch."""
+        return np.stack(targets)
+
     @abstractmethod
-    def picture(self, pixels: np.ndarray, targets: np.ndarray) -> Image.Image:
-        """Draws a sample with its ground truth, for `jaxnet preview`."""
+    def picture(self, pixels: np.ndarray, targets: Any) -> Image.Image:
+        """Draws one row of a batch."""
+
+    def pictures(self, batch: Batch) -> list[Image.Image]:
+        """Draws each sample with its ground truth, for `jaxnet preview`."""
+        return [self.picture(*jax.tree.map(itemgetter(row), batch)) for row in range(len(batch.inputs))]
 
     @classmethod
     def outputs(cls, model: Model, valid: Dataset, devices: int | None) -> Iterator[np.ndarray]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxnet.data.loader import Batch
+from jaxnet.data.loader import Batch, BoxTargets
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.layers.base import Shape
 from jaxnet.network.model import checked_inputs
@@ -38,7 +38,9 @@ class ReadyBatches(Task):
                 warn(f"{cause}, which is used as it is", self.spec.file)
             # `take` copies, as it must: the step runs later, and the caller may reuse its arrays.
             rows = own_rows(size)
-            yield Batch(inputs.take(rows, axis=0), labels.take(rows, axis=0))
+            labels = labels.take(rows, axis=0)
+            targets = BoxTargets.from_rows(labels) if self.spec.detectors else labels
+            yield Batch(inputs.take(rows, axis=0), targets)
 
     def _check_pair(self, pair: Any) -> Batch:
         """The pair as arrays that fit the net."""

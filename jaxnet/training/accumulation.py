@@ -132,5 +132,5 @@ def _forward(
         mutable=["batch_stats", CARRY],
         rngs={"dropout": jax.random.fold_in(jax.random.key(inputs.seed), inputs.iteration)},
     )
-    targets = jnp.asarray(micro_batch.targets, jnp.float32)
+    targets = jax.tree.map(lambda part: part.astype(jnp.float32), micro_batch.targets)
     return recipe.loss(head_inputs, targets, context), buffers.pack(changed["batch_stats"]), changed[CARRY]

@@ -85,7 +85,7 @@ class ParallelStep:
         """What `mapped` takes after the state."""
         layout = self.step.layout
         positions = layout.positions()
-        shards = Shard(layout.split(batch.inputs), layout.split(batch.targets), positions)
+        shards = Shard(layout.split(batch.inputs), jax.tree.map(layout.split, batch.targets), positions)
         stop_flags = np.full(len(positions), stop_requested, np.float32)
         scalars = StepInputs(
             learning_rate=np.float32(inputs.learning_rate),
@@ -139,7 +139,7 @@ def _programs_of(step: TrainStep) -> _Programs:
 
 
 def _shapes_of(batch: Batch) -> Any:
-    return tuple((array.shape, array.dtype) for array in batch)
+    return tuple((array.shape, array.dtype) for array in jax.tree.leaves(batch))
 
 
 def _forget_if_failed(programs: _Programs, shapes: Any, compilation: Future[Compiled]) -> None:

@@ -7,7 +7,7 @@ import pytest
 from jaxnet.data.augment.classification import augment_classes, smooth_one_hot
 from jaxnet.data.augment.detection import augment_boxes
 from jaxnet.data.augment.options import Augmentation, draw_scale
-from jaxnet.image.boxes import cxcywh_to_xyxy
+from jaxnet.formats.instances import Ignore, Instances
 from jaxnet.image.colour import distort
 
 PLAIN = Augmentation(width=128, height=96)
@@ -24,7 +24,7 @@ def scenes(rng, channels):
         image = np.zeros((height, width, channels), np.uint8)
         image[top : top + box_height, left : left + box_width] = 255
         cxcywh = np.divide((left + box_width / 2, top + box_height / 2, box_width, box_height), size)
-        yield image, np.array([[class_id, *cxcywh]])
+        yield image, Instances.of(class_id, cxcywh, ignore=class_id % len(Ignore))
 
 
 def covered(labels, margin):
@@ -32,7 +32,7 @@ def covered(labels, margin):
     mask = np.zeros((96, 128), bool)
     rows = np.arange(96)[:, None] + 0.5
     columns = np.arange(128) + 0.5
-    for left, top, right, bottom in cxcywh_to_xyxy(labels[:, 1:]) * (128, 96, 128, 96):
+    for left, top, right, bottom in labels.xyxy_px((128, 96)):
         in_columns = (columns > left - margin) & (columns < right + margin)
         in_rows = (rows > top - margin) & (rows < bottom + margin)
         mask |= in_columns & in_rows
@@ -67,7 +67,8 @@ def test_boxes_follow_their_pixels(changes, channels):
         rng = np.random.default_rng(seed)
         pixels, boxes = augment_boxes(scenes(rng, channels), options, rng)
         assert (pixels.shape, pixels.dtype) == ((96, 128, channels), np.uint8)
-        assert ((boxes[:, 1:] > 0) & (boxes[:, 1:] <= 1)).all()
+        assert ((boxes.cxcywh > 0) & (boxes.cxcywh <= 1)).all()
+        assert (boxes.ignore == boxes.class_ids % len(Ignore)).all()
         bright = pixels[..., 0] > 110
         assert is_only_slivers(bright & ~covered(boxes, margin)), seed
         # Otherwise, as in Darknet, a box may run on past its tile.
@@ -81,15 +82,15 @@ def test_boxes_follow_their_pixels(changes, channels):
 def test_a_letterbox_keeps_the_aspect_and_the_defaults_change_nothing():
     rng = np.random.default_rng(0)
     image = rng.integers(256, size=(40, 80, 3), dtype=np.uint8)
-    boxes = np.array([[0, 0.5, 0.5, 0.25, 0.5]])
+    boxes = Instances.of(0, [0.5, 0.5, 0.25, 0.5])
     pixels, moved = augment_boxes(
         iter([(image, boxes)]), Augmentation(width=64, height=64, letter_box=True), rng
     )
-    np.testing.assert_allclose(moved, [[0, 0.5, 0.5, 0.25, 0.25]])
+    np.testing.assert_allclose(moved.rows, [[0, 0.5, 0.5, 0.25, 0.25]])
     np.testing.assert_allclose(pixels[:16], 127, atol=6)
     pixels, moved = augment_boxes(iter([(image, boxes)]), Augmentation(width=80, height=40), rng)
     np.testing.assert_array_equal(pixels, image)
-    np.testing.assert_allclose(moved, boxes)
+    np.testing.assert_allclose(moved.rows, boxes.rows)
 
 
 def test_extreme_options_and_sizes_give_a_picture():
@@ -108,7 +109,7 @@ def test_extreme_options_and_sizes_give_a_picture():
             mosaic=mosaic,
             letter_box=letter_box,
         )
-        pixels, _ = augment_boxes(itertools.repeat((image, np.array([[0, 0.5, 0.5, 1, 1]]))), options, rng)
+        pixels, _ = augment_boxes(itertools.repeat((image, Instances.of(0, [0.5, 0.5, 1, 1]))), options, rng)
         np.testing.assert_array_equal(pixels, np.full((height, width, 3), 200))
 
 

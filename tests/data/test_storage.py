@@ -9,6 +9,7 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import jax
 import pytest
 from PIL import Image
 
@@ -31,7 +32,7 @@ def batches(data="obj.data", **loader_options):
     splits = DetectionTask.read_splits(spec, data_file)
     task = DetectionTask(spec, data_file, LoaderOptions(**loader_options), splits)
     with closing(task.batches(0)) as endless:
-        return [array.tobytes() for batch in itertools.islice(endless, 4) for array in batch]
+        return [array.tobytes() for batch in itertools.islice(endless, 4) for array in jax.tree.leaves(batch)]
 
 
 def test_batches_are_the_same_for_any_threads_cache_or_packing(project):

@@ -114,10 +114,10 @@ def test_with_a_range_all_commands_see_the_same_pictures_as_in_8_bits(project, c
     assert json.loads(metadata["pixel_range"]) == [7000, 7510]
 
 
-def test_without_a_range_a_command_warns_once(project, capsys):
+def test_without_a_range_training_stops_and_detection_warns_once(project, capsys):
     make_thermal()
-    for command in (["check", *NET], ["check", *NET], ["detect", *NET, "obj"]):
-        assert main(command) == 0
+    for command in (["check", *NET], ["train", *NET], ["detect", *NET, "obj"]):
+        assert (main(command) == 0) == (command[0] == "detect")
         assert "".join(capsys.readouterr()).count("as in pixel_range=7") == 1
 
 

@@ -60,7 +60,7 @@ def assert_same_within_rounding(found, expected, overrides):
     for (pixels, boxes), (host_pixels, host_boxes) in zip(found, expected, strict=True):
         assert isinstance(pixels, jax.Array)
         assert (pixels.shape, pixels.dtype) == (host_pixels.shape, np.uint8)
-        np.testing.assert_array_equal(boxes, host_boxes)
+        jax.tree.map(np.testing.assert_array_equal, boxes, host_boxes)
         errors = np.abs(np.asarray(pixels, int) - host_pixels)
         assert errors.mean() < 0.4
         assert errors.max() <= (14 if overrides.get("hue") else 6)

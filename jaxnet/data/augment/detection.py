@@ -1,10 +1,7 @@
-"""Darknet's augmentations for detectors (`load_data_detection`).
-
-Labels are rows `(class, cx, cy, w, h)` in fractions of the image.
-"""
+"""Darknet's augmentations for detectors (`load_data_detection`)."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +15,12 @@ from jaxnet.data.augment.options import (
     draw_quarters,
     gaussian_blur,
 )
-from jaxnet.data.augment.plan import Draw, JoinedLabels, Plan, Sampling, shuffled
+from jaxnet.data.augment.plan import Draw, JoinedLabels, Plan, Sampling, affine_maps, shuffled
 from jaxnet.data.augment.window import Window, draw_window, render, sampling
-from jaxnet.image.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
+from jaxnet.formats.instances import Instances
+from jaxnet.image.boxes import xyxy_to_cxcywh
 
-Sample = tuple[np.ndarray, np.ndarray]  # pixels, and their labels
+Sample = tuple[np.ndarray, Instances]  # pixels, and their labels
 
 _MIXUP_TILES = 2
 _MOSAIC_TILES = 4
@@ -47,7 +45,7 @@ class WindowTile:
     part: Region
     window_of_part: Window
     colour: ColourChange
-    labels: np.ndarray
+    labels: Instances
     blur: int = 0
     noise: np.ndarray | None = None
 
@@ -57,7 +55,7 @@ class WindowTile:
 
 
 def augment_boxes(samples: Iterator[Sample], options: Augmentation, rng: np.random.Generator) -> Sample:
-    """Returns uint8 pixels `[height, width, channels]`, and the labels `[boxes, 5]` that remain in them.
+    """Returns uint8 pixels `[height, width, channels]`, and the labels that remain in them.
 
     Args:
         samples: The image with its labels, and then random others. With mosaic or mixup, half of all calls
@@ -98,7 +96,7 @@ def plan_windows(draws: Sequence[Draw], options: Augmentation) -> list[Plan[Wind
     for tiles in tiles_by_sample:
         is_mosaic = len(tiles) == _MOSAIC_TILES
         labels_by_tile = [next(labels_in_mosaics) if is_mosaic else tile.labels for tile in tiles]
-        plans.append(Plan(tiles, np.concatenate(labels_by_tile)))
+        plans.append(Plan(tiles, Instances.concatenate(labels_by_tile)))
     return plans
 
 
@@ -171,48 +169,43 @@ def _draw_blur_and_noise(tile: WindowTile, options: Augmentation, rng: np.random
         tile.noise = rng.standard_normal(shape, np.float32).clip(0) * min(options.gaussian_noise, _MOST_NOISE)
 
 
-def _labels_in_view(tiles: Sequence[WindowTile], options: Augmentation) -> list[np.ndarray]:
+def _labels_in_view(tiles: Sequence[WindowTile], options: Augmentation) -> list[Instances]:
     """Moves each tile's labels from its image to its view."""
     labels = JoinedLabels([tile.labels for tile in tiles])
-    windows = labels.for_each_row([tile.window for tile in tiles])
-    origins = windows[:, [0, 1, 0, 1]]
-    sizes = windows[:, [2, 3, 2, 3]] - origins
-    corners = (_corners(labels.rows) - origins) / sizes
-    return _visible_labels(labels, corners.clip(0, 1), options)
+    windows = labels.for_each([tile.window for tile in tiles])
+    origins = windows[:, :2]
+    sizes = windows[:, 2:] - origins
+    # Darknet moves a box by its corners, which it holds in float32 (`read_boxes`).
+    rounded = replace(labels.all, cxcywh=xyxy_to_cxcywh(labels.all.xyxy.astype(float)))
+    moved = rounded.transformed(affine_maps(1 / sizes, -origins / sizes))
+    return _visible_labels(labels, moved.clipped(), options)
 
 
-def _labels_in_mosaic(tiles: Sequence[WindowTile], options: Augmentation) -> list[np.ndarray]:
-    """Moves each tile's labels from its view to its sample."""
+def _labels_in_mosaic(tiles: Sequence[WindowTile], options: Augmentation) -> list[Instances]:
+    """Moves each tile's labels on from its view to its sample. Darknet clips and drops after both moves."""
     net_size = np.array([options.width, options.height] * 2)  # for xyxy
     labels = JoinedLabels([tile.labels for tile in tiles])
-    regions = labels.for_each_row([tile.region for tile in tiles])
-    parts = labels.for_each_row([tile.part for tile in tiles])
-    corners = _corners(labels.rows) + (regions - parts) / net_size
-    if not options.mosaic_bound:
-        return _visible_labels(labels, corners.clip(0, 1), options)
-    bounds = regions / net_size
-    return _visible_labels(labels, corners.clip(bounds[:, [0, 1, 0, 1]], bounds[:, [2, 3, 2, 3]]), options)
+    regions = labels.for_each([tile.region for tile in tiles])
+    parts = labels.for_each([tile.part for tile in tiles])
+    shifts = (regions - parts) / net_size
+    moved = labels.all.transformed(affine_maps(np.ones((len(shifts), 2)), shifts[:, :2]))
+    # Shifted by their corners, the boxes keep the last bits with which stored runs were begun.
+    bounds = regions / net_size if options.mosaic_bound else np.array([[0, 0, 1, 1]])
+    corners = (labels.all.xyxy + shifts).clip(bounds[:, [0, 1, 0, 1]], bounds[:, [2, 3, 2, 3]])
+    return _visible_labels(labels, replace(moved, cxcywh=xyxy_to_cxcywh(corners)), options)
 
 
-def _corners(labels: np.ndarray) -> np.ndarray:
-    """Returns the labels' bounding boxes as xyxy `[boxes, 4]`."""
-    return cxcywh_to_xyxy(labels[:, 1:])
-
-
-def _visible_labels(labels: JoinedLabels, corners: np.ndarray, options: Augmentation) -> list[np.ndarray]:
-    """Gives the labels new xyxy `corners`, and drops those that clipping left thinner than a pixel."""
-    class_ids = labels.rows[:, :1]
-    boxes = np.abs(xyxy_to_cxcywh(corners))  # mirroring makes the width negative
-    _, _, widths, heights = boxes.T
-    is_visible = (widths * options.width >= 1) & (heights * options.height >= 1)
-    return labels.split(np.concatenate([class_ids, boxes], axis=1, dtype=np.float32), is_visible)
+def _visible_labels(labels: JoinedLabels, moved: Instances, options: Augmentation) -> list[Instances]:
+    """Drops those that clipping left thinner than a pixel."""
+    sides_px = moved.sides * (options.width, options.height)
+    return labels.split(moved, (sides_px >= 1).all(axis=1))
 
 
 def _render(tile: WindowTile, options: Augmentation) -> np.ndarray:
     part = tile.part
     pixels = render(tile.image, tile.window_of_part, part.width, part.height, tile.colour)
     if tile.blur:
-        corners_px = _corners(tile.labels) * ((options.width, options.height) * 2) - (part.left, part.top) * 2
+        corners_px = tile.labels.xyxy_px((options.width, options.height)) - (part.left, part.top) * 2
         pixels = _blur(pixels, corners_px, tile.blur)
     if tile.noise is not None:
         pixels = np.minimum(pixels + tile.noise + 0.5, 255).astype(np.uint8)

@@ -16,11 +16,11 @@ from jaxnet.data.augment.options import (
     draw_quarters,
     draw_uniform,
 )
-from jaxnet.data.augment.plan import Draw, JoinedLabels, Plan, Sampling, shuffled
-from jaxnet.image.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
+from jaxnet.data.augment.plan import Draw, JoinedLabels, Plan, Sampling, affine_maps, shuffled
+from jaxnet.formats.instances import Instances
 from jaxnet.image.colour import distort
 
-Labelled = tuple[np.ndarray, np.ndarray]  # pixels, and a row `(class, cx, cy, w, h)` for each box
+Labelled = tuple[np.ndarray, Instances]  # pixels, and their labels
 
 GREY = 127  # what no image covers
 _MOSAIC_PROBABILITY = 0.7
@@ -44,7 +44,7 @@ class PlacedTile(NamedTuple):
 
     region: Region
     image: Any
-    labels: np.ndarray
+    labels: Instances
     placement: _Placement
     colour: ColourChange
 
@@ -75,12 +75,8 @@ def augment_with_mosaic(
 def plan_mosaics(draws: Sequence[Draw], options: Augmentation, zoom: float) -> list[Plan[PlacedTile]]:
     """Does all of `augment_with_mosaic` but the pixels, for several samples."""
     tiles_by_sample = [_draw_tiles(draw, options, zoom) for draw in draws]
-    labels_by_tile = iter(_visible_boxes(list(itertools.chain(*tiles_by_sample)), options))
-    plans = []
-    for draw, tiles in zip(draws, tiles_by_sample, strict=True):
-        labels = np.concatenate([next(labels_by_tile) for _ in tiles])
-        plans.append(Plan(tiles, shuffled(labels, draw.rng)))
-    return plans
+    samples = zip(draws, tiles_by_sample, _visible_labels(tiles_by_sample, options), strict=True)
+    return [Plan(tiles, shuffled(labels, draw.rng)) for draw, tiles, labels in samples]
 
 
 def _draw_tiles(draw: Draw, options: Augmentation, zoom: float) -> list[PlacedTile]:
@@ -143,18 +139,19 @@ def _render(tile: PlacedTile) -> np.ndarray:
     return rendered.reshape(region.height, region.width, channels)
 
 
-def _visible_boxes(tiles: Sequence[PlacedTile], options: Augmentation) -> list[np.ndarray]:
-    """The labels of the objects that each tile shows enough of, clipped to it, in fractions of the sample."""
+def _visible_labels(
+    tiles_by_sample: Sequence[Sequence[PlacedTile]], options: Augmentation
+) -> list[Instances]:
+    """Each sample's objects that a tile shows enough of, clipped to it. Of an ignored one, any part does."""
+    tiles = list(itertools.chain(*tiles_by_sample))
+    size = (options.width, options.height)
     labels = JoinedLabels([tile.labels for tile in tiles])
-    placements = labels.for_each_row([tile.placement for tile in tiles])
-    regions = labels.for_each_row([tile.region for tile in tiles])
-    class_ids = labels.rows[:, :1]
-    centres = placements[:, :2] + labels.rows[:, 1:3] * placements[:, 2:]
-    sizes = labels.rows[:, 3:] * np.abs(placements[:, 2:])
-    xyxy = cxcywh_to_xyxy(np.hstack([centres, sizes]))
-    clipped = xyxy_to_cxcywh(xyxy.clip(regions[:, [0, 1, 0, 1]], regions[:, [2, 3, 2, 3]]))
-    _, _, widths, heights = clipped.T
-    is_visible = widths * heights > _MIN_VISIBLE_SHARE * (sizes[:, 0] * sizes[:, 1])
-    is_large_enough = np.minimum(widths, heights) >= _MIN_SIDE_PX
-    relative = clipped / ((options.width, options.height) * 2)
-    return labels.split(np.hstack([class_ids, relative]).astype(np.float32), is_visible & is_large_enough)
+    placements = labels.for_each([tile.placement for tile in tiles]) / (size * 2)
+    regions = labels.for_each([tile.region for tile in tiles]) / (size * 2)
+    moved = labels.all.transformed(affine_maps(scales=placements[:, 2:], shifts=placements[:, :2]))
+    clipped = moved.clipped(regions)
+    visible_areas = clipped.sides.prod(axis=1)
+    is_visible = visible_areas > _MIN_VISIBLE_SHARE * moved.sides.prod(axis=1)
+    is_large_enough = (clipped.sides * size >= _MIN_SIDE_PX).all(axis=1)
+    is_kept = np.where(clipped.is_ignored, visible_areas > 0, is_visible & is_large_enough)
+    return labels.split(clipped, is_kept, groups=list(map(len, tiles_by_sample)))

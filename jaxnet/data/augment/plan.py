@@ -7,9 +7,12 @@ batch's.
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+
+from jaxnet.formats.instances import Instances
 
 Tile = TypeVar("Tile")
 
@@ -18,20 +21,20 @@ class Draw(NamedTuple):
     """What a sample is drawn from.
 
     Attributes:
-        images: Its own image and then random others, each with a row `(class, cx, cy, w, h)` for each box.
-            An image is its pixels, or a `StoredImage`.
+        images: Its own image and then random others, each with its labels. An image is its pixels, or a
+            `StoredImage`.
         rng: The sample's own generator, which also picks those others.
     """
 
-    images: Iterator[tuple[Any, np.ndarray]]
+    images: Iterator[tuple[Any, Instances]]
     rng: np.random.Generator
 
 
 class Plan(NamedTuple, Generic[Tile]):
-    """What each part of a sample shows, and the sample's labels `[boxes, 5]`."""
+    """What each part of a sample shows, and the sample's labels."""
 
     tiles: list[Tile]
-    labels: np.ndarray
+    labels: Instances
 
 
 class Sampling(NamedTuple):
@@ -47,29 +50,37 @@ class Sampling(NamedTuple):
 
 
 class JoinedLabels:
-    """The labels of several images as one array, `rows`."""
+    """The labels of several tiles as one `Instances`, `all`."""
 
-    def __init__(self, each: Sequence[np.ndarray]) -> None:
-        self.rows = np.concatenate(each)
+    def __init__(self, each: Sequence[Instances]) -> None:
+        self.all = Instances.concatenate(each)
         self._counts = np.array([len(labels) for labels in each])
 
-    def for_each_row(self, values: Sequence[Sequence[float]]) -> np.ndarray:
-        """Repeats each image's values for each of its boxes, as float64 `[boxes, values]`."""
+    def for_each(self, values: Sequence[Sequence[float]]) -> np.ndarray:
+        """Repeats each tile's values for each of its instances, as float64 `[instances, values]`."""
         return _as_array(values).repeat(self._counts, axis=0)
 
-    def split(self, rows: np.ndarray, is_kept: np.ndarray) -> list[np.ndarray]:
-        """Cuts the kept ones of new `rows` into those of each image."""
+    def split(self, moved: Instances, is_kept: np.ndarray, groups: Sequence[int] = ()) -> list[Instances]:
+        """Cuts the kept ones of `moved` into those of each tile, with float32 boxes.
+
+        Args:
+            groups: How many tiles each part has, if not one.
+        """
         kept_before = np.concatenate([[0], np.cumsum(is_kept)])
-        ends = kept_before[np.cumsum(self._counts)].tolist()
-        kept = rows[is_kept]
-        return [kept[start:end] for start, end in itertools.pairwise([0, *ends])]
+        ends = kept_before[np.cumsum(self._counts)]
+        if groups:
+            ends = ends[np.cumsum(groups) - 1]
+        kept = replace(moved, cxcywh=moved.cxcywh.astype(np.float32))[is_kept]
+        return [kept[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
 
 
-def shuffled(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """`rng.permutation(labels)`, in half of its time."""
-    if len(labels) < 2:
-        return labels
-    return labels.take(rng.permutation(len(labels)), axis=0)
+def affine_maps(scales: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """The maps `[n, 2, 3]` that scale x and y by `[n, 2]`, and then shift them by `[n, 2]`."""
+    return np.concatenate([scales[:, :, None] * np.eye(2), shifts[:, :, None]], axis=2)
+
+
+def shuffled(labels: Instances, rng: np.random.Generator) -> Instances:
+    return labels if len(labels) < 2 else labels[rng.permutation(len(labels))]
 
 
 def _as_array(rows: Sequence[Sequence[float]]) -> np.ndarray:

@@ -5,7 +5,7 @@ A head's gradient is Darknet's hand-written delta, and not the derivative of the
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from jax import lax
 from jaxnet.layers.base import Layer, Mode, flatten, unflatten
 
 MASKED = -1234  # a label of this value is left out of the loss
+
+Targets = Any  # an array, or for a detector also `BoxTargets`
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Head(Layer):
     pairs_images: ClassVar[bool] = False
 
     @abstractmethod
-    def delta(self, x: jax.Array, targets: jax.Array, mode: Mode) -> tuple[jax.Array, jax.Array]:
+    def delta(self, x: jax.Array, targets: Targets, mode: Mode) -> tuple[jax.Array, jax.Array]:
         """The downhill direction at the input `x`, and this device's share of the micro-batch's cost."""
 
     @property
@@ -41,7 +43,7 @@ class Head(Layer):
         flat = flatten(labels) if labels.ndim == 4 else labels
         return unflatten(flat, self.site.in_shape)
 
-    def loss(self, x: jax.Array, targets: jax.Array, mode: Mode) -> jax.Array:
+    def loss(self, x: jax.Array, targets: Targets, mode: Mode) -> jax.Array:
         """The cost, as a function of `x` whose gradient is minus the delta."""
         x = x.astype(jnp.float32)
         delta, cost = self.delta(lax.stop_gradient(x), lax.stop_gradient(targets), mode)

@@ -9,10 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxnet.data.loader import BoxTargets
 from jaxnet.formats.cfg import Section
 from jaxnet.formats.tree import read_map
 from jaxnet.layers.base import Site
-from jaxnet.layers.heads.base import Head
+from jaxnet.layers.heads.base import Head, Targets
+from jaxnet.layers.heads.iou import box_centre, box_size
 from jaxnet.layers.onnx_graph import Node
 
 _DEFAULT_MULTI_SCALE_FACTOR = 1.4  # what random=1 stands for
@@ -67,11 +69,22 @@ class GroundTruth(NamedTuple):
         class_ids: `[labels]`.
         boxes: `[labels, 4]` as (cx, cy, w, h), in fractions of the net's input.
         valid: `[labels]`: false for the padding.
+        ignored: `[others, 4]`: the boxes within which nothing is background, if the set has any.
     """
 
     class_ids: jax.Array
     boxes: jax.Array
     valid: jax.Array
+    ignored: jax.Array | None = None
+
+    def ignores(self, centres: jax.Array) -> jax.Array:
+        """`[n]`: which of one image's predictions, by their centres `[n, 2]`, lie in an ignored box.
+
+        Every detection that a score forgives does, be it by IoU or by the share of its own area.
+        """
+        assert self.ignored is not None
+        distances = jnp.abs(centres[:, None] - box_centre(self.ignored)[None])
+        return (distances < box_size(self.ignored)[None] / 2).all(axis=2).any(axis=1)
 
 
 @dataclass(frozen=True)
@@ -126,7 +139,7 @@ class Scales(NamedTuple):
 
 @dataclass(frozen=True)
 class DetectionHead(Head):
-    """A head whose ground truth is `[batch, labels, 5]`, with rows `(class, cx, cy, w, h)`.
+    """A head whose ground truth is `BoxTargets`, or `[batch, labels, 5]` with rows `(class, cx, cy, w, h)`.
 
     Attributes:
         label_map: If the cfg has a `map` file, this head's class for each class id of the labels.
@@ -157,14 +170,15 @@ class DetectionHead(Head):
         """The number of classes that the labels may use."""
         return len(self.label_map) or self.classes
 
-    def ground_truth(self, rows: jax.Array) -> GroundTruth:
-        """Unpacks `[batch, labels, 5]`. A row without width or height is padding."""
-        class_ids = rows[..., 0].astype(jnp.int32)
+    def ground_truth(self, targets: Targets) -> GroundTruth:
+        """The targets in this head's classes. A box without width or height is padding."""
+        if not isinstance(targets, BoxTargets):
+            targets = BoxTargets.from_rows(targets)
+        class_ids = targets.class_ids.astype(jnp.int32)
         if self.label_map:
             class_ids = jnp.array(self.label_map)[class_ids]
-        width = rows[..., 3]
-        height = rows[..., 4]
-        return GroundTruth(class_ids, boxes=rows[..., 1:], valid=(width > 0) & (height > 0))
+        valid = (box_size(targets.cxcywh) > 0).all(axis=-1)
+        return GroundTruth(class_ids, targets.cxcywh, valid, targets.ignored)
 
     @abstractmethod
     def export_candidates(self, output: Node, threshold: float) -> tuple[Node, Node]:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, register
 from jaxnet.layers.heads.anchors import Grid, move_to_origin, read_anchors, size_weight
+from jaxnet.layers.heads.base import Targets
 from jaxnet.layers.heads.detector import (
     Candidates,
     DetectionHead,
@@ -152,7 +153,7 @@ class Region(DetectionHead):
         boxes, objectness, scores = self._unweighted_candidates(output)
         return Candidates(boxes, objectness, scores[..., self.label_map] * objectness[..., None])
 
-    def delta(self, x: jax.Array, targets: jax.Array, mode: Mode) -> tuple[jax.Array, jax.Array]:
+    def delta(self, x: jax.Array, targets: Targets, mode: Mode) -> tuple[jax.Array, jax.Array]:
         entries = self._activate(x, centres=True)
         warming_up = mode.step.images_seen < _WARM_UP_IMAGES
         output_delta = jax.vmap(partial(self._image_delta, warming_up))(entries, self.ground_truth(targets))
@@ -173,6 +174,8 @@ class Region(DetectionHead):
         best_iou = ious.max(axis=0)
         on_a_label = best_iou > self.thresh
         objectness_target = best_iou if self.classfix == -1 else jnp.where(on_a_label, objectness, 0)
+        if labels.ignored is not None:
+            objectness_target = jnp.where(labels.ignores(box_centre(boxes)), objectness, objectness_target)
         anchor_entries = jnp.array([[0.5, 0.5, 0, 0]])
         box_delta = warming_up * _WARM_UP_PULL * (anchor_entries - entries[:, _XYWH])
         class_delta = jnp.zeros_like(scores)

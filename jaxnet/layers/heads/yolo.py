@@ -12,6 +12,7 @@ import numpy as np
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, register
 from jaxnet.layers.heads.anchors import Grid, read_anchors, size_weight
+from jaxnet.layers.heads.base import Targets
 from jaxnet.layers.heads.detector import (
     Candidates,
     DetectionHead,
@@ -138,7 +139,7 @@ class Yolo(DetectionHead):
             delta = delta.at[:, WH].multiply(jnp.exp(entries[:, WH]))
         return self.options.clip_delta(delta)
 
-    def delta(self, x: jax.Array, targets: jax.Array, mode: Mode) -> tuple[jax.Array, jax.Array]:
+    def delta(self, x: jax.Array, targets: Targets, mode: Mode) -> tuple[jax.Array, jax.Array]:
         options = self.options
         per_image = jax.vmap(partial(image_delta, self))
         delta, iou_losses, match_counts = per_image(self._activate(x), self.ground_truth(targets))

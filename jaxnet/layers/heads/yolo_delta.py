@@ -111,7 +111,7 @@ def _assign(cell_slots: jax.Array, matched: jax.Array, slot_count: int) -> _Assi
 def _delta_from_overlaps(
     head: YoloHead, entries: jax.Array, places: jax.Array, labels: GroundTruth
 ) -> _Delta:
-    """Treats every slot as background, unless its predicted box already lies on a label.
+    """Treats every slot as background, unless its predicted box already lies on a label or is ignored.
 
     Above `ignore_thresh` a slot is left alone, and above `truth_thresh` it gets that label as its target.
     """
@@ -124,6 +124,8 @@ def _delta_from_overlaps(
     if not options.pjreddie:
         ignored &= scores.max(axis=1) > _IGNORE_ABOVE_CLASS_SCORE
     objectness_target = jnp.where(ignored, best_iou if options.objectness_smooth else objectness, 0)
+    if labels.ignored is not None:
+        objectness_target = jnp.where(labels.ignores(box_centre(predicted)), objectness, objectness_target)
     box_delta = jnp.zeros_like(entries[:, : head.box_entries])
     class_delta = jnp.zeros_like(scores)
     assigned = jnp.zeros_like(ignored)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxnet.formats.cfg import ALEXEYAB, Section
 from jaxnet.layers.base import Arrays, Mode, Result, Site, flatten, register, unflatten
+from jaxnet.layers.heads.base import Targets
 from jaxnet.layers.heads.detector import Candidates, DetectionHead, GroundTruth, HeadLoaderOptions, Scales
 from jaxnet.layers.heads.iou import box_centre, box_size, overlap
 from jaxnet.layers.onnx_graph import Node, Weights, concatenate
@@ -116,7 +117,7 @@ class Detection(DetectionHead):
         scores = (scores[:, :, None] * confidences[..., None]).reshape(batch, -1, self.classes)
         return Candidates(boxes.reshape(batch, -1, 4), confidences.reshape(batch, -1), scores)
 
-    def delta(self, x: jax.Array, targets: jax.Array, mode: Mode) -> tuple[jax.Array, jax.Array]:
+    def delta(self, x: jax.Array, targets: Targets, mode: Mode) -> tuple[jax.Array, jax.Array]:
         output, _ = self.apply({}, [x], mode)
         deltas = jax.vmap(self._image_delta)(*self._split(output), self.ground_truth(targets))
         delta = self._join(*deltas)
@@ -152,8 +153,13 @@ class Detection(DetectionHead):
         class_target = jax.nn.one_hot(labels.class_ids[first_label], self.classes)
         class_delta = occupied * scales.classes * (class_target - scores)
         confidence_target = iou if scales.rescore else 1
+        as_background = -scales.noobject * confidences
+        if labels.ignored is not None:
+            centres = box_centre(predicted) + corners[:, None] / self.side
+            is_ignored = labels.ignores(centres.reshape(-1, 2)).reshape(confidences.shape)
+            as_background = jnp.where(is_ignored, 0, as_background)
         confidence_delta = jnp.where(
-            assigned, scales.object * (confidence_target - confidences), -scales.noobject * confidences
+            assigned, scales.object * (confidence_target - confidences), as_background
         )
         box_delta = jnp.where(assigned[..., None], scales.coord * (box_target - boxes), 0)
         return class_delta, confidence_delta, box_delta

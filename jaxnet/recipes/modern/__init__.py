@@ -20,6 +20,7 @@ from jaxnet.data.augment.options import Augmentation
 from jaxnet.data.augment.plan import Draw, Plan
 from jaxnet.formats.cfg import Section
 from jaxnet.layers.base import Layer, StepContext, flatten
+from jaxnet.layers.heads.base import Targets
 from jaxnet.layers.heads.softmax import Softmax
 from jaxnet.layers.heads.yolo import Yolo
 from jaxnet.network.module import darknet_loss
@@ -45,8 +46,6 @@ _FINAL_RATE_SHARE = 0.02
 _AVERAGED_SHARE = 1 / 15  # of the run: about how far back the weight average reaches
 _AVERAGE_WARM_UP = 10
 _WARM_UP_SHARE = 1 / 15
-_MOSAIC_IMAGES = 4
-_MOST_BOXES_IN_A_MOSAIC = 512
 
 _DARKNETS_NET_KEYS = (
     *("policy", "steps", "scales", "step", "scale", "gamma", "power"),
@@ -111,7 +110,7 @@ class ModernRecipe(Recipe):
             return replace(options, mosaic=False, mixup=False, cutmix=False)
         return options
 
-    def loss(self, head_inputs: Sequence[jax.Array], targets: jax.Array, context: StepContext) -> Loss:
+    def loss(self, head_inputs: Sequence[jax.Array], targets: Targets, context: StepContext) -> Loss:
         return Loss(darknet_loss(self.spec, head_inputs, targets, context), parts={})
 
     def normalize(self, gradient: Any, loss: Loss) -> tuple[Any, dict[str, jax.Array]]:
@@ -180,7 +179,7 @@ class ModernClassifier(ModernRecipe):
         first = spec.heads[0] if spec.heads else None
         return isinstance(first, Softmax) and first.groups == 1 and not (first.tree or spec.detectors)
 
-    def loss(self, head_inputs: Sequence[jax.Array], targets: jax.Array, context: StepContext) -> Loss:
+    def loss(self, head_inputs: Sequence[jax.Array], targets: Targets, context: StepContext) -> Loss:
         softmax = self.spec.heads[0]
         assert isinstance(softmax, Softmax)
         logits = flatten(head_inputs[0].astype(jnp.float32)) / softmax.temperature
@@ -225,14 +224,10 @@ class ModernDetector(ModernRecipe):
     def host_only_augmentations(self, options: Augmentation) -> list[str]:
         return []
 
-    def box_slots(self, most_boxes: int) -> int:
-        most_boxes = max(most_boxes, 1)
-        return min(_MOSAIC_IMAGES * most_boxes, max(most_boxes, _MOST_BOXES_IN_A_MOSAIC))
-
     def starting_variables(self, variables: Variables) -> Variables:
         return {**variables, "params": with_score_priors(self.spec, variables["params"])}
 
-    def loss(self, head_inputs: Sequence[jax.Array], targets: jax.Array, context: StepContext) -> Loss:
+    def loss(self, head_inputs: Sequence[jax.Array], targets: Targets, context: StepContext) -> Loss:
         heads = [head for head in self.spec.heads if isinstance(head, Yolo)]
         parts = detection_loss(heads, head_inputs, targets)
         return Loss(sum((parts[term] for term in LOSS_TERMS), jnp.float32(0)), parts)

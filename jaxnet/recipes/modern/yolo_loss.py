@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxnet.layers.heads.base import Targets
 from jaxnet.layers.heads.detector import GroundTruth
 from jaxnet.layers.heads.iou import box_centre, box_size
 from jaxnet.layers.heads.yolo import WH, XY, Yolo
@@ -24,7 +25,7 @@ _EPSILON = 1e-7
 
 
 def detection_loss(
-    heads: Sequence[Yolo], head_inputs: Sequence[jax.Array], targets: jax.Array
+    heads: Sequence[Yolo], head_inputs: Sequence[jax.Array], targets: Targets
 ) -> dict[str, jax.Array]:
     """Each of `LOSS_TERMS` and the number of `POSITIVES`, summed over the images."""
     of_each_head = [_decode(head, x) for head, x in zip(heads, head_inputs, strict=True)]
@@ -60,9 +61,13 @@ def _image_loss(
     one_hot = jax.nn.one_hot(ground_truth.class_ids[assignment.box_index], heads[-1].classes)
     class_targets = one_hot * quality[:, None]
     class_losses = _cross_entropy(predictions.classes, class_targets).sum(axis=1)
+    objectness_losses = _cross_entropy(predictions.objectness, quality)
+    if ground_truth.ignored is not None:
+        is_spared = ground_truth.ignores(box_centre(predictions.boxes)) & ~assignment.is_positive
+        objectness_losses = jnp.where(is_spared, 0, objectness_losses)
     return {
         BOX_LOSS: _BOX_WEIGHT * (positive * _box_loss(iou, giou)).sum(),
-        OBJECTNESS_LOSS: _cross_entropy(predictions.objectness, quality).sum(),
+        OBJECTNESS_LOSS: objectness_losses.sum(),
         CLASS_LOSS: (positive * class_losses).sum(),
         POSITIVES: positive.sum(),
     }
