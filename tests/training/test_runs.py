@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxnet
 from tests.support import random_batches
@@ -122,7 +123,7 @@ def test_divergence_keeps_the_last_good_save(start):
 
 
 def test_a_valid_image_that_breaks_during_the_run_costs_no_weights(start):
-    Path("obj/e.png").write_bytes(Path("obj/a.png").read_bytes() + b"more")
+    Image.new("RGB", (64, 48), "teal").save("obj/e.png")
     Path("obj/e.txt").write_text("0 .5 .5 .2 .2")
     Path("obj.data").write_text("train = train.txt\nvalid = obj/e.png\n")
     with pytest.raises(jaxnet.JaxnetError, match=r"e\.png: this is not an image"):
