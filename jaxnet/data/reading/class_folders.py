@@ -89,7 +89,7 @@ def _class_folders(folders: Sequence[str]) -> dict[str, str]:
 
 def _above_subfolders(innermost: dict[str, str], shared: str) -> dict[str, str]:
     """A class's folder may have subfolders. Raises where either of two levels could be the classes."""
-    plain = {own for own in innermost.values() if not split_in_name(os.path.basename(own))}
+    plain = {own for own in innermost.values() if _may_be_class(os.path.basename(own))}
     outermost = {}
     for folder, own in innermost.items():
         above = map(str, reversed(Path(own).parents))
@@ -97,7 +97,7 @@ def _above_subfolders(innermost: dict[str, str], shared: str) -> dict[str, str]:
     above_batches = {folder: _above_batches(own, shared) for folder, own in outermost.items()}
     names = {os.path.basename(own) for own in above_batches.values()}
     has_classes = (
-        len(names) > 1 and shared not in above_batches.values() and not any(map(split_in_name, names))
+        len(names) > 1 and shared not in above_batches.values() and not any(map(is_only_a_split, names))
     )
     chosen = above_batches if has_classes else outermost
 
@@ -110,6 +110,11 @@ def _above_subfolders(innermost: dict[str, str], shared: str) -> dict[str, str]:
     return chosen
 
 
+def _may_be_class(name: str) -> bool:
+    """False of `images` and of `train_set`."""
+    return bool(place_of(name)) and not split_in_name(name)
+
+
 def _above_batches(folder: str, shared: str) -> str:
     while folder != shared and _BATCH.fullmatch(os.path.basename(folder)):
         folder = os.path.dirname(folder)
@@ -119,9 +124,7 @@ def _above_batches(folder: str, shared: str) -> str:
 def _groups_above(folder: str, shared: str) -> tuple[str, ...]:
     """The folders between the two that might be classes."""
     between = os.path.dirname(folder).removeprefix(shared).split(os.sep)
-    return tuple(
-        name for name in between if place_of(name) and not split_in_name(name) and not _BATCH.fullmatch(name)
-    )
+    return tuple(name for name in between if _may_be_class(name) and not _BATCH.fullmatch(name))
 
 
 def _without(folder: str, class_folder: str | None) -> str:

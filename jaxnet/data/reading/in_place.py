@@ -162,15 +162,16 @@ def _read_darknet_list(
     data: DataFile, split: str, images: list[str], wanted: LabelRequirements, scan: Scan
 ) -> Dataset | None:
     """Reads images that each have a label file of Darknet's. Returns None if there is more to decide."""
-    if kind_of(images[0]) == "labels" or (
-        not data.is_made_by_new and _has_other_labels(images, wanted.names)
-    ):
+    if kind_of(images[0]) == "labels":
         return None
     label_files = list(scan.each("paths", find_label, images, None))
     unlabelled = Choices().with_keys_of(data).unlabelled
     missing = label_files.count(None)
     has_open_backgrounds = unlabelled == "skip" or (not unlabelled and are_many(missing, len(images)))
     if missing == len(images) or (missing and has_open_backgrounds):
+        return None
+    goes_by_text_files = data.is_made_by_new or (data.as_in_darknet and not missing)
+    if not goes_by_text_files and _has_other_labels(images, wanted.names):
         return None
     pairs = {(image, file) for image, file in zip(images, label_files, strict=True) if file}
     if len(pairs) > len({file for _, file in pairs}) and not data.as_in_darknet:  # two images share one
@@ -233,7 +234,7 @@ def _explaining_flags(source: StrPath, gathered: Faults | None = None) -> Iterat
 
 
 def _explain_flags(fault: JaxnetError, source: StrPath) -> None:
-    keys = {flag.replace("-", "_") for flag in _FLAG.findall(str(fault))}
+    keys = {flag.replace("-", "_") for flag in _FLAG.findall(str(fault))} & FolderOptions.__optional_keys__
     suffix = Path(source).suffix.lower()
     if keys and keys <= set(READING_KEYS) and suffix in (".data", ".yaml", ".yml"):
         sign = " =" if suffix == ".data" else ":"
