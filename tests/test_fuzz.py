@@ -145,7 +145,7 @@ READERS = {
     "packed/obj-packed-train-00000.tar.index": partial(read_set, "packed/obj.data"),
     "bare.tar": partial(read_set, "bare.data"),
     "coco.json": partial(read_set, "coco.data"),
-    "obj/b.xml": partial(read_set, "voc.data"),
+    "xml/b.xml": partial(read_set, "voc.data"),
     "data.yaml": partial(read_set, "data.yaml"),
 }
 
@@ -175,7 +175,7 @@ def fuzz(path, samples):
 def test_a_mutated_file_is_read_or_refused(project, name):
     shutil.copytree(ROOT / "tests/fixtures/run-v1", project, dirs_exist_ok=True)
     shutil.copy(jaxnet.pack("obj.data", "packed").with_name("obj-packed-train-00000.tar"), "bare.tar")
-    sources = {"bare": "bare.tar", "coco": "coco.json", "voc": "obj/b.xml"}
+    sources = {"bare": "bare.tar", "coco": "coco.json", "voc": "xml/b.xml"}
     files = {f"{stem}.data": f"train = {source}\nnames = obj.names\n" for stem, source in sources.items()}
     files |= {
         "cascade.xml": CASCADE,
@@ -185,9 +185,10 @@ def test_a_mutated_file_is_read_or_refused(project, name):
         "moves": "\3\4" + "\1" * 91 + "\n",
         "mask.txt": "0 1,2,3\n1 5,7\n",
         "coco.json": COCO,
-        "obj/b.xml": VOC,
+        "xml/b.xml": VOC,
         "data.yaml": "train: obj\nnc: 2\nnames:\n  0: block\n  1: frame\n",
     }
+    Path("xml").mkdir()
     for file, content in files.items():
         Path(file).write_text(content)
     fuzz(Path(name), [(Path(name).read_bytes(), READERS[name])])

@@ -65,7 +65,7 @@ def test_the_lists_of_a_data_file_take_any_format(format_name, tmp_path):
 
 def labels_by_content(dataset):
     return {
-        dataset.images.read(index): [[dataset.names[int(row[0])], *row[1:]] for row in labels.rows]
+        dataset.images.read(index): [[dataset.names[int(row[0])], *row[1:]] for row in labels.counted.rows]
         for index, labels in enumerate(dataset.labels)
     }
 

@@ -183,7 +183,7 @@ def _read_darknet_list(
     strange = {fault.file for fault in faults if fault.kind in _KINDS_OF_OTHER_FORMATS}
     strange -= {fault.file for fault in faults if fault.kind not in _KINDS_OF_OTHER_FORMATS}
     # A `data.yaml` may well have polygons. Among Darknet's own label files, a few such are mistakes.
-    if strange and (data.own_names or are_many(len(strange), len(images))):
+    if strange and (data.own_names or not len(labels.all) or are_many(len(strange), len(images))):
         return None
     scan.faults.add(*faults)
     if "unlabelled" not in data:
