@@ -100,6 +100,7 @@ def _add_folder_flags(parser: argparse.ArgumentParser) -> None:
         "--unassigned", choices=("train", "valid", "skip"), type=str.lower, help="for images in neither split"
     )
     group.add_argument("--classifier", action="store_true", help="take the classes from the folders")
+    group.add_argument("--reviewed", action="store_true", help="a person found the model's drafts right")
 
 
 def _folder_options(arguments: argparse.Namespace) -> "jaxnet.FolderOptions":
@@ -112,6 +113,7 @@ def _folder_options(arguments: argparse.Namespace) -> "jaxnet.FolderOptions":
         unlabelled=arguments.unlabelled,
         unassigned=arguments.unassigned,
         classifier=arguments.classifier,
+        reviewed=arguments.reviewed,
     )
 
 

@@ -46,7 +46,7 @@ def mark_drafts(
         The splits, and the images that left them since the set has the same photo with better labels.
     """
     folders = _prelabel_folders(files)
-    beside = [read_drafts(folder) for folder in folders]
+    beside = {folder: read_drafts(folder) for folder in folders}
     elsewhere = [] if reviewed else list(cached_drafts())
     has_marks = any(dataset.labels.drafts for dataset, _ in splits.values())
     if not (beside or elsewhere or has_marks) or not all(dataset.boxes for dataset, _ in splits.values()):
@@ -89,7 +89,8 @@ def photo_name(image: str) -> str:
 def superseded_drafts(files: Sequence[str]) -> list[str]:
     """Of a tree that holds photos and also pre-labels made from them, the files that need not be read.
 
-    These are a photo without labels, and a whole set of untouched drafts whose photos all have labels.
+    These are the results of `detect`, a photo without labels, and a whole set of untouched drafts whose
+    photos all have labels.
     """
     folders = _prelabel_folders(files)
     if not folders:
@@ -99,9 +100,12 @@ def superseded_drafts(files: Sequence[str]) -> list[str]:
     by_size = defaultdict(list)
     for file in outside:
         by_size[os.path.getsize(file)].append(file)
-    labelled_stems = _stems_with_labels(outside)
+    outputs = {folder.parent for folder in folders}
+    beside = (file for file in outside if Path(file).parent in outputs and file.endswith(".json"))
+    results = [file for file in beside if b'"frame_id"' in _read(file)[:100]]
+    labelled_stems = _stems_with_labels([file for file in outside if file not in results])
 
-    superseded = []
+    superseded = results
     for folder, prefix in zip(folders, inside, strict=True):
         is_needed = not is_untouched(folder)
         for copy in images_of(folder):
@@ -124,13 +128,13 @@ def _read(file: str | Path) -> bytes:
 
 
 def _stems_with_labels(files: Sequence[str]) -> set[str]:
-    """Those of label files, and of all file names within them. The results of `detect` are no labels."""
+    """Those of label files, and of all file names within them."""
     stems = set()
     for file in map(Path, files):
         if file.suffix.lower() in (".txt", *_TABLE_SUFFIXES):
             stems |= {file.stem, Path(file.stem).stem}
-        if file.suffix.lower() in _TABLE_SUFFIXES and b'"frame_id"' not in (content := _read(file))[:100]:
-            words = re.split(r'["<>,;/\\\r\n]+', content.decode(errors="replace"))
+        if file.suffix.lower() in _TABLE_SUFFIXES:
+            words = re.split(r'["<>,;/\\\r\n]+', _read(file).decode(errors="replace"))
             stems |= {word.rpartition(".")[0] for word in words}
     return stems
 
@@ -142,7 +146,10 @@ def _digests(subset: Subset) -> dict[int, str]:
 
 
 def _recognised(
-    dataset: Dataset, digests: Mapping[int, str], beside: list[list[Draft]], elsewhere: list[list[Draft]]
+    dataset: Dataset,
+    digests: Mapping[int, str],
+    beside: Mapping[Path, list[Draft]],
+    elsewhere: list[list[Draft]],
 ) -> dict[int, str]:
     """The model of each image that has a draft's labels.
 
@@ -159,7 +166,12 @@ def _recognised(
                 if _has_labels_of(draft, dataset, index):
                     yield index, draft
 
-    models = {index: draft.model for drafts in beside for index, draft in matches(drafts)}
+    models = {}
+    for folder, drafts in beside.items():
+        for index, draft in matches(drafts):
+            # A person's own labels of the same photo may well have as many boxes.
+            if draft.xyxy is not None or Path(dataset.images.name(index)).is_relative_to(folder):
+                models[index] = draft.model
     for drafts in elsewhere:
         found = dict(matches(drafts))
         if any(draft.class_ids for draft in found.values()):

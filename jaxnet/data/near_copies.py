@@ -26,6 +26,7 @@ from jaxnet.image.decoding import decode_small
 _SIDE = 48  # of a square with a thumbnail's area; all lengths here are in its pixels
 _MOST_ASPECT = 2.5
 _NOISE_LEVELS = 1.0  # contrast below so many grey levels is not amplified
+_TEXTURE_LEVELS = 40
 
 _PLACES = 7  # the thumbnail's centre, and its strongest blobs
 _ZOOMS = np.repeat([0.9, 1.08], _PLACES)  # each place is an anchor for rings of two sizes
@@ -38,9 +39,9 @@ _WAVES = np.exp(-1j * np.outer(_ANGLES, _HARMONICS)).astype(np.complex64)
 _TURNS = np.linspace(0, 2 * np.pi, 72, endpoint=False)
 
 _TREES = 4
-_LEAF_SIZE = 512
+_LEAF_SIZE = 256
 _PAIRS_AT_ONCE = 8192
-_PAIRS_FOR_AN_IMAGE = 4
+_PAIRS_FOR_AN_IMAGE = 6
 _LEAST_RING_CORRELATION = 0.8
 _ALIGNMENT_STEPS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.003)
 _MOST_ZOOM = 1.6
@@ -48,6 +49,7 @@ _LEAST_OVERLAP = 0.55
 
 # A distance is 1 less the correlation of two aligned thumbnails.
 _NEXT_FRAME = 0.4
+_WORTH_REFINING = 0.55
 _ALIKE = 0.28
 _CLOSE = 0.08
 _ALIKE_IF_PLAIN = 0.04  # a few shapes on a plain ground match by chance
@@ -103,6 +105,7 @@ class _Sketch(NamedTuple):
 
     Attributes:
         source: The name of the photo that an export has made it from, or "".
+        texture: The thumbnail's `_texture`, as int8.
         is_plain: Whether much of it is flat.
         is_rich: Whether most of it has contrast that is not faint beside its strongest edges.
         anchors: `[anchors]`, points as `x + iy`.
@@ -112,6 +115,7 @@ class _Sketch(NamedTuple):
     digest: bytes
     source: str
     thumbnail: np.ndarray
+    texture: np.ndarray
     is_plain: bool
     is_rich: bool
     anchors: np.ndarray
@@ -169,9 +173,10 @@ def _sketch(images: Images, index: int) -> _Sketch:
     contrast = cv2.morphologyEx(thumbnail, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     is_plain = bool(np.mean(contrast > _NOISE_LEVELS) < _LEAST_TEXTURE)
     is_rich = not is_plain and bool(np.mean(contrast > contrast.max() / 20) > _LEAST_TEXTURE)
+    stored = (texture * _TEXTURE_LEVELS).round().clip(-127, 127).astype(np.int8)
     source, *after_tag = _EXPORT_TAG.split(PurePath(images.name(index)).name)
     digest = hashlib.sha256(content).digest()
-    return _Sketch(digest, source if after_tag else "", thumbnail, is_plain, is_rich, anchors, rings)
+    return _Sketch(digest, source if after_tag else "", thumbnail, stored, is_plain, is_rich, anchors, rings)
 
 
 def _thumbnail(values: np.ndarray) -> np.ndarray:
@@ -202,6 +207,10 @@ def _texture(thumbnail: np.ndarray) -> np.ndarray:
     return band / np.sqrt(_blur(band * band, 3) + _NOISE_LEVELS**2)
 
 
+def _floats(texture: np.ndarray) -> np.ndarray:
+    return texture.astype(np.float32)
+
+
 @cache
 def _window(height: int, width: int) -> np.ndarray:
     """Falls from 1 at the centre to 0 before the corners, which turning and cropping replace."""
@@ -226,7 +235,8 @@ def _links_by_pixels(sketches: Sequence[_Sketch], indices: np.ndarray, parties: 
     places = np.concatenate([sketches[index].anchors for index in indices]).astype(np.complex64)
     pairs = _similar_anchors(_invariants(rings), places, np.repeat(parties, _ANCHORS))
     chunks = np.array_split(pairs, len(pairs) // _PAIRS_AT_ONCE + 1)
-    correlations = np.concatenate([_ring_correlations(*rings[chunk.T]).max(axis=1) for chunk in chunks])
+    found = [_best_turns(*rings[chunk.T]) for chunk in chunks]
+    correlations, turns = map(np.concatenate, zip(*found, strict=True))
     shifts = np.abs(places[pairs[:, 0]] - places[pairs[:, 1]])
     best_first = np.argsort(_SHIFT_COST / 4 * shifts - correlations, kind="stable")
     promising = best_first[correlations[best_first] > _LEAST_RING_CORRELATION]
@@ -234,17 +244,20 @@ def _links_by_pixels(sketches: Sequence[_Sketch], indices: np.ndarray, parties: 
     tries = [0] * len(sketches)
     linked = set()
     owners = indices[pairs[promising] // _ANCHORS].tolist()
-    for (first, second), anchors in zip(owners, (pairs[promising] % _ANCHORS).tolist(), strict=True):
+    anchors = (pairs[promising] % _ANCHORS).tolist()
+    for (first, second), own_anchors, turn in zip(owners, anchors, turns[promising].tolist(), strict=True):
         if (first, second) in linked or min(tries[first], tries[second]) >= _PAIRS_FOR_AN_IMAGE:
             continue
         tries[first] += 1
         tries[second] += 1
         one, other = sketches[first], sketches[second]
-        distance, overlap, is_mirrored = _align(one, other, *anchors)
+        warp = _rough_warp(one, other, own_anchors, turn)
+        distance, overlap = _aligned_distance(_floats(one.texture), _floats(other.texture), warp)
         if distance >= (_ALIKE_IF_PLAIN if one.is_plain or other.is_plain else _ALIKE):
             continue
         linked.add((first, second))
         tie = Tie.CLOSE if one.is_rich and other.is_rich and distance < _CLOSE else Tie.ALIKE
+        is_mirrored = turn >= len(_TURNS)
         if tie is Tie.CLOSE and (is_mirrored or (one.source and one.source == other.source)):
             tie = Tie.EDITED
         yield Link(1 - (1 - distance) * overlap, first, second, tie)
@@ -283,7 +296,8 @@ def _similar_anchors(vectors: np.ndarray, places: np.ndarray, parties: np.ndarra
     codes = []
     for tree in range(_TREES):
         for leaf in _leaves(vectors, rng):
-            similarities = vectors[leaf] @ vectors[leaf].T
+            own = vectors[leaf]
+            similarities = own @ own.T
             if tree == 0:
                 similarities -= _SHIFT_COST * np.abs(places[leaf, None] - places[leaf])
             similarities[parties[leaf, None] == parties[leaf]] = -2
@@ -305,11 +319,15 @@ def _leaves(vectors: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     return leaves
 
 
-def _ring_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """`[pairs, 2 * turns]`: for each turn of the first anchor's rings, and then of their mirror image."""
+def _best_turns(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For pairs of anchors' rings, the highest correlation, and the index of its turn.
+
+    An index past the end of `_TURNS` stands for a turn of the first anchor's mirror image.
+    """
     spectra = np.stack([np.einsum("prh,prh->ph", each, second) for each in (first.conj(), first)], axis=1)
     parts = spectra.reshape(-1, len(_HARMONICS)).view(np.float32)
-    return (parts @ _turn_waves()).reshape(-1, 2 * len(_TURNS))
+    correlations = (parts @ _turn_waves()).reshape(-1, 2 * len(_TURNS))
+    return correlations.max(axis=1), correlations.argmax(axis=1)
 
 
 @cache
@@ -319,27 +337,22 @@ def _turn_waves() -> np.ndarray:
     return np.stack([np.cos(phases), -np.sin(phases)], axis=1).reshape(-1, len(_TURNS)).astype(np.float32)
 
 
-def _align(
-    first: _Sketch, second: _Sketch, first_anchor: int, second_anchor: int
-) -> tuple[float, float, bool]:
-    """Lays one anchor on the other, turned as their rings suggest.
-
-    Returns:
-        The distance where the images overlap, the share that does, and whether one had to be mirrored.
-    """
-    correlations = _ring_correlations(first.rings[[first_anchor]], second.rings[[second_anchor]])
-    is_mirrored, turn = divmod(int(correlations.argmax()), len(_TURNS))
+def _rough_warp(first: _Sketch, second: _Sketch, anchors: Sequence[int], best_turn: int) -> np.ndarray:
+    """The affine map `[2, 3]` that lays an anchor of one thumbnail on that of the other."""
+    first_anchor, second_anchor = anchors
+    is_mirrored, turn = divmod(best_turn, len(_TURNS))
     x_axis = np.exp(1j * _TURNS[turn]) * _ZOOMS[second_anchor] / _ZOOMS[first_anchor]
     y_axis = x_axis * (-1j if is_mirrored else 1j)
     start = first.anchors[first_anchor]
     shift = second.anchors[second_anchor] - start.real * x_axis - start.imag * y_axis
     columns = np.array([x_axis, y_axis, shift])
-    warp = np.array([columns.real, columns.imag], np.float32)
-    return *_aligned_distance(_texture(first.thumbnail), _texture(second.thumbnail), warp), bool(is_mirrored)
+    return np.array([columns.real, columns.imag], np.float32)
 
 
 def _aligned_distance(fixed: np.ndarray, moving: np.ndarray, warp: np.ndarray) -> tuple[float, float]:
-    """Refines the affine map `warp` from one texture to the other, and compares them where they overlap."""
+    """Like `_overlaid_distance`, after refining the map if the two are at all alike."""
+    if _overlaid_distance(fixed, moving, warp)[0] > _WORTH_REFINING:
+        return 1, 0
     inside = (_window(*moving.shape) > 0).astype(np.uint8)
     try:
         _, warp = cv2.findTransformECC(fixed, moving, warp, cv2.MOTION_AFFINE, _ALIGNMENT_STEPS, inside, 3)
@@ -348,10 +361,16 @@ def _aligned_distance(fixed: np.ndarray, moving: np.ndarray, warp: np.ndarray) -
     zooms = np.linalg.svd(warp[:, :2], compute_uv=False)
     if not 1 / _MOST_ZOOM < zooms[1] <= zooms[0] < _MOST_ZOOM:
         return 1, 0
+    return _overlaid_distance(fixed, moving, warp)
+
+
+def _overlaid_distance(fixed: np.ndarray, moving: np.ndarray, warp: np.ndarray) -> tuple[float, float]:
+    """The distance of two textures where the affine map makes them overlap, and the share that does."""
+    window = _window(*fixed.shape)
     layers = cv2.merge([moving, _window(*moving.shape)])
     moved = cv2.warpAffine(layers, warp, fixed.shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-    weights = moved[..., 1] * _window(*fixed.shape)
-    overlap = min(float(weights.sum() / np.square(_window(*fixed.shape)).sum()), 1)
+    weights = moved[..., 1] * window
+    overlap = min(float(weights.sum() / np.vdot(window, window)), 1)
     return _distance(fixed, moved[..., 0], weights) if overlap > _LEAST_OVERLAP else 1, overlap
 
 
@@ -369,7 +388,7 @@ def _links_by_name(sketches: Sequence[_Sketch], series: Sequence[int]) -> Iterat
         one, other = sketches[first], sketches[second]
         if one.thumbnail.shape != other.thumbnail.shape:
             continue
-        distance = _distance(_texture(one.thumbnail), _texture(other.thumbnail), 1)
+        distance = _distance(_floats(one.texture), _floats(other.texture), 1)
         distant = (sketches[series[(position + len(series) * part // 4) % len(series)]] for part in (1, 2, 3))
         usual_change = sorted(_change(one, each) for each in distant)[1]
         if distance < _NEXT_FRAME or _change(one, other) < usual_change / 2:

@@ -74,7 +74,7 @@ def decode_values(content: bytes, image: StrPath, channels: int) -> np.ndarray:
 
 def decode_small(content: bytes, image: StrPath, least_side: int) -> np.ndarray:
     """Like `decode_values`, but quicker for a JPEG, which may shrink until a side has that length."""
-    with _explaining_damage(image):
+    with suppress(Exception):  # `decode_values` judges any damage
         if not deep_header(content):
             with open_image(content, image) as opened:
                 limits.PIXELS.enforce(opened.width * opened.height, "the image", image)

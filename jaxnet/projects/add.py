@@ -1,6 +1,7 @@
 """`jaxnet add`: more photos, and new classes after the old ones, for a project that exists."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -8,10 +9,9 @@ from pathlib import Path
 from typing import Unpack
 
 from jaxnet.data.dataset import LabelRequirements
-from jaxnet.data.reading.in_place import read_splits
+from jaxnet.data.reading.in_place import read_split
 from jaxnet.data.reading.options import Choices, FolderOptions
 from jaxnet.errors import JaxnetError, StrPath, printable
-from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile, read_data, read_names
 from jaxnet.formats.files import (
     atomic_write,
@@ -21,12 +21,14 @@ from jaxnet.formats.files import (
     unused_path,
     write_lines,
 )
+from jaxnet.formats.labels import sidecar_path
 from jaxnet.formats.limits import BULK_BYTES
 from jaxnet.network.spec import NetSpec
 from jaxnet.projects.additions import Additions, find_additions
 from jaxnet.projects.cfg_changes import CfgChanges
 from jaxnet.projects.data_files import class_folder_names, copy_images, write_left_out
 from jaxnet.projects.folder import (
+    SPLITS,
     START_WEIGHTS,
     Manifest,
     ProjectFolder,
@@ -35,6 +37,7 @@ from jaxnet.projects.folder import (
     starting_next_run,
 )
 from jaxnet.projects.new import ProjectPaths
+from jaxnet.projects.revision import retire
 from jaxnet.projects.schedule import lengthened_schedule
 from jaxnet.projects.start_weights import Pretrained, carry_over
 from jaxnet.training.run_folder import lock_folder
@@ -54,8 +57,8 @@ def add_to_project(
 ) -> ProjectPaths:
     """Copies more labelled photos into a project, and readies it for a new training from its best weights.
 
-    Class ids and the split stay, and images that the project has already are skipped. The earlier run, cfg
-    and starting weights move to a folder `earlier-N`.
+    Class ids and the split stay. Of an image that the project has already, only corrected labels are taken.
+    The earlier run, cfg, starting weights and labels move to a folder `earlier-N`.
 
     Args:
         project: A folder that `new_project` made.
@@ -80,15 +83,16 @@ def _add(project: ProjectFolder, manifest: Manifest, folder: Path, choices: Choi
     classes = spec.named_classes
     old_names = read_names(data.path("names"), classes)
     wanted = LabelRequirements(classes, data.class_names(classes, "labels"), boxes=bool(spec.detectors))
-    old = read_splits(data, wanted)
+    old = {split: read_split(data, split, wanted) for split in SPLITS if split in data}
     additions = find_additions(folder, choices, old, old_names, seed)
-    if not additions.image_count:
-        _log.info("The project has all of these images already, and is unchanged")
+    if not additions.splits:
+        _log.info("The project gains nothing from these images, and is unchanged")
         return
-    _log_additions(additions, classes)
 
+    replaced = set(additions.replaced)
     old_images = len(old["train"])
-    images = old_images + len(additions.splits["train"].indices)
+    images = sum(old["train"].images.name(index) not in replaced for index in range(old_images))
+    images += len(additions.splits["train"].indices) if "train" in additions.splits else 0
     lengthened = manifest.changed(None, lengthened_schedule(spec, old_images, images)).read_cfg(project.cfg)
     with starting_next_run(project, manifest.dialect) as drafts:
         _write_net(drafts, project, lengthened, len(additions.names))
@@ -111,27 +115,19 @@ def _kept_from_training(project: ProjectFolder) -> Iterator[None]:
 def _read_own_data(project: ProjectFolder, spec: NetSpec) -> DataFile:
     """Reads the `.data` file, whose lists must be the project's own, since they are to be rewritten."""
     data = read_data(project.data)
-    keys = ("train", "valid", "names") if spec.detectors else ("train", "valid", "names", "labels")
+    keys = ["train", "valid", "names"]
+    keys += ["test"] if "test" in data else []
+    keys += [] if spec.detectors else ["labels"]
     names = set()
     for key in keys:
         path = data.path(key)
-        is_list = path.is_file() and (key not in ("train", "valid") or path.suffix == ".txt")
+        is_list = path.is_file() and (key not in SPLITS or path.suffix == ".txt")
         if not (is_list and same_file(path.parent, project.path)) or path.name in names:
             cause = f"{key} is no list of its own beside this file"
             cure = "first make a project of it with `jaxnet new`"
             raise JaxnetError(f"{cause}; {cure}", project.data, data.entry(key).line)
         names.add(path.name)
     return data
-
-
-def _log_additions(additions: Additions, old_classes: int) -> None:
-    new_names = additions.names[old_classes:]
-    _log.info(
-        "Data: %d more images to train on, %d more to score; %s",
-        len(additions.splits["train"].indices),
-        len(additions.splits["valid"].indices),
-        f"new classes: {list_names(new_names)}" if new_names else "no new class",
-    )
 
 
 def _write_net(drafts: Path, project: ProjectFolder, spec: NetSpec, classes: int) -> None:
@@ -153,20 +149,34 @@ def _write_net(drafts: Path, project: ProjectFolder, spec: NetSpec, classes: int
 def _write_data(drafts: Path, data: DataFile, additions: Additions, old_classes: int, link: bool) -> None:
     """Drafts the copies of the new images, the longer lists, and the `.data` file."""
     class_folders = None
-    if not additions.splits["train"].dataset.boxes:
+    if not any(subset.dataset.boxes for subset in additions.splits.values()):
         old_folders = read_names(data.path("labels"), old_classes)
         class_folders = [*old_folders, *class_folder_names(additions.names)[old_classes:]]
         write_lines(drafts / data.path("labels").name, map(printable, class_folders))
     write_lines(drafts / data.path("names").name, map(printable, additions.names))
 
+    replaced = set(map(os.path.realpath, additions.replaced))
+    class_count = str(len(additions.names)).encode()
+    content = _CLASS_COUNT.sub(rb"\g<key>" + class_count, read_bytes(data.file, ".data file"))
     for split, subset in additions.splits.items():
-        image_list = data.path(split)
-        lines = [line for _, line in read_lines(image_list, "image list", BULK_BYTES)]
+        lines = []
+        if split in data:
+            image_list = data.path(split)
+            lines = [line for _, line in read_lines(image_list, "image list", BULK_BYTES)]
+            lines = [
+                line for line in lines if not (replaced and os.path.realpath(data.locate(line)) in replaced)
+            ]
+        else:
+            image_list = unused_path(data.file.parent, f"{data.file.stem}-{split}", ".txt")
+            content = content.rstrip() + f"\n{split} = {image_list.name}\n".encode()
         image_folder = unused_path(data.file.parent, f"{data.file.stem}-{split}", "")
         with closing(copy_images(subset, drafts / image_folder.name, class_folders, link)) as copies:
             lines += [copy.relative_to(drafts).as_posix() for copy in copies]
         write_lines(drafts / image_list.name, lines)
-
-    class_count = str(len(additions.names)).encode()
     with atomic_write(drafts / data.file.name) as file:
-        file.write(_CLASS_COUNT.sub(rb"\g<key>" + class_count, read_bytes(data.file, ".data file")))
+        file.write(content)
+
+    images = [Path(os.path.relpath(image, data.file.parent)) for image in additions.replaced]
+    retire(
+        drafts, [file for image in images for file in (image, image.with_suffix(".txt"), sidecar_path(image))]
+    )

@@ -1,4 +1,4 @@
-"""The images that a folder adds to a project: their classes, and the split that each one joins."""
+"""What a folder brings to a project: images and the split that each joins, corrected labels, and classes."""
 
 import hashlib
 import logging
@@ -8,153 +8,293 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Subset
+from jaxnet.data.dataset import Dataset, Labels, Subset
+from jaxnet.data.drafts import is_unchanged, photo_name
+from jaxnet.data.grouped_split import choose_valid, connected
+from jaxnet.data.near_copies import Link, Tie
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.scan import Scan
+from jaxnet.data.splitting import COPY_OF_SCORED, TRAIN, VALID, classes_of, joined, related_images, whole
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.class_names import list_names, match_names
 from jaxnet.formats.instances import Instances
+from jaxnet.formats.labels import are_same_boxes
+from jaxnet.image.boxes import pairwise_iou
 
 _log = logging.getLogger("jaxnet")
 
-_LABEL_TOLERANCE = 2e-3  # formats round a box differently
+_SAME_OBJECT_IOU = 0.5
+_JPEG_BLOCK = 8
+_RESAVING_LEVELS = 6  # how far saving it again may move the mean of a block
 
 
 class Additions(NamedTuple):
     """What a project gains.
 
     Attributes:
-        splits: The new images of `train` and `valid`, labelled with the project's class ids.
+        splits: The new and the corrected images of each split that has any, with the project's class ids.
+        replaced: The project's own files of the images whose labels are corrected.
         names: All classes of the project, the new ones last.
         left_out: A line for each file of the folder that is not used.
     """
 
     splits: dict[str, Subset]
+    replaced: list[str]
     names: tuple[str, ...]
     left_out: list[str]
-
-    @property
-    def image_count(self) -> int:
-        return sum(len(subset.indices) for subset in self.splits.values())
 
 
 def find_additions(
     folder: Path, choices: Choices, old: Mapping[str, Dataset], old_names: tuple[str, ...], seed: int
 ) -> Additions:
-    """Reads a folder, and keeps the images that the project's `old` splits do not have yet."""
+    """Reads a folder, and holds it against the project's `old` splits."""
     found = read_folder(folder, choices, is_for_adding=True)
-    if found.splits["train"].dataset.boxes != old["train"].boxes:
+    new = joined(list(found.splits.values()))
+    if new.boxes != old[TRAIN].boxes:
         cause = "has no boxes, but the project is a detector"
-        if not old["train"].boxes:
+        if not old[TRAIN].boxes:
             cause = "has boxes, but the project is a classifier"
         raise JaxnetError(f"{cause}; label the photos as the project's are", folder)
-    class_ids, names = _project_class_ids(found.splits, old_names)
-    splits = {split: _with_class_ids(subset, class_ids) for split, subset in found.splits.items()}
-    splits = _without_duplicates(splits, old)
-    if "valid" not in splits:
-        valid_share = len(old["valid"]) / (len(old["train"]) + len(old["valid"]))
-        splits = _split_by_class(splits["train"], valid_share, len(old_names), seed)
-    return Additions(splits, names, found.left_out)
+    class_ids, names = _project_class_ids(new, old_names)
+    new = replace(new, labels=new.labels.with_classes(class_ids))
+
+    # From here on, the project's images come first and the folder's follow.
+    both = joined([*map(whole, old.values()), whole(new)])
+    old_sides = [split for split, dataset in old.items() for _ in range(len(dataset))]
+    sides = dict(enumerate(old_sides))
+    own_sides = [split for split, subset in found.splits.items() for _ in subset.indices]
+    given = dict(enumerate(own_sides, len(old_sides)))
+
+    originals = _originals(both, len(old_sides))
+    corrections = _corrections(both, originals, len(old_sides), choices, class_ids)
+    fresh = {index: side for index, side in given.items() if index not in originals}
+    is_split = len(found.splits) > 1
+    placed = _place(both, sides, fresh, choices, is_split, seed) if fresh else {}
+    _log_counts(list(placed.values()), len(corrections), names[len(old_names) :])
+    left_out = [f"{both.images.name(index)}: {COPY_OF_SCORED}" for index in fresh if index not in placed]
+    if left_out:
+        _log.info("Left out %d images that must not be scored, each %s", len(left_out), COPY_OF_SCORED)
+
+    placed |= {index: sides[originals[index]] for index in corrections}
+    labels = Labels(corrections.get(index, each) for index, each in enumerate(both.labels))
+    dataset = replace(both, labels=labels)
+    splits = {
+        split: Subset(dataset, sorted(index for index, side in placed.items() if side == split))
+        for split in sorted(set(placed.values()))
+    }
+    replaced = [both.images.name(originals[index]) for index in corrections]
+    return Additions(splits, replaced, names, [*found.left_out, *left_out])
 
 
-def _project_class_ids(
-    splits: Mapping[str, Subset], old_names: tuple[str, ...]
-) -> tuple[np.ndarray, tuple[str, ...]]:
+def _log_counts(sides: list[str], corrected: int, new_names: Sequence[str]) -> None:
+    if sides or corrected:
+        parts = [f"{sides.count(TRAIN)} more images to train on", f"{sides.count(VALID)} more to score"]
+        parts += [f"{sides.count('test')} more to test"] if "test" in sides else []
+        parts += [f"corrected labels for {corrected}"] if corrected else []
+        classes = f"new classes: {list_names(new_names)}" if new_names else "no new class"
+        _log.info("Data: %s; %s", ", ".join(parts), classes)
+
+
+def _project_class_ids(new: Dataset, old_names: tuple[str, ...]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Returns the project's class id for each one of the folder, and all of the project's names."""
-    used = np.unique(np.concatenate([subset.dataset.labels.all.class_ids for subset in splits.values()]))
-    own_names = splits["train"].dataset.names
-    if not own_names:
-        _log.info("The folder names no classes, so its ids are taken for the project's; --names changes that")
-        count = max(len(old_names), used.max(initial=0) + 1)
+    used = set(new.labels.all.class_ids.tolist())
+    if not new.names:
+        if used:
+            _log.info(
+                "The folder names no classes, so its ids are taken for the project's; --names changes that"
+            )
+        count = max(len(old_names), max(used, default=0) + 1)
         return np.arange(count), (*old_names, *map(str, range(len(old_names), count)))
 
     names = list(old_names)
-    class_ids = np.zeros(len(own_names), int)
+    class_ids = np.full(len(new.names), len(old_names))
     unused = []
-    for own_id, match in enumerate(match_names(own_names, old_names)):
-        if match is not None:
+    respelt = []
+    for own_id, (name, match) in enumerate(zip(new.names, match_names(new.names, old_names), strict=True)):
+        if match is not None and (name == old_names[match] or _are_words(name, old_names[match])):
             class_ids[own_id] = match
+            respelt += [f"{name} as {old_names[match]}"] if name != old_names[match] else []
         elif own_id in used:
             class_ids[own_id] = len(names)
-            names.append(own_names[own_id])
+            names.append(name)
         else:
-            unused.append(own_names[own_id])
+            unused.append(name)
+    if respelt:
+        _log.info("Took the folder's class %s; another name would keep it apart", list_names(respelt))
     if unused:
         _log.info("Left out the classes that no label uses: %s", list_names(unused))
     return class_ids, tuple(names)
 
 
-def _with_class_ids(subset: Subset, class_ids: np.ndarray) -> Subset:
-    labels = subset.dataset.labels.with_classes(class_ids)
-    return Subset(replace(subset.dataset, labels=labels), subset.indices)
+def _are_words(*names: str) -> bool:
+    """In a letter or a grade, such as `a` or `B-`, the case and the signs are part of the meaning."""
+    return all(len(name) > 2 and name[0].isalnum() and name[-1].isalnum() for name in names)
 
 
-def _without_duplicates(new: Mapping[str, Subset], old: Mapping[str, Dataset]) -> dict[str, Subset]:
-    """Keeps the images whose pixels are neither in the project nor earlier in the folder."""
-    labels_by_digest: dict[bytes, Instances] = {}
-    for dataset in old.values():
-        digests = _pixel_digests(dataset, range(len(dataset)))
-        labels_by_digest.update(zip(digests, dataset.labels, strict=True))
-    splits = {}
-    duplicates = 0
-    relabelled = []
-    for split, (dataset, candidates) in new.items():
-        indices = []
-        for index, digest in zip(candidates, _pixel_digests(dataset, candidates), strict=True):
-            if digest not in labels_by_digest:
-                labels_by_digest[digest] = dataset.labels[index]
-                indices.append(index)
-                continue
-            duplicates += 1
-            if not _are_same_labels(labels_by_digest[digest].rows, dataset.labels[index].rows):
-                relabelled.append(dataset.images.name(index))
-        splits[split] = Subset(dataset, indices)
-    if duplicates:
-        _log.info("Skipped duplicates: %d", duplicates)
-    if relabelled:
-        cause = f"{len(relabelled)} skipped duplicates have other labels than the copy that is kept"
-        warn(
-            f"{cause}, starting with this; to change an image's labels, edit them in the project",
-            relabelled[0],
-        )
-    return splits
-
-
-def _pixel_digests(dataset: Dataset, indices: Sequence[int]) -> list[bytes]:
-    """A hash of each decoded image, so that a copy is found even with other metadata or in another format."""
+def _originals(both: Dataset, old_count: int) -> dict[int, int]:
+    """For each of the folder's images that is in the project or earlier in the folder, that one."""
 
     def digest(index: int) -> bytes:
-        pixels = np.ascontiguousarray(dataset.images.values(index))
+        pixels = np.ascontiguousarray(both.images.values(index))
         return hashlib.sha256(pixels.data).digest() + repr(pixels.shape).encode()
 
     scan = Scan()
-    digests = list(scan.each("images", digest, indices, b""))
+    digests = list(scan.each("images", digest, range(len(both)), b""))
     scan.faults.raise_any()
-    return digests
+    firsts = {each: index for index, each in reversed(list(enumerate(digests)))}
+    namesakes = defaultdict(list)
+    for index in range(old_count):
+        namesakes[photo_name(both.images.name(index))].append(index)
+
+    originals = {}
+    for index in range(old_count, len(both)):
+        candidates = namesakes[photo_name(both.images.name(index))]
+        if firsts[digests[index]] != index:
+            originals[index] = firsts[digests[index]]
+        elif len(candidates) == 1 and _is_resaved(both.images.values(index), both.images.values(*candidates)):
+            originals[index] = candidates[0]
+    return originals
 
 
-def _are_same_labels(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two images have the same rows `[labels, 5]`, in any order."""
-    if first.shape != second.shape:
+def _is_resaved(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two images differ only as by a labelling tool that compresses them again."""
+    if one.shape != other.shape or not one.dtype == other.dtype == np.uint8:
         return False
-    return np.allclose(np.sort(first, axis=0), np.sort(second, axis=0), rtol=0, atol=_LABEL_TOLERANCE)
+    height, width, _ = one.shape
+    difference = cv2.subtract(
+        *(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in (one, other)), dtype=cv2.CV_32F
+    )
+    blocks = (width // _JPEG_BLOCK + 1, height // _JPEG_BLOCK + 1)
+    largest = np.abs(cv2.resize(difference, blocks, interpolation=cv2.INTER_AREA)).max()
+    return bool(
+        largest < _RESAVING_LEVELS and np.abs(difference).mean() < min(one.std() / 8, _RESAVING_LEVELS)
+    )
 
 
-def _split_by_class(images: Subset, valid_share: float, old_classes: int, seed: int) -> dict[str, Subset]:
-    """A random split in which each new class is on both sides, if it has two images."""
-    by_newest_class: dict[int, list[int]] = defaultdict(list)
-    for index in images.indices:
-        newest_class = int(images.dataset.labels[index].counted.class_ids.max(initial=-1))
-        by_newest_class[newest_class].append(index)
-    rng = np.random.default_rng(seed)
-    valid: set[int] = set()
-    for class_id, indices in by_newest_class.items():
-        count = round(valid_share * len(indices))
-        if class_id >= old_classes:
-            count = max(count, 1)
-        valid.update(rng.permutation(indices)[: min(count, len(indices) - 1)].tolist())
-    train = [index for index in images.indices if index not in valid]
-    return {"train": Subset(images.dataset, train), "valid": Subset(images.dataset, sorted(valid))}
+def _corrections(
+    both: Dataset, originals: Mapping[int, int], old_count: int, choices: Choices, known_classes: np.ndarray
+) -> dict[int, Instances]:
+    """The labels of those of the folder's images that are to replace the project's."""
+    corrections = {}
+    seen: dict[int, int] = {}
+    conflicts = []
+    refused_drafts = 0
+    for index, original in originals.items():
+        labels, old = both.labels[index], both.labels[original]
+        first = seen.setdefault(original, index if original < old_count else original)
+        if first != index:
+            conflicts += [] if _are_same(both.labels[first], labels) else [both.images.name(index)]
+        elif labels.drafted_by is not None and old.drafted_by is None:
+            refused_drafts += not _are_same(old, labels)
+        elif not len(labels) and choices.unlabelled == "background":
+            conflicts += [both.images.name(index)] if len(old) else []  # it may only lack its label file
+        else:
+            labels = _with_unseen_boxes(labels, old, known_classes)
+            if _is_correction(both, index, labels, old, choices.reviewed):
+                corrections[index] = labels
+    if skipped := len(originals) - len(corrections):
+        _log.info("Skipped duplicates: %d", skipped)
+    if refused_drafts:
+        _log.info("Kept a person's labels of %d images, for which the folder has a model's", refused_drafts)
+    if conflicts:
+        cause = f"{len(conflicts)} skipped duplicates have other labels than the copy that is kept"
+        warn(
+            f"{cause}, starting with this; to change them, add each image once, with its label file",
+            conflicts[0],
+        )
+    return corrections
+
+
+def _are_same(first: Instances, second: Instances) -> bool:
+    if not first.has_boxes:
+        return np.array_equal(first.class_ids, second.class_ids)
+    return are_same_boxes(first.counted, second.counted)
+
+
+def _with_unseen_boxes(labels: Instances, old: Instances, known_classes: np.ndarray) -> Instances:
+    """Keeps what the folder could not hold: ignored objects, and classes of which it has no word."""
+    if not (old.has_boxes and len(old)):
+        return labels
+    is_unseen = np.where(old.is_ignored, not labels.is_ignored.any(), ~np.isin(old.class_ids, known_classes))
+    is_redrawn = pairwise_iou(old.xyxy, labels.xyxy).max(axis=1, initial=0) > _SAME_OBJECT_IOU
+    kept = old[is_unseen & ~is_redrawn]
+    return Instances.concatenate([labels, kept]) if len(kept) else labels
+
+
+def _is_correction(both: Dataset, index: int, labels: Instances, old: Instances, reviewed: bool) -> bool:
+    if old.drafted_by is not None:
+        return reviewed or not is_unchanged(old.xyxy, old.class_ids.tolist(), both, index)
+    ignores_others = labels.is_ignored.any() and not are_same_boxes(old.ignored, labels.ignored)
+    return bool(ignores_others) or not _are_same(old, labels)
+
+
+def _place(
+    both: Dataset,
+    sides: Mapping[int, str],
+    fresh: Mapping[int, str],
+    choices: Choices,
+    is_split: bool,
+    seed: int,
+) -> dict[int, str]:
+    """The side of each new image. One that may only be trained on, but copies a scored image, gets none.
+
+    Args:
+        sides, fresh: The sides of the project's images, and those that the folder gives its new ones.
+        is_split: Whether the folder has a split of its own.
+    """
+    likeness = related_images(both, has_several_sources=True)
+    has_no_choice = choices.unassigned == TRAIN and not is_split
+    only_train = {index for index in fresh if has_no_choice or index in both.labels.drafts}
+    placed = _sides_of_relatives(likeness.links, sides, fresh, only_train)
+    if following := len(placed.keys() - only_train):
+        _log.info("Split: %d images join the side of their copies or neighbouring frames", following)
+
+    free = [index for index in fresh if index not in placed and index not in only_train]
+    if is_split:
+        placed |= {index: fresh[index] for index in free}
+    elif choices.unassigned == VALID:
+        placed |= dict.fromkeys(free, VALID)
+    elif free:
+        by_side = {side: [index for index in sides if sides[index] == side] for side in (TRAIN, VALID)}
+        trained, scored = (set(Subset(both, own).labels().class_ids.tolist()) for own in by_side.values())
+        count = sum(map(len, by_side.values()))
+        share = len(by_side[VALID]) / count
+        valid = choose_valid(classes_of(both, free), likeness, share, seed, count, trained & scored).valid
+        placed |= dict.fromkeys(free, TRAIN) | dict.fromkeys(valid, VALID)
+
+    close_links = (link for link in likeness.links if link.tie >= Tie.CLOSE)
+    copies = {link.second for link in close_links if sides.get(link.first, TRAIN) != TRAIN}
+    for index in only_train:
+        if placed.pop(index, TRAIN) == TRAIN or index not in copies:
+            placed[index] = TRAIN
+    if drafts := len(placed.keys() & both.labels.drafts.keys()):
+        _log.info("Drafts: %d images have a model's labels uncorrected, and are only trained on", drafts)
+    return placed
+
+
+def _sides_of_relatives(
+    links: Sequence[Link], sides: Mapping[int, str], fresh: Mapping[int, str], only_train: set[int]
+) -> dict[int, str]:
+    """The new images that are linked with the project's, or with one that must be trained on.
+
+    A group may reach several sides, as the blocks of one clip do. An image then follows its own closest link
+    into the project, and without one it is trained on.
+    """
+    closest: dict[int, str] = {}
+    for link in links:
+        if link.first in sides:
+            closest.setdefault(link.second, sides[link.first])
+    placed = {}
+    for group in connected(fresh, links):
+        reached = {closest[index] for index in group if index in closest}
+        if not only_train.isdisjoint(group):
+            reached.add(TRAIN)
+        if len(reached) == 1:
+            placed |= dict.fromkeys(group, *reached)
+        elif reached:
+            placed |= {index: closest.get(index, TRAIN) for index in group}
+    return placed

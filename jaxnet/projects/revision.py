@@ -5,6 +5,7 @@ deletes drafts from before that rename, and puts those from after it in place.
 """
 
 import itertools
+import json
 import logging
 import os
 import shutil
@@ -15,7 +16,7 @@ from pathlib import Path
 import filelock
 
 from jaxnet.errors import JaxnetError
-from jaxnet.formats.files import writing
+from jaxnet.formats.files import atomic_write, writing
 
 RunFiles = Callable[[Path], Sequence[Path]]  # from a project's folder to the files of its run
 
@@ -23,6 +24,7 @@ _log = logging.getLogger("jaxnet")
 
 _DRAFTS = ".jaxnet-drafts"
 _BINDING = ".jaxnet-"  # and then the name of the folder that takes what the drafts replace
+_RETIRED = ".jaxnet-retired"  # among the drafts, a list of the files that only the earlier run keeps
 _LOCK = ".jaxnet-lock"
 
 
@@ -51,6 +53,12 @@ def revising(project: Path, run_files: RunFiles) -> Iterator[Path]:
             shutil.rmtree(drafts, ignore_errors=True)
 
 
+def retire(drafts: Path, files: Sequence[Path]) -> None:
+    """Has these files, named from the project's folder, move to `earlier-N` along with what is replaced."""
+    with atomic_write(drafts / _RETIRED) as file:
+        file.write(json.dumps([each.as_posix() for each in files]).encode())
+
+
 def settle_interrupted_revision(project: Path, run_files: RunFiles) -> None:
     """Completes or undoes what a killed command left. One that is still at work is left alone."""
     if _binding_folders(project) or os.path.lexists(project / _DRAFTS):
@@ -74,6 +82,14 @@ def _put_in_place(binding: Path, run_files: RunFiles, undo: ExitStack) -> None:
     """Wherever it is cut off, another call does the rest."""
     project = binding.parent
     earlier = project / binding.name.removeprefix(_BINDING)
+    if (binding / _RETIRED).exists():
+        content = (binding / _RETIRED).read_bytes()
+        for file in map(Path, json.loads(content)):
+            is_inside = not file.is_absolute() and os.pardir not in file.parts
+            if is_inside and os.path.lexists(project / file):
+                _move(project / file, earlier / file, undo)
+        (binding / _RETIRED).unlink()
+        undo.callback((binding / _RETIRED).write_bytes, content)
     for draft in sorted(binding.iterdir()):
         target = project / draft.name
         if os.path.lexists(target):
@@ -88,7 +104,7 @@ def _put_in_place(binding: Path, run_files: RunFiles, undo: ExitStack) -> None:
 
 
 def _move(source: Path, target: Path, undo: ExitStack) -> None:
-    for folder in (target.parent.parent, target.parent):
+    for folder in reversed(target.parents):
         if not folder.exists():
             folder.mkdir()
             undo.callback(folder.rmdir)

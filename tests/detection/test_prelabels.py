@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,11 @@ from pycocotools.coco import COCO
 
 import jaxnet
 from jaxnet.cli.main import main
+from jaxnet.formats.files import cache_folder
 from jaxnet.formats.labels import read_labels
 from jaxnet.image.video import Video, writing_video
 from tests.detection.blobs import BlobDetector
+from tests.projects.support import project_content
 
 FORMATS = ("darknet", "coco", "voc")
 NET = ["--cfg", "net.cfg", "--weights", "net.weights", "--data", "obj.data"]
@@ -47,7 +50,7 @@ def added_labels():
     names = Path("p/p.names").read_text().splitlines()
     labels = {}
     for file in Path("p").glob("p-*-2/*"):
-        if file.suffix != ".txt":
+        if file.suffix not in (".txt", ".jaxnet"):
             rows = read_labels(file.with_suffix(".txt"), len(names)).rows.tolist()
             labels[file.read_bytes()] = [(names[int(class_id)], *box) for class_id, *box in rows]
     return labels
@@ -181,3 +184,99 @@ def test_a_wrong_argument_is_explained(tmp_path, monkeypatch, images, format, me
     save_photo("a.png", 0)
     with pytest.raises(jaxnet.JaxnetError, match=message):
         jaxnet.save_labels(BlobDetector(), images, "set", format)
+
+
+def draft_set(model, format):
+    """Drafts for the eight photos in `new`, as the set `set`."""
+    for number in range(8):
+        save_photo(f"new/n{number}.png", np.eye(3)[number % 3] * 230, (3 * number, 4, 20 + 5 * number, 30))
+    jaxnet.save_labels(model, "new", "set", format)
+
+
+def drafts_by_stem(project, split):
+    images = (Path(project, line) for line in Path(project, f"{project}-{split}.txt").read_text().split())
+    return {
+        image.stem: read_labels(image.with_suffix(".txt"), None).drafted_by is not None for image in images
+    }
+
+
+def export_again(folder, corrected, rename="{}"):
+    """As a tool does: into another folder, and rounded. The boxes of the `corrected` move."""
+    Path(folder).mkdir(parents=True)
+    Path(folder, "classes.txt").write_text(Path("set/classes.txt").read_text())
+    for number in range(8):
+        class_id, x, *rest = map(float, Path(f"set/obj_train_data/n{number}.txt").read_text().split())
+        box = " ".join(f"{value:.2f}" for value in (x - 0.05 * (number in corrected), *rest))
+        stem = rename.format(f"n{number}")
+        Path(folder, f"{stem}.txt").write_text(f"{class_id:.0f} {box}\n")
+        Image.open(f"new/n{number}.png").save(Path(folder, f"{stem}.bmp"))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("has_record", [True, False])
+def test_uncorrected_drafts_are_only_trained_on(blobs, format, has_record):
+    draft_set(blobs, format)
+    shutil.rmtree(cache_folder("drafts"))
+    if not has_record:
+        Path("set/jaxnet.drafts").unlink()
+    Path("set").rename("moved")
+    with pytest.raises(jaxnet.JaxnetError, match=r"uncorrected drafts.*--reviewed"):
+        jaxnet.new_project("moved", "q")
+    valid = drafts_by_stem("p", "valid")
+    jaxnet.add_to_project("p", "moved")
+    assert drafts_by_stem("p", "valid") == valid
+    assert sum(drafts_by_stem("p", "train").values()) == 8
+    assert main(["new", "moved", "--out", "q", "--reviewed"]) == 0
+    assert not any(drafts_by_stem("q", "train").values())
+
+
+def test_drafts_are_known_in_a_tools_own_export_whatever_split_it_gives(blobs):
+    draft_set(blobs, "darknet")
+    export_again("export/valid", corrected={0, 1}, rename="{}_png.rf.0a1b")
+    shutil.rmtree("set")
+    for number in (0, 2):
+        Path("export/train").mkdir(exist_ok=True)
+        for file in Path("export/valid").glob(f"n{number}_*"):
+            file.rename(Path("export/train", file.name))
+    Path("export/valid/classes.txt").rename("export/classes.txt")
+    jaxnet.new_project("export", "q")
+    assert drafts_by_stem("q", "valid") == {"n1_png.rf.0a1b": False}
+    assert sorted(drafts_by_stem("q", "train").values()) == [False] + [True] * 6
+
+
+def test_a_correction_replaces_a_draft_but_no_draft_a_correction(blobs):
+    draft_set(blobs, "darknet")
+    export_again("export", corrected={3})
+    for folder in ("set", "export", "set"):
+        jaxnet.add_to_project("p", folder)
+    drafts = {stem for stem, is_draft in drafts_by_stem("p", "train").items() if is_draft}
+    assert drafts == {f"n{number}" for number in range(8)} - {"n3"}
+    assert not Path("p/earlier-3").exists()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_folder_with_its_own_predictions_gives_each_photo_once(blobs, format, has_record):
+    draft_set(blobs, format)
+    Path("new/classes.txt").write_text("thing\n")
+    for number in range(8):
+        Path(f"new/n{number}.txt").write_text("0 0.5 0.5 0.25 0.25\n")
+    assert main(["detect", "new", "--save-labels", format, "--out", "new/predictions"]) == 0
+    if not has_record:
+        Path("new/predictions/prelabels/jaxnet.drafts").unlink()
+    names, splits = project_content(jaxnet.new_project("new", "q").data)
+    assert [boxes for split in splits.values() for boxes in split.values()] == [
+        [["thing", 0.5, 0.5, 0.25, 0.25]]
+    ] * 8
+    assert names == ["thing"] or not has_record
+
+
+def test_unlabelled_photos_give_way_to_their_corrected_copies(blobs):
+    draft_set(blobs, "darknet")
+    Path("set").rename("new/prelabels")
+    for number in range(4):
+        Path(f"new/prelabels/obj_train_data/n{number}.txt").write_text("0 0.5 0.5 0.25 0.25\n")
+    jaxnet.new_project("new", "q", unlabelled="background")
+    train, valid = drafts_by_stem("q", "train"), drafts_by_stem("q", "valid")
+    assert train | valid == {f"n{number}": number >= 4 for number in range(8)}
+    assert not any(valid.values())

@@ -4,10 +4,13 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import jaxnet
+from experiments.split_leaks import generated_photo
 from jaxnet.cli.main import main
+from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.reading.in_place import read_split
 from jaxnet.formats.datafile import read_data
 from tests.projects.support import (
     NAMES,
@@ -16,6 +19,7 @@ from tests.projects.support import (
     outputs_on_noise,
     photo_folder,
     pretrained,
+    project_content,
 )
 
 
@@ -56,7 +60,7 @@ def test_the_old_classes_keep_their_ids_and_scores(kind):
         added = {(number % 2, rows[0, 0]) for number, rows in labels.items() if number >= 10}
         assert added == {(0, 3), (1, 1)}
     options = jaxnet.read_cfg(project.cfg).options
-    assert options.max_batches * options.batch == 30 * 16
+    assert options.max_batches * options.batch == 30 * len(labels_by_split(project.data)["train"])
     assert Path("made/earlier-1/made.cfg").read_text() == old_cfg
     assert Path("made/earlier-1/made-backup/made_best.weights").exists()
     assert not list(Path("made/made-backup").glob("[!.]*"))
@@ -91,7 +95,8 @@ def test_no_copy_of_a_validation_image_enters_train(capsys):
     assert set(splits["train"]) == set(range(12)) - old_valid
 
     before = contents("made")
-    Path("more/train/11.txt").write_text("")
+    shutil.copy("more/train/11.png", "more/train/99.png")
+    Path("more/train/99.txt").write_text("")
     with pytest.warns(jaxnet.JaxnetWarning, match="other labels"):
         jaxnet.add_to_project("made", "more")
     assert contents("made") == before
@@ -142,3 +147,87 @@ def test_training_simply_starts_again():
     assert main(["train", "made", "--devices=1"]) == 0
     finals = sorted(path.as_posix() for path in Path("made").rglob("*_final.weights"))
     assert finals == ["made/earlier-1/made-backup/made_final.weights", "made/made-backup/made_final.weights"]
+
+
+def labels_of(data, split):
+    data = read_data(data)
+    dataset = read_split(data, split, LabelRequirements(None, None, boxes=True))
+    return {int(Path(dataset.images.name(n)).stem): dataset.labels[n] for n in range(len(dataset))}
+
+
+def test_corrected_labels_replace_the_old_ones_which_each_earlier_run_keeps():
+    project = with_a_run("anchors", photo_folder(Path("photos"), NAMES))
+    old_valid = set(labels_of(project.data, "valid"))
+    jaxnet.add_to_project("made", photo_folder(Path("more"), NAMES, count=1, first=10))
+    for side in (0.25, 0.75):
+        jaxnet.add_to_project("made", photo_folder(Path("fixed"), NAMES, box_side=side))
+    for run, side in (("earlier-1", 0.5), ("earlier-2", 0.5), ("earlier-3", 0.25), ("", 0.75)):
+        valid = labels_of(Path("made", run, "made.data"), "valid")
+        assert {number: each.sides[0, 0] for number, each in valid.items()} == dict.fromkeys(old_valid, side)
+    assert len(list(Path("made").glob("made-*/*.png"))) == 11
+
+
+def test_a_correction_is_known_after_a_tool_has_renamed_and_compressed_its_image():
+    project = jaxnet.new_project(photo_folder(Path("photos"), NAMES), "made")
+    photo_folder(Path("fixed"), NAMES, count=1, box_side=0.25)
+    Image.open("fixed/0.png").save("fixed/0_png.rf.1f2e.jpg", quality=90)
+    Path("fixed/0.png").unlink()
+    Path("fixed/0.txt").rename("fixed/0_png.rf.1f2e.txt")
+    jaxnet.add_to_project("made", "fixed")
+    _, splits = project_content(project.data)
+    sides = sorted(box[3] for split in splits.values() for boxes in split.values() for box in boxes)
+    assert sides == [0.25] + [0.5] * 9
+
+
+def test_labels_of_a_new_class_alone_join_an_images_old_ones():
+    project = jaxnet.new_project(photo_folder(Path("photos"), NAMES), "made")
+    for _ in range(2):
+        jaxnet.add_to_project("made", photo_folder(Path("dogs"), ["dog"], count=2, box_side=0.1))
+    labels = labels_of(project.data, "train") | labels_of(project.data, "valid")
+    assert [sorted(labels[number].class_ids) for number in range(3)] == [[0, 3], [1, 3], [2]]
+    assert not Path("made/earlier-2").exists()
+
+
+def test_edited_copies_join_the_side_of_their_photo():
+    photo_folder(Path("photos"), NAMES)
+    photo_folder(Path("more"), NAMES, first=10)
+    for number in range(10):
+        photo = Image.fromarray(generated_photo(number))
+        photo.save(f"photos/{number}.png")
+        ImageOps.mirror(photo).rotate(10).save(f"more/{number + 10}.png")
+    project = jaxnet.new_project("photos", "made")
+    old_valid = set(labels_of(project.data, "valid"))
+    jaxnet.add_to_project("made", "more")
+    assert set(labels_of(project.data, "valid")) == old_valid | {number + 10 for number in old_valid}
+
+
+def test_backgrounds_are_added_and_unassigned_train_is_honoured():
+    project = jaxnet.new_project(photo_folder(Path("photos"), NAMES), "made")
+    old_valid = set(labels_of(project.data, "valid"))
+    for file in list(photo_folder(Path("empty"), NAMES, first=10).glob("*.txt")):
+        file.unlink()
+    jaxnet.add_to_project("made", "empty", unlabelled="background", unassigned="train")
+    train = labels_of(project.data, "train")
+    assert [number for number, each in train.items() if not len(each)] == list(range(10, 20))
+    assert set(labels_of(project.data, "valid")) == old_valid
+
+
+def test_letters_and_grades_keep_their_spelling():
+    project = jaxnet.new_project(photo_folder(Path("photos"), ["A", "B"]), "made")
+    jaxnet.add_to_project("made", photo_folder(Path("more"), ["a", "B-"], first=10))
+    assert read_data(project.data).class_names(4) == ("A", "B", "a", "B-")
+
+
+@pytest.mark.parametrize("has_test", [False, True])
+def test_a_test_split_is_kept_and_grows(has_test):
+    for folder, first in (("photos", 0), ("more", 20)):
+        photo_folder(Path(folder, "train"), NAMES, count=3, first=first)
+        photo_folder(Path(folder, "valid"), NAMES, count=3, first=first + 3)
+        if has_test or folder == "more":
+            photo_folder(Path(folder, "test"), NAMES, count=1, first=first + 6)
+    project = jaxnet.new_project("photos", "made")
+    jaxnet.add_to_project("made", "more")
+    assert "test = made-test.txt" in project.data.read_text().splitlines()
+    assert set(labels_of(project.data, "test")) == ({6, 26} if has_test else {26})
+    jaxnet.add_to_project("made", photo_folder(Path("last"), NAMES, first=40))
+    assert Path("made/earlier-2/made-test.txt").read_text() == Path("made/made-test.txt").read_text()
