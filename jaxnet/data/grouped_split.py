@@ -117,8 +117,8 @@ def _shown(group: Group, classes: dict[int, set[int]]) -> set[int]:
 def _moments(group: Group, links: Sequence[Link], ranks: Sequence[int], largest: float) -> list[Group]:
     """The parts of a group that no cut should divide, in the order of time.
 
-    Where names tell the order of frames, only a copy that is far closer than the next frame stays with its
-    image. Where they tell nothing, the closest images join, which brings neighbouring frames together.
+    Where names tell the order of frames, a distant one stays with an image only if it is far closer than the
+    next frame. Where they tell nothing, the closest images join, which brings neighbouring frames together.
     """
     steps: dict[int, float] = {}
     for link in links:
@@ -129,7 +129,9 @@ def _moments(group: Group, links: Sequence[Link], ranks: Sequence[int], largest:
     def holds(link: Link) -> bool:
         if link.tie is Tie.SAME_FILE or link.first not in steps or link.second not in steps:
             return True
-        return link.tie >= Tie.CLOSE and link.distance < min(steps[link.first], steps[link.second]) / 2
+        is_distant = abs(ranks[link.first] - ranks[link.second]) > _SHORTEST_CLIP
+        stands_out = link.distance < min(steps[link.first], steps[link.second]) / 2
+        return link.tie >= Tie.CLOSE and is_distant and stands_out
 
     moments = connected(group, filter(holds, links), max(largest, _SHORTEST_CLIP / 2))
     return sorted(moments, key=lambda moment: min(ranks[image] for image in moment))
