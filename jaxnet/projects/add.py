@@ -3,12 +3,12 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Unpack
 
-from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.dataset import LabelRequirements, Subset
 from jaxnet.data.reading.in_place import read_split
 from jaxnet.data.reading.options import Choices, FolderOptions
 from jaxnet.errors import JaxnetError, StrPath, printable
@@ -36,10 +36,12 @@ from jaxnet.projects.folder import (
     same_file,
     starting_next_run,
 )
+from jaxnet.projects.mirroring import keep_labels_true
 from jaxnet.projects.new import ProjectPaths
 from jaxnet.projects.revision import retire
 from jaxnet.projects.schedule import lengthened_schedule
 from jaxnet.projects.start_weights import Pretrained, carry_over
+from jaxnet.recipes.base import recipe_class
 from jaxnet.training.run_folder import lock_folder
 
 _log = logging.getLogger("jaxnet")
@@ -91,11 +93,14 @@ def _add(project: ProjectFolder, manifest: Manifest, folder: Path, choices: Choi
 
     replaced = set(additions.replaced)
     old_images = len(old["train"])
-    images = sum(old["train"].images.name(index) not in replaced for index in range(old_images))
-    images += len(additions.splits["train"].indices) if "train" in additions.splits else 0
+    kept = [index for index in range(old_images) if old["train"].images.name(index) not in replaced]
+    train = [Subset(old["train"], kept)]
+    if "train" in additions.splits:
+        train.append(additions.splits["train"])
+    images = sum(len(subset.indices) for subset in train)
     lengthened = manifest.changed(None, lengthened_schedule(spec, old_images, images)).read_cfg(project.cfg)
     with starting_next_run(project, manifest.dialect) as drafts:
-        _write_net(drafts, project, lengthened, len(additions.names))
+        _write_net(drafts, project, lengthened, additions.names, train)
         _write_data(drafts, data, additions, classes, choices.link)
         write_left_out(drafts / f"{data.file.stem}-left-out.txt", additions.left_out)
 
@@ -130,12 +135,16 @@ def _read_own_data(project: ProjectFolder, spec: NetSpec) -> DataFile:
     return data
 
 
-def _write_net(drafts: Path, project: ProjectFolder, spec: NetSpec, classes: int) -> None:
-    """Drafts the cfg for so many classes, and starting weights that know all that the best ones did."""
+def _write_net(
+    drafts: Path, project: ProjectFolder, spec: NetSpec, names: Sequence[str], train: Sequence[Subset]
+) -> None:
+    """Drafts the cfg for this data, and starting weights that know all that the best ones did."""
     old_classes = spec.named_classes
-    matches = [class_id if class_id < old_classes else None for class_id in range(classes)]
+    matches = [class_id if class_id < old_classes else None for class_id in range(len(names))]
     changes = CfgChanges(spec)
     changes.set_classes(matches)
+    changes.make_room_for_boxes(recipe_class(spec, spec.options.recipe), train)
+    keep_labels_true(changes, train, names)
     new_spec = changes.write(drafts / project.cfg.name)
     weights = project.weights
     if weights is None:

@@ -105,6 +105,7 @@ def test_pictures_show_it_under_neutral_names(tmp_path, caplog, has_boxes):
     first = write_shapes(tmp_path / "first", ["west", "north", "flag"], has_boxes, seed=0)
     assert flips(jaxnet.new_project(first, tmp_path / "project"))
     more = write_shapes(tmp_path / "more", ["west", "north", "flag", "east"], has_boxes, seed=1)
-    assert not flips(jaxnet.new_project(more, tmp_path / "second"))
+    assert not flips(jaxnet.add_to_project(tmp_path / "project", more))
     assert re.search("Flipping: off, since .*kind0.*kind3", caplog.text)
+    assert not flips(jaxnet.new_project(more, tmp_path / "second"))
     assert flips(jaxnet.new_project(more, tmp_path / "third", overrides={"flip": 1}))
