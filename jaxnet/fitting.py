@@ -204,7 +204,7 @@ def train_on_files(
     reordered = _in_order_of_the_model(checked, model)
     task = build_task(model.spec, reordered or checked, loader_options, settings.devices)
     if task.score_names:
-        task.prepare_scoring(data_file, settings.scores_as_darknet)
+        task.prepare_scoring(data_file)
     if not reordered:
         model = replace(model, names=task.names or model.names)
     scored = f"{len(task.valid)} to score" if task.score_names else "and no valid list to score"

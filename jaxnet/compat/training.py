@@ -102,10 +102,9 @@ def train(
         save_every=data.count("savelast") or _SAVE_EVERY,
         keep_every=data.count("saveweights") or usual_keep_every,
         score_epochs=score_epochs,
-        scores_as_darknet=True,
         callbacks=[log, _CopiedChart(cfg)],
     )
-    train_on_files(model, data, LoaderOptions(seed=seed, lenient=True), settings)
+    train_on_files(model, data, LoaderOptions(seed=seed, lenient=True, as_darknet=True), settings)
 
 
 class _CopiedChart(Chart):

@@ -29,6 +29,7 @@ class LoaderOptions:
 
     Attributes:
         lenient: Only warns where boxes or contrast are lost, for Darknet's commands and for stored runs.
+        as_darknet: Keeps Darknet's default `max`, and its `map50`.
     """
 
     seed: int = 0
@@ -39,7 +40,8 @@ class LoaderOptions:
     cache_dir: Path | None = None
     threads: int | None = None
     augment_on: str = "auto"
-    lenient: bool = field(default=False, compare=False)  # no user chooses it
+    lenient: bool = field(default=False, compare=False)  # no user chooses these two
+    as_darknet: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.augment_on not in AUGMENT_ON:

@@ -158,7 +158,7 @@ class FileTask(Task, ABC, Generic[Split]):
         with closing(self.batches(iteration - 1, own_rows=lambda rows: [0])) as batches:
             return jax.tree.map(whole, next(batches))
 
-    def prepare_scoring(self, data: DataFile, as_darknet: bool) -> None:
+    def prepare_scoring(self, data: DataFile) -> None:
         """Settles what a training scores, before it starts. Only a detector has a choice."""
 
     def try_scoring(self, model: Model) -> None:

@@ -51,7 +51,6 @@ class DetectionTask(ImageTask):
     needs = "with a head such as [yolo]"
     score_names = ("map50",)
     unused_options = CLASSIFIERS_ONLY
-    _scores_as_darknet = False
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
@@ -96,16 +95,21 @@ class DetectionTask(ImageTask):
         self._size_slots()
 
     def _size_slots(self) -> None:
-        """Gives a sample room for all its boxes, unless the recipe goes by the last head's `max`."""
+        """Gives a sample room for all its boxes, unless the recipe goes by a `max` that the last head sets.
+
+        Darknet's own commands also keep its default.
+        """
         labels = self.train.labels
         counts = labels.counted.counts
         most_boxes = int(counts.max())
         images_in_sample = self.recipe.images_in_sample(self._augmentation)
         self._ignored_slots = images_in_sample * int((labels.counts - counts).max())
         self._box_slots = self._needed_slots = images_in_sample * max(most_boxes, 1)
-        if "max" in self.recipe.unused_head_keys:
+        head = last_head(self.spec)
+        is_capped = "max" in self.spec.section_of(head).options or self.loader_options.as_darknet
+        if not is_capped or "max" in self.recipe.unused_head_keys:
             return
-        self._box_slots = min(self._needed_slots, last_head(self.spec).loading.max_boxes)
+        self._box_slots = min(self._needed_slots, head.loading.max_boxes)
         if most_boxes > self._box_slots:
             self._report_dropped(f"has {most_boxes} boxes", self.train.images.name(int(counts.argmax())))
 
@@ -175,9 +179,8 @@ class DetectionTask(ImageTask):
             augmentation = replace(augmentation, width=width, height=height)
         return self.recipe.augmentation_at(augmentation, iteration)
 
-    def prepare_scoring(self, data: DataFile, as_darknet: bool) -> None:
-        self._scores_as_darknet = as_darknet
-        if as_darknet:
+    def prepare_scoring(self, data: DataFile) -> None:
+        if self.loader_options.as_darknet:
             return
         self.valid = without_drafts(self.valid, "valid", data.file)
         names = [class_name(self.valid.names, class_id) for class_id in range(self.spec.label_classes)]
@@ -192,7 +195,8 @@ class DetectionTask(ImageTask):
             NetDetector(model).for_labels(), valid or self.valid, self.devices, COCO if with_coco else None
         )
         coco_ap = {"coco_ap": scored.coco()["coco_ap"]} if with_coco else {}
-        return {**coco_ap, "map50": scored.darknet_map50 if self._scores_as_darknet else scored.map50}
+        map50 = scored.darknet_map50 if self.loader_options.as_darknet else scored.map50
+        return {**coco_ap, "map50": map50}
 
     @classmethod
     def report(cls, model: Model, valid: Dataset, devices: int | None) -> dict[str, Any]:

@@ -46,7 +46,6 @@ class RunSettings:
         supersede: Moves aside a run that these weights do not continue, where otherwise it is refused.
         keep_every: Updates between two weights files that are named by their iteration, or 0 for none.
         score_epochs: Epochs between two scores. With 0, only the last update is scored.
-        scores_as_darknet: Makes a detector's `map50` the number that `darknet detector map` gives.
     """
 
     steps: int | None
@@ -61,7 +60,6 @@ class RunSettings:
     supersede: bool = False
     keep_every: int = 0
     score_epochs: int = 4
-    scores_as_darknet: bool = False
 
 
 def train(model: Model, task: Task, settings: RunSettings) -> Model:

@@ -84,6 +84,15 @@ def test_only_darknets_way_drops_the_boxes_past_max(project, overrides, cure):
     assert batches[0].targets.class_ids.shape[1] == overrides["max"]
 
 
+@pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
+def test_a_cfg_that_sets_no_max_has_room_for_all_boxes(project):
+    crowd_every_image(15)
+    _, (batch,) = first_batches(1)
+    assert batch.targets.class_ids.shape[1] == 15 * 15
+    _, (batch,) = first_batches(1, LoaderOptions(lenient=True, as_darknet=True))
+    assert batch.targets.class_ids.shape[1] == 200
+
+
 def test_a_crowd_reaches_the_step_and_the_preview_in_slots_of_its_own(project):
     plain = jaxnet.fit(jaxnet.load("net.cfg"), "obj.data", steps=1)
     for file in Path("obj").glob("*.txt"):
