@@ -299,7 +299,7 @@ def read_names(path: StrPath, classes: int | None, as_in_darknet: bool = False) 
 
 
 def read_list(path: Path, data: DataFile | None = None, *folders: Path) -> list[str]:
-    """Returns the files that a list names, and warns of those that are missing.
+    """Returns the files that a list names, and warns of those that are missing. A project's must be there.
 
     They are looked for from the list's own folder, from `folders`, and from the `roots` of the file that
     names the list. A list of VOC's `ImageSets` holds bare names, which stand for the files in `Annotations`.
@@ -330,9 +330,9 @@ def read_list(path: Path, data: DataFile | None = None, *folders: Path) -> list[
     if missing:
         number, line = missing[0]
         cause = f"no image {line[:300]} {_describe_places(searched, 'the list')}"
-        if not files:
-            raise JaxnetError(f"{cause}, nor any other that it lists; correct the paths", path, number)
         share = f"{len(missing)} of its {len(missing) + len(files)} images are not here"
+        if not files or (data and data.is_made_by_new):  # `new` listed only what it had copied
+            raise JaxnetError(f"{cause}; {share}; correct the paths, or delete those lines", path, number)
         warn(f"{cause}; {share}, and are left out", path, number)
     if not files:
         raise JaxnetError("lists no images; write one image path on each line", path)

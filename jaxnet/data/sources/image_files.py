@@ -4,14 +4,14 @@ import os
 import re
 from collections import deque
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from jaxnet.data.dataset import LabelRequirements, Labels, differ_only_in_case, file_stamp
 from jaxnet.data.scan import Scan
 from jaxnet.errors import Faults, JaxnetError, StrPath, warn
 from jaxnet.formats.instances import NO_INSTANCES, Instances
-from jaxnet.formats.labels import read_boxes, with_sidecar
+from jaxnet.formats.labels import SIDECAR_SUFFIX, read_boxes, with_sidecar
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
 # Of a Mac's archives, of Synology's thumbnails, and of the top of a drive.
@@ -69,16 +69,19 @@ def files_under(folder: Path) -> list[str]:
 
 def read_darknet_labels(label_files: Sequence[str | None], classes: int | None, scan: Scan) -> Labels:
     """Reads each image's label file. None stands for a background."""
-    return Labels(
-        scan.each("label files", partial(_read_label_file, classes, scan), label_files, NO_INSTANCES)
-    )
 
+    @cache
+    def has_sidecars(folder: str) -> bool:
+        """One listing is much quicker than a look for each file."""
+        return any(entry.name.endswith(SIDECAR_SUFFIX) for entry in visible_entries(folder or os.curdir))
 
-def _read_label_file(classes: int | None, scan: Scan, file: str | None) -> Instances:
-    if file is None:
-        return NO_INSTANCES
-    boxes = scan.recall_labels(lambda: f"{file_stamp(file)} {classes}", lambda: read_boxes(file, classes))
-    return with_sidecar(boxes, file, classes)
+    def read(file: str | None) -> Instances:
+        if file is None:
+            return NO_INSTANCES
+        boxes = scan.recall_labels(lambda: f"{file_stamp(file)} {classes}", lambda: read_boxes(file, classes))
+        return with_sidecar(boxes, file, classes) if has_sidecars(os.path.dirname(file)) else boxes
+
+    return Labels(scan.each("label files", read, label_files, NO_INSTANCES))
 
 
 def are_many(count: int, total: int) -> bool:
