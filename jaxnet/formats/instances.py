@@ -74,8 +74,8 @@ class Instances:
     @classmethod
     def from_rows(cls, rows: ArrayLike) -> "Instances":
         """From the lines of a label file, `(class, cx, cy, w, h)`."""
-        table = np.reshape(rows, (-1, 5))
-        return cls.of(table[:, 0], table[:, 1:])
+        table = np.array(rows, np.float32).reshape(-1, 5)  # not by `of`, since this runs for each file
+        return cls(table[:, 0].astype(np.int32), table[:, 1:], np.zeros(len(table), np.int8))
 
     @classmethod
     def of_image(cls, *class_ids: int) -> "Instances":
