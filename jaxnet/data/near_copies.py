@@ -166,8 +166,8 @@ def _sketch(images: Images, index: int) -> _Sketch:
     texture = _texture(thumbnail)
     anchors = _anchors(thumbnail)
     points = (anchors[:, None] + np.outer(_ZOOMS, _RING_POINTS)).astype(np.complex64)
-    xy = points.view(np.float32).reshape(_ANCHORS, -1, 2)
-    samples = cv2.remap(_blur(texture, 1.2), xy, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+    x, y = points.real.copy(), points.imag.copy()
+    samples = cv2.remap(_blur(texture, 1.2), x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
     rings = samples.reshape(_ANCHORS, len(_RADII), -1) @ _WAVES
     rings /= np.linalg.norm(rings, axis=(1, 2), keepdims=True) + 1e-2
     contrast = cv2.morphologyEx(thumbnail, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))

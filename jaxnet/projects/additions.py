@@ -28,6 +28,7 @@ from jaxnet.image.boxes import pairwise_iou
 _log = logging.getLogger("jaxnet")
 
 _SAME_OBJECT_IOU = 0.5
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _JPEG_BLOCK = 8
 _RESAVING_LEVELS = 6  # how far saving it again may move the mean of a block
 
@@ -165,9 +166,7 @@ def _is_resaved(one: np.ndarray, other: np.ndarray) -> bool:
     if one.shape != other.shape or not one.dtype == other.dtype == np.uint8:
         return False
     height, width, _ = one.shape
-    difference = cv2.subtract(
-        *(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in (one, other)), dtype=cv2.CV_32F
-    )
+    difference = (one.astype(np.float32) - other) @ _LUMA
     blocks = (width // _JPEG_BLOCK + 1, height // _JPEG_BLOCK + 1)
     largest = np.abs(cv2.resize(difference, blocks, interpolation=cv2.INTER_AREA)).max()
     return bool(
@@ -288,7 +287,7 @@ def _sides_of_relatives(
     for link in links:
         if link.first in sides:
             closest.setdefault(link.second, sides[link.first])
-    placed = {}
+    placed: dict[int, str] = {}
     for group in connected(fresh, links):
         reached = {closest[index] for index in group if index in closest}
         if not only_train.isdisjoint(group):
