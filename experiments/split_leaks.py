@@ -59,7 +59,7 @@ def edited(pixels: np.ndarray, rng: np.random.Generator, is_cropped: bool) -> by
     pixels = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
     if is_cropped:
         pixels[rng.random((height, width)) < 0.02] = 255 * rng.integers(2)
-        pixels = np.rot90(pixels, rng.integers(4))
+        pixels = np.rot90(pixels, int(rng.integers(4)))
     image = Image.fromarray(pixels)
     for enhancer in (ImageEnhance.Color, ImageEnhance.Brightness, ImageEnhance.Contrast):
         image = enhancer(image).enhance(rng.uniform(0.75, 1.25))
@@ -96,7 +96,7 @@ def generated_photo(seed: int) -> np.ndarray:
     """Clouds of three sizes."""
     rng = np.random.default_rng(seed)
     layers = (rng.random((side, side, 3), np.float32) for side in (4, 9, 20))
-    return (sum(cv2.resize(layer, (96, 72)) for layer in layers) * 85).astype(np.uint8)
+    return (np.sum([cv2.resize(layer, (96, 72)) for layer in layers], axis=0) * 85).astype(np.uint8)
 
 
 def main() -> None:
