@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxnet
-from jaxnet.data.demo.detection import draw_scene
+from jaxnet.data.demo import draw_scene
 from jaxnet.formats.files import write_lines
 
 IMAGE_COUNTS = (1_000, 10_000)

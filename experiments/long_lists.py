@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jaxnet
-from jaxnet.data.demo.detection import write_demo
+from jaxnet.data.demo import write_demo
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.formats.datafile import read_data
 

@@ -18,7 +18,7 @@ import jax
 from jax.stages import Compiled
 
 import jaxnet
-from jaxnet.data.demo.detection import write_demo
+from jaxnet.data.demo import write_demo
 from jaxnet.data.loader import Batch
 from jaxnet.training.checkpoint import weights_checksum
 from jaxnet.training.parallel_step import ParallelStep

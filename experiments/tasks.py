@@ -22,8 +22,7 @@ import numpy as np
 from PIL import Image
 
 import jaxnet
-from jaxnet.data.demo.detection import SHAPES
-from jaxnet.data.demo.other_tasks import COUNTS, write_split
+from jaxnet.data.demo import COUNTS, SHAPES, write_split
 from jaxnet.data.scan import Scan
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.files import write_lines

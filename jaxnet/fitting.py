@@ -20,8 +20,7 @@ from jaxnet.checking.inspection import (
     without_scored_images,
 )
 from jaxnet.data.dataset import Dataset
-from jaxnet.data.demo.detection import DEMO_CLASSES, write_demo
-from jaxnet.data.demo.other_tasks import COUNTS, write_task_demo
+from jaxnet.data.demo import COUNTS, DEMO_CLASSES, write_demo, write_task_demo
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.reading.in_place import open_data
 from jaxnet.errors import Faults, JaxnetError, StrPath

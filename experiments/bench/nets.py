@@ -14,7 +14,7 @@ from PIL import Image
 import jaxnet
 from experiments.bench.case import NMS_LIMIT, THRESHOLD, Case
 from experiments.yolox_nano import yolox_nano_cfg
-from jaxnet.data.demo.detection import draw_scene
+from jaxnet.data.demo import draw_scene
 from jaxnet.formats.cfg import find_cfg
 from jaxnet.formats.files import write_lines
 from jaxnet.image.resize import letterbox, stretch, stretch_to_bytes

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.array_dataset import ArrayDataset
-from jaxnet.data.dataset import Dataset, file_stamp
+from jaxnet.data.dataset import ArrayDataset, Dataset, file_stamp
 from jaxnet.data.digests import scan_images
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, StrPath, warn

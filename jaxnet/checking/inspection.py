@@ -17,8 +17,7 @@ from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.digests import exact_copies, scan_images
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.reading.in_place import read_splits
-from jaxnet.data.scan import Scan
-from jaxnet.data.scan_cache import ScanCache
+from jaxnet.data.scan import Scan, ScanCache
 from jaxnet.data.sources.entries import requirements_without_a_net
 from jaxnet.errors import Faults, JaxnetError, JaxnetWarning, warn
 from jaxnet.formats.datafile import DataFile

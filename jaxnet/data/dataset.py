@@ -1,4 +1,4 @@
-"""A set of labelled images, wherever it is stored."""
+"""A set of labelled images, wherever it is stored, and a set that is a pair of arrays."""
 
 import copy
 import itertools
@@ -265,3 +265,22 @@ class Subset(NamedTuple):
         """At most `count` of its images, spread evenly."""
         positions = np.linspace(0, len(self.indices) - 1, min(count, len(self.indices))).round().astype(int)
         return Subset(self.dataset, [self.indices[position] for position in positions])
+
+
+@dataclass(frozen=True)
+class ArrayDataset:
+    """A row of `inputs` and of `targets` for each sample. `names` are given if the targets are classes."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    names: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def first(self, count: int) -> "ArrayDataset":
+        return replace(self, inputs=self.inputs[:count], targets=self.targets[:count])
+
+    def checksum(self) -> int:
+        inputs_checksum = zlib.crc32(np.ascontiguousarray(self.inputs).data)
+        return zlib.crc32(self.targets.tobytes(), inputs_checksum)

@@ -12,8 +12,7 @@ from jaxnet.choices import AUGMENT_ON
 from jaxnet.data.augment.plan import Draw
 from jaxnet.data.cache import ImageCache
 from jaxnet.data.dataset import Dataset
-from jaxnet.data.loader import Batch, training_batches
-from jaxnet.data.order import SampleOrder
+from jaxnet.data.loader import Batch, SampleOrder, training_batches
 from jaxnet.data.pages import PagedSet, StoredImage
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.image.deep_pixels import PixelRange

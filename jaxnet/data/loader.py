@@ -1,4 +1,4 @@
-"""Generators that prepare samples on threads, ahead of their use."""
+"""The order of a run's samples, and the threads that turn them into batches."""
 
 import itertools
 import os
@@ -6,18 +6,117 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxnet.data.order import SampleOrder
+from jaxnet.choices import SHUFFLE_MODES
 from jaxnet.errors import JaxnetError
+
+# Each use of the seed has a random stream of its own. Changing a number would change every run.
+_ORDER = 0
+_AUGMENTATION = 1
+_SUBSET = 4
+_BALANCE = 5
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BATCHES_AHEAD = 2
 _MOST_DEFAULT_THREADS = 16
+
+
+class SampleOrder:
+    """The index of the sample at each position of a run.
+
+    A subset is chosen once, classes are then balanced in each epoch, and the mode arranges the result.
+
+    Args:
+        mode: `global` permutes all samples, `files` the shards, `infile` the samples within each shard,
+            and `none` nothing. `replace` draws each sample anew, as Darknet does.
+        subset: The share of the samples to use.
+        classes: Rows `(sample, class)`, if the classes are to be balanced.
+    """
+
+    def __init__(
+        self,
+        shard_sizes: Sequence[int],
+        seed: int,
+        mode: str = "global",
+        subset: float = 1,
+        classes: np.ndarray | None = None,
+    ) -> None:
+        if mode not in SHUFFLE_MODES:
+            raise JaxnetError(f"shuffle {mode!r} is unknown; use one of {', '.join(SHUFFLE_MODES)}")
+        if not 0 < subset <= 1:
+            raise JaxnetError(f"subset is a share of the images, above 0 and up to 1, not {subset}")
+        self.seed = seed
+        self._mode = mode
+        self._shard_ends = np.cumsum(shard_sizes)
+        total = self._shard_ends[-1]
+        self.samples = np.arange(total)
+        if subset < 1:
+            count = max(1, round(subset * len(self.samples)))
+            shuffled = np.random.default_rng([seed, _SUBSET]).permutation(self.samples)
+            self.samples = np.sort(shuffled[:count])
+        self._class_members = [] if classes is None else _group_by_class(classes, self.samples, total)
+        self.epoch = lru_cache(maxsize=2)(self._arrange_epoch)
+
+    def __getitem__(self, position: int) -> int:
+        epoch, place = divmod(position, len(self.samples))
+        return int(self.epoch(epoch)[place])
+
+    def rng(self, position: int) -> np.random.Generator:
+        """Returns a generator that depends on the position alone, so threads and restarts change nothing."""
+        return np.random.default_rng([self.seed, _AUGMENTATION, position])
+
+    def _arrange_epoch(self, epoch: int) -> np.ndarray:
+        pool = self._balance(epoch)
+        rng = np.random.default_rng([self.seed, _ORDER, epoch])
+        if self._mode == "global":
+            return rng.permutation(pool)
+        if self._mode == "replace":
+            return rng.choice(pool, len(pool))
+        shards = np.split(pool, np.searchsorted(pool, self._shard_ends[:-1]))
+        if self._mode == "files":
+            shards = [shards[number] for number in rng.permutation(len(shards))]
+        elif self._mode == "infile":
+            shards = [rng.permutation(shard) for shard in shards]
+        return np.concatenate(shards)
+
+    def _balance(self, epoch: int) -> np.ndarray:
+        """Returns an epoch's samples, sorted: each background once, and equally many of each class."""
+        if not self._class_members:
+            return self.samples
+        rng = np.random.default_rng([self.seed, _BALANCE, epoch])
+        classes = len(self._class_members)
+        backgrounds = np.setdiff1d(self.samples, np.concatenate(self._class_members))
+        per_class, spare = divmod(len(self.samples) - len(backgrounds), classes)
+        quotas = np.where(rng.permutation(classes) < spare, per_class + 1, per_class)
+        drawn = [
+            np.resize(rng.permutation(members), quota)  # repeats a class that has too few
+            for members, quota in zip(self._class_members, quotas, strict=True)
+        ]
+        return np.sort(np.concatenate([backgrounds, *drawn]))
+
+
+def _group_by_class(classes: np.ndarray, samples: np.ndarray, total: int) -> list[np.ndarray]:
+    """Returns, for each class that occurs in `samples`, the sorted samples that have it.
+
+    Args:
+        classes: Rows `(sample, class)`.
+        total: The number of samples in the whole set.
+    """
+    sample_ids, class_ids = classes.T
+    is_used = np.isin(sample_ids, samples)
+    if not is_used.any():
+        return []
+    # One number for each pair, since that is far faster to sort and deduplicate than rows.
+    keys = np.unique(class_ids[is_used] * total + sample_ids[is_used])
+    class_ids, sample_ids = np.divmod(keys, total)
+    class_starts = np.flatnonzero(np.diff(class_ids)) + 1
+    return np.split(sample_ids, class_starts)
 
 
 class Batch(NamedTuple):

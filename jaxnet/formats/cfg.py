@@ -1,9 +1,9 @@
-"""The cfg file: sections of text options, and their conversion to typed values."""
+"""The cfg file: sections of text options, their conversion to typed values, and edits of the file."""
 
 import math
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -12,7 +12,7 @@ from pathlib import Path
 from jaxnet.choices import DIALECTS
 from jaxnet.errors import Faults, JaxnetError, StrPath, did_you_mean, warn
 from jaxnet.formats import limits
-from jaxnet.formats.files import locate, read_lines
+from jaxnet.formats.files import locate, read_bytes, read_lines
 
 ALEXEYAB, PJREDDIE = DIALECTS
 
@@ -23,6 +23,16 @@ SHIPPED_CFGS = _PACKAGE / "cfgs" if (_PACKAGE / "cfgs").is_dir() else _PACKAGE.p
 _LARGEST_FLOAT32 = 3.4e38
 # A semicolon before a number separates the items of a list; any other starts a comment.
 _COMMENT = re.compile(r"#.*|^;.*|;(?!\s*[-.\d]).*")
+
+# The value of an option: from `=` and its indent up to a comment or the end of the line.
+_VALUE = re.compile(
+    rb"""
+    (?<==) (?P<indent>[ \t]*)
+    (?: [^#;\r\n] | ;(?=\s*[-.\d]) )*?      # a semicolon before a number separates the items of a list
+    (?= \s* (?: \# | ;(?!\s*[-.\d]) | $ ) )
+    """,
+    re.VERBOSE,
+)
 
 
 def as_written(value: object) -> str:
@@ -286,3 +296,40 @@ def _add_option(section: Section, key: str, value: str, line: int) -> None:
     if first_line != line:
         cure = f"as in Darknet the first value, {first_value[:60]}, is used; delete one"
         warn(f"{key} is set twice, here and on line {first_line}; {cure}", section.file, line)
+
+
+def edit_cfg(file: Path, sections: Sequence[Section], changes: Mapping[int, Mapping[str, object]]) -> bytes:
+    """Returns the file's content with new values. A key that is new goes below its section's header.
+
+    Args:
+        sections: As read from `file`.
+        changes: For the index of a section, the values to set in it. None deletes a key.
+    """
+    lines = read_bytes(file, "cfg file", limits.CFG_BYTES).splitlines(keepends=True)
+    newline = b"\r\n" if lines[0].endswith(b"\r\n") else b"\n"
+    for section_index, values in changes.items():
+        section = sections[section_index]
+        is_last = section_index + 1 == len(sections)
+        end = None if is_last else sections[section_index + 1].line
+        for key, value in values.items():
+            if value is None:
+                _delete_key(lines, key, range(section.line or 1, end - 1 if end else len(lines)))
+                continue
+            row = (section.line_of(key) or 1) - 1
+            line = lines[row]
+            written = as_written(value).encode()
+            old_value = _VALUE.search(line) if key in section.options else None
+            if old_value:
+                lines[row] = line[: old_value.end("indent")] + written + line[old_value.end() :]
+            else:
+                # The new line joins an old entry of the list, so that later line numbers stay true.
+                lines[row] = line.rstrip(b"\r\n") + newline + key.encode() + b"=" + written + newline
+    return b"".join(lines)
+
+
+def _delete_key(lines: list[bytes], key: str, rows: range) -> None:
+    """Empties each of the rows that sets the key. A second setting would otherwise come into force."""
+    for row in rows:
+        written_key, equals, _ = lines[row].partition(b"=")
+        if equals and written_key.strip().strip(b"\"'").lower() == key.encode():
+            lines[row] = b""

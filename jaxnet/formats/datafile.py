@@ -45,6 +45,7 @@ class DataFile:
         own_names: The class names that a `data.yaml` holds itself.
         has_keypoints: Whether a `data.yaml` says that its labels have keypoints.
         as_in_darknet: Whether one of Darknet's commands reads it, which let pass what jaxnet's ask about.
+        describes_set: Whether it is read as part of a labelled folder, whose own files come first.
     """
 
     file: Path
@@ -52,6 +53,7 @@ class DataFile:
     own_names: tuple[str, ...] | None = None
     has_keypoints: bool = False
     as_in_darknet: bool = False
+    describes_set: bool = False
 
     def __contains__(self, key: str) -> bool:
         return key in self.entries
@@ -78,8 +80,8 @@ class DataFile:
     def roots(self) -> tuple[Path, ...]:
         """The folders from which a relative path is tried, here and in the lists.
 
-        The current folder may hold another set's files of the same names, so it comes last, and a project
-        never looks there. Darknet starts from it.
+        A bare `.data` file starts from the current folder, as in Darknet. That may hold another set's files
+        of the same names, so for any other file it comes last, and a project never looks there.
         """
         folder = self.file.parent
         if is_earlier_run(folder):  # its images are in the project, or in the run that last had their labels
@@ -89,7 +91,7 @@ class DataFile:
         if self.is_made_by_new:
             return (folder,)
         is_of_project = self.file.with_suffix(".cfg").is_file() or (folder / MANIFEST).is_file()
-        return (Path(), folder) if self.as_in_darknet and not is_of_project else (folder, Path())
+        return (folder, Path()) if is_of_project or self.describes_set else (Path(), folder)
 
     def locate(self, written: str) -> Path:
         """Finds a path from the `roots`. One that exists nowhere stays as written, under Darknet's rule."""
@@ -108,8 +110,7 @@ class DataFile:
 
     @property
     def backup(self) -> Path | None:
-        """Where Darknet would write, so that the commands of both find the same run."""
-        return replace(self, as_in_darknet=True).locate(self.value("backup")) if "backup" in self else None
+        return self.locate(self.value("backup")) if "backup" in self else None
 
     @property
     def classes(self) -> int | None:
@@ -263,7 +264,7 @@ def _read_data_yaml(path: Path) -> DataFile:
     values_by_key = {**splits, "classes": [str(len(names))]}
     values_by_key |= {key: [others[key]] for key in READING_KEYS if isinstance(others.get(key), str)}
     entries = {key: Entry(values) for key, values in values_by_key.items()}
-    return DataFile(path, entries, names, has_keypoints="kpt_shape" in others)
+    return DataFile(path, entries, names, has_keypoints="kpt_shape" in others, describes_set=True)
 
 
 def data_beside(cfg: StrPath) -> Path | None:
@@ -305,7 +306,7 @@ def read_list(path: Path, data: DataFile | None = None, *folders: Path) -> list[
     names the list. A list of VOC's `ImageSets` holds bare names, which stand for the files in `Annotations`.
     """
     own_roots = data.roots if data else [Path()]
-    first = own_roots[0] if data and data.as_in_darknet else path.parent
+    first = path.parent if data is None or data.describes_set else own_roots[0]
     searched = list(dict.fromkeys([first, path.parent, *folders, *own_roots]))
     # Paths stay plain strings here, since a list may have millions of lines and `Path` is slow.
     roots = [str(folder) if folder.parts else "" for folder in searched]

@@ -26,7 +26,7 @@ from jaxnet.network.spec import NetSpec
 from jaxnet.network.summary import summarize
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
 from jaxnet.runtime.compiler import enable_compile_cache
-from jaxnet.runtime.precision import Precisions, choose_precisions
+from jaxnet.runtime.devices import Precisions, choose_precisions
 
 if TYPE_CHECKING:
     from jaxnet.detection.detect import DetectOptions

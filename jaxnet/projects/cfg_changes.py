@@ -10,16 +10,14 @@ from jaxnet.data.anchors import fit_anchors
 from jaxnet.data.dataset import Subset
 from jaxnet.errors import JaxnetError
 from jaxnet.formats import limits
-from jaxnet.formats.cfg import ALEXEYAB, Section, read_sections
-from jaxnet.formats.cfg_edit import edit_cfg
+from jaxnet.formats.cfg import ALEXEYAB, Section, edit_cfg, read_sections
 from jaxnet.formats.files import atomic_write
 from jaxnet.formats.instances import Instances
 from jaxnet.layers.base import Layer
 from jaxnet.layers.heads.yolo import Yolo
 from jaxnet.network.options.net import DARKNET
 from jaxnet.network.spec import NetSpec, read_cfg
-from jaxnet.projects.head_channels import plan_rows
-from jaxnet.projects.start_weights import has_linear_box_rows
+from jaxnet.projects.start_weights import has_linear_box_rows, plan_rows
 from jaxnet.recipes.base import Recipe, keys_of_all_recipes, own_keys
 
 _NET_SECTION = 0

@@ -10,10 +10,9 @@ import jax
 import numpy as np
 from PIL import Image
 
-from jaxnet.data.array_dataset import ArrayDataset
+from jaxnet.data.dataset import ArrayDataset
 from jaxnet.data.image_loader import LoaderOptions
-from jaxnet.data.loader import Batch, training_batches
-from jaxnet.data.order import SampleOrder
+from jaxnet.data.loader import Batch, SampleOrder, training_batches
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import Split, data_splits
 from jaxnet.errors import JaxnetError, JaxnetWarning

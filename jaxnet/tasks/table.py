@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxnet.data.array_dataset import ArrayDataset
+from jaxnet.data.dataset import ArrayDataset
 from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.tables import read_inputs, read_table

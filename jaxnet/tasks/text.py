@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxnet.data.array_dataset import ArrayDataset
+from jaxnet.data.dataset import ArrayDataset
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan

@@ -17,7 +17,7 @@ import jaxnet
 from jaxnet.cli.darknet.arguments import COMMON_FLAGS
 from jaxnet.cli.darknet.main import FAMILIES
 from jaxnet.cli.main import main, make_parser
-from jaxnet.data.demo import detection as demo
+from jaxnet.data import demo
 from jaxnet.formats.files import write_lines
 from jaxnet.image.drawing import save_picture
 from jaxnet.metrics import plots

@@ -5,15 +5,15 @@ import pytest
 
 import jaxnet
 from jaxnet.checking.inspection import check_data
-from jaxnet.data.demo import detection, other_tasks
+from jaxnet.data import demo
 from jaxnet.formats.datafile import read_data
 
 
 @pytest.fixture(autouse=True)
 def few_images(monkeypatch):
-    monkeypatch.setattr(detection, "_SPLITS", {"train": 20, "valid": 2})
-    for task in other_tasks.COUNTS:
-        monkeypatch.setitem(other_tasks.COUNTS, task, 20)
+    monkeypatch.setattr(demo, "_SPLITS", {"train": 20, "valid": 2})
+    for task in demo.COUNTS:
+        monkeypatch.setitem(demo.COUNTS, task, 20)
 
 
 @pytest.mark.parametrize("cfg", ["yolo", "classes", "tags", "masks", "super", "captcha", "autoencoder"])
@@ -25,7 +25,7 @@ def test_each_shipped_cfg_gets_a_set_without_a_fault(cfg, tmp_path):
 
 
 def test_the_set_is_the_same_each_time(tmp_path):
-    first, second = (detection.write_demo(tmp_path / name).parent / "train/0003.jpg" for name in "ab")
+    first, second = (demo.write_demo(tmp_path / name).parent / "train/0003.jpg" for name in "ab")
     np.testing.assert_array_equal(jaxnet.read_image(first), jaxnet.read_image(second))
 
 

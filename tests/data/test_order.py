@@ -6,8 +6,7 @@ import pytest
 
 import jaxnet
 from jaxnet.choices import SHUFFLE_MODES
-from jaxnet.data.loader import Batch, training_batches
-from jaxnet.data.order import SampleOrder
+from jaxnet.data.loader import Batch, SampleOrder, training_batches
 
 
 def load(index, iteration, rng):

@@ -273,12 +273,13 @@ def test_a_class_list_beside_the_labels_names_their_ids(project):
     np.testing.assert_array_equal(read("obj.data").labels.all.class_ids, 1 - expected)
 
 
-def test_only_darknet_starts_from_the_current_folder(project):
+def test_only_a_bare_data_file_starts_from_the_current_folder(project):
     Path("other").mkdir()
     Path("other/train.txt").write_text("../obj/b.png")
-    shutil.copy("obj.data", "other/set.txt")
-    assert open_data("other/set.txt").path("train") == Path("other/train.txt")
-    assert read_darknet_data("other/set.txt").path("train") == Path("train.txt")
+    shutil.copy("obj.data", "other/set.data")
+    assert open_data("other/set.data").path("train") == Path("train.txt")
+    shutil.copy("net.cfg", "other/set.cfg")
+    assert open_data("other/set.data").path("train") == Path("other/train.txt")
 
 
 def test_a_title_in_a_names_file_is_refused(project):

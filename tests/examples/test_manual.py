@@ -17,8 +17,7 @@ from PIL import Image
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.data.demo import detection as demo
-from jaxnet.data.demo import other_tasks as demo_tasks
+from jaxnet.data import demo
 from jaxnet.image.video import writing_video
 from jaxnet.training.loop import train
 from tests.support import ROOT, lively
@@ -74,8 +73,8 @@ def test_the_examples_of_a_page(page, project, monkeypatch, capsys):
 
     monkeypatch.setattr("jaxnet.fitting.train", train_briefly)
     monkeypatch.setattr(demo, "_SPLITS", {"train": 20, "valid": 4})
-    for task in demo_tasks.COUNTS:
-        monkeypatch.setitem(demo_tasks.COUNTS, task, 20)
+    for task in demo.COUNTS:
+        monkeypatch.setitem(demo.COUNTS, task, 20)
     text = page.read_text()
     write_stand_ins(text)
     names = {"jaxnet": jaxnet}

@@ -13,7 +13,7 @@ import pytest
 import jaxnet
 from experiments.gpu_forms import pretending_a_card
 from jaxnet.data.loader import Batch
-from jaxnet.runtime.precision import choose_precisions
+from jaxnet.runtime.devices import choose_precisions
 from jaxnet.training.batch_layout import BatchLayout
 from tests.support import random_batches
 from tests.training.support import FIRST_UPDATE, initial_state, parallel_step

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import jaxnet
-from jaxnet.data.demo.detection import write_demo
+from jaxnet.data.demo import write_demo
 from jaxnet.formats.cfg import find_cfg
 
 STEPS = 250

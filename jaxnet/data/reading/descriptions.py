@@ -63,12 +63,12 @@ def describe_file(file: str, choices: Choices) -> Description:
     """Reads a description. Any other file, such as one of COCO's, is taken for the whole of a set."""
     if is_data_file(file):
         return _read_description(file, choices)
-    data = DataFile(Path(file), {TRAIN: Entry([file])})
+    data = DataFile(Path(file), {TRAIN: Entry([file])}, describes_set=True)
     return Description(file, data, names=None, sources={TRAIN: [Path(file)]})
 
 
 def _read_description(file: str, choices: Choices) -> Description:
-    data = read_data(file)
+    data = replace(read_data(file), describes_set=True)
     description = Description(file, data, names=None)
     for split in SPLITS:
         for written in data.values(split) if split in data and not description.is_tfds else ():
@@ -134,7 +134,7 @@ def _one_of(candidates: list[str], choices: Choices) -> Description:
 
 def _existing(data: DataFile, key: str, written: str) -> list[Path]:
     try:
-        paths = expand(DataFile(data.file, {key: Entry([written])}), key)
+        paths = expand(DataFile(data.file, {key: Entry([written])}, describes_set=True), key)
     except JaxnetError:
         return []
     return [Path(os.path.abspath(path)) for path in paths]

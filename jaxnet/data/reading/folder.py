@@ -23,8 +23,7 @@ from jaxnet.data.reading.label_formats import read_label_files
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.reading.pairing import find_images, leave_out_labels_without_images
-from jaxnet.data.scan import Scan
-from jaxnet.data.scan_cache import ScanCache
+from jaxnet.data.scan import Scan, ScanCache
 from jaxnet.data.sources.entries import (
     expand,
     is_shard,
@@ -339,7 +338,7 @@ def _read_packed_set(
     without_names = {key: entry for key, entry in data.entries.items() if key not in ("names", "labels")}
     if choices.names:
         without_names.pop("classes", None)
-    data = DataFile(data.file, without_names, class_lists.for_ids_in(log.top))
+    data = DataFile(data.file, without_names, class_lists.for_ids_in(log.top), describes_set=True)
     wanted = requirements_without_a_net(data)
     scan = Scan()
     datasets = {}

@@ -10,8 +10,7 @@ from typing import TypeVar
 
 from braceexpand import braceexpand
 
-from jaxnet.data.array_dataset import ArrayDataset
-from jaxnet.data.dataset import Dataset, LabelRequirements, LooseImages
+from jaxnet.data.dataset import ArrayDataset, Dataset, LabelRequirements, LooseImages
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.image_files import files_under
 from jaxnet.data.sources.shards import read_packed

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxnet.data.array_dataset import ArrayDataset
+from jaxnet.data.dataset import ArrayDataset
 from jaxnet.errors import Faults, JaxnetError, StrPath
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.table import Sheet, read_sheet

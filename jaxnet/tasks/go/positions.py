@@ -9,12 +9,11 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from jaxnet.data.array_dataset import ArrayDataset
+from jaxnet.data.dataset import ArrayDataset
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
-from jaxnet.tasks.go.board import BLACK, EMPTY, PASS, POINTS, SIDE, Board
-from jaxnet.tasks.go.sgf import Stone, read_games
+from jaxnet.tasks.go.board import BLACK, EMPTY, PASS, POINTS, SIDE, Board, Stone, read_games
 
 SGF_SUFFIXES = (".sgf", ".mgt")
 PLANES = 9

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxnet.data.array_dataset import ArrayDataset
+from jaxnet.data.dataset import ArrayDataset
 from jaxnet.data.loader import Batch
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.entries import expand
@@ -17,7 +17,7 @@ from jaxnet.network.model import Model
 from jaxnet.network.module import Network
 from jaxnet.network.spec import NetSpec
 from jaxnet.tasks.base import ArrayTask
-from jaxnet.tasks.go.board import BLACK, POINTS, SIDE, Board, vertex
+from jaxnet.tasks.go.board import BLACK, POINTS, SIDE, Board, read_games, vertex
 from jaxnet.tasks.go.positions import (
     PLANES,
     PLANES_WITHOUT_HISTORY,
@@ -29,7 +29,6 @@ from jaxnet.tasks.go.positions import (
     read_positions,
     replay,
 )
-from jaxnet.tasks.go.sgf import read_games
 
 _SCORED_IN_TRAINING = 4096  # positions
 _OUTPUT_SHAPES = ((SIDE, SIDE, 1), (1, 1, POINTS), (1, 1, POINTS + 1))

@@ -1,1 +1,0 @@
-"""Generated sets, for a first training with no data at hand."""
