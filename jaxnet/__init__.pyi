@@ -33,7 +33,9 @@ from .formats.instances import Ignore as Ignore
 from .formats.instances import Instances as Instances
 from .formats.onnx_metadata import is_export as is_export
 from .formats.shards import index_shard as index_shard
+from .image.decoding import from_bgr as from_bgr
 from .image.decoding import read_image as read_image
+from .image.decoding import to_bgr as to_bgr
 from .image.fonts import using_font as using_font
 from .interop.onnx_model import ExportedModel as ExportedModel
 from .interop.yolox.importing import import_model as import_model

@@ -4,17 +4,19 @@ import argparse
 import re
 import shlex
 import time
-from contextlib import suppress
+from collections import Counter
 from pathlib import Path
 
 import jaxnet
 from jaxnet import choices
 from jaxnet.cli import flags
 from jaxnet.cli.output import Failures
+from jaxnet.cli.signals import stopping_as_by_ctrl_c
 from jaxnet.errors import JaxnetError, printable
 
 _SECONDS_BETWEEN_LINES = 10
 _LEAST_CERTAIN_SHOWN = 20
+_PASSED_OVER_SHOWN = 5
 _CASCADE_OPTIONS = ("scale_factor", "min_neighbors", "min_size", "max_size", "largest_only")
 
 
@@ -23,7 +25,7 @@ def detect_arguments(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="+",
         metavar="SOURCE",
-        help="an image, a folder of images, a video, or a camera's number",
+        help="an image, a video, a folder of them, a stream's address, or a camera's number",
     )
     flags.add_model(parser)
     flags.add_weights(parser)
@@ -41,10 +43,23 @@ def detect_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--track", action="store_true", help="give each object an id that it keeps in a clip")
     parser.add_argument(
         "--line",
-        type=_parse_line,
         action="append",
-        metavar="X1,Y1,X2,Y2",
-        help="track, and count what crosses this line, given in fractions of the frame",
+        metavar="[NAME=]X1,Y1,X2,Y2",
+        help="track, and count what crosses this line, given in fractions of the frame; may be repeated",
+    )
+    parser.add_argument(
+        "--zone",
+        action="append",
+        metavar="[NAME=]X1,Y1,X2,Y2,X3,Y3,...",
+        help="track, and count and time what stays in this polygon; may be repeated",
+    )
+    parser.add_argument("--stride", type=int, default=1, metavar="N", help="search only every Nth frame")
+    parser.add_argument(
+        "--reconnect",
+        type=float,
+        default=choices.RECONNECT_SECONDS,
+        metavar="SECONDS",
+        help="how long to try a camera or stream that has broken off; inf is for ever (%(default)s)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="where to write result.json (in --out)")
     parser.add_argument(
@@ -81,19 +96,10 @@ def _parse_size(text: str) -> tuple[int, int]:
     return int(width), int(height or width)
 
 
-def _parse_line(text: str) -> tuple[float, ...]:
-    with suppress(ValueError):
-        x1, y1, x2, y2 = map(float, text.split(","))
-        return x1, y1, x2, y2
-    raise argparse.ArgumentTypeError(f"{text!r} is not four numbers, such as 0.5,0,0.5,1")
-
-
+@stopping_as_by_ctrl_c()
 def detect(arguments: argparse.Namespace) -> int:
     """Find objects in images and videos, and save a labelled copy of each and result.json."""
     flags.tune_process(arguments)
-    line, *other_lines = arguments.line or [None]
-    if other_lines:
-        raise JaxnetError("--line is given more than once; run the command once for each line")
     model = _load_model_or_cascade(arguments)
     job = jaxnet.DetectionJob(
         model,
@@ -103,7 +109,10 @@ def detect(arguments: argparse.Namespace) -> int:
         json=arguments.json,
         labels=arguments.save_labels,
         track=arguments.track,
-        line=line,
+        line=arguments.line,
+        zone=arguments.zone,
+        stride=arguments.stride,
+        reconnect=arguments.reconnect,
         outlines=arguments.outlines,
         nms=arguments.nms,
         tile=arguments.tile,
@@ -111,14 +120,14 @@ def detect(arguments: argparse.Namespace) -> int:
         agnostic_nms=arguments.agnostic_nms,
         devices=arguments.devices,
     )
-    printer = _Printer(job, has_names=bool(model.names), has_line=bool(line))
+    printer = _Printer(job, has_names=bool(model.names))
     try:
         with flags.profiling(arguments):
             job.run(printer.on_source, printer.on_frame)
     finally:  # Ctrl-C is how a camera ends
         printer.print_prelabels()
-        if job.counts_file:
-            print(printable(f"Crossed the line: {_describe_counts(job.counts)} -> {job.counts_file}"))
+        printer.print_counts()
+        printer.print_passed_over()
     print(f"Wrote {printable(job.result_file)}")
     if not model.names:
         print("The classes go by their numbers; --names or --data gives them names")
@@ -145,11 +154,10 @@ def _load_model_or_cascade(
 class _Printer:
     """Prints a line for each source, and now and then one for a long video or a large set."""
 
-    def __init__(self, job: "jaxnet.DetectionJob", has_names: bool, has_line: bool) -> None:
+    def __init__(self, job: "jaxnet.DetectionJob", has_names: bool) -> None:
         self.failures = Failures()
         self._job = job
         self._class_prefix = "" if has_names else "class "
-        self._has_line = has_line
         self._sources_done = 0
         self._frames_done = 0  # of the video at hand
         self._video_status = ""
@@ -175,9 +183,24 @@ class _Printer:
         rate = self._frames_done / max(time.monotonic() - self._video_start, 1e-9)
         self._frames_done += 1
         self._video_status = f"{video}: {self._frames_done} frames at {rate:.1f} a second"
-        if self._has_line:
-            self._video_status += f"; {_describe_counts(frame.counts)}"
+        if frame.tally.places:
+            self._video_status += f"; {frame.tally.describe()}"
         self._print_now_and_then(self._video_status)
+
+    def print_counts(self) -> None:
+        job = self._job
+        if files := [str(file) for file in (job.counts_file, job.zones_file, job.events_file) if file]:
+            print(printable(f"Counted: {job.tally.describe()} -> {', '.join(files)}"))
+
+    def print_passed_over(self) -> None:
+        """Names a few, and counts all by their kind."""
+        paths = self._job.passed_over
+        if not paths:
+            return
+        kinds = Counter("folder" if path.is_dir() else path.suffix.lower() or "other" for path in paths)
+        numbers = ", ".join(f"{count} x {kind}" for kind, count in kinds.most_common())
+        names = ", ".join(map(str, paths[:_PASSED_OVER_SHOWN])) + ", ..." * (len(paths) > _PASSED_OVER_SHOWN)
+        print(printable(f"Passed over, as no image or video, hidden, or its own output ({numbers}): {names}"))
 
     def print_prelabels(self) -> None:
         prelabels = self._job.prelabels
@@ -200,8 +223,3 @@ class _Printer:
         if time.monotonic() - self._last_printed > _SECONDS_BETWEEN_LINES:
             self._last_printed = time.monotonic()
             print(printable(line), flush=True)
-
-
-def _describe_counts(counts: dict[str, dict[str, int]]) -> str:
-    rows = (f"{name} {count['in']} in, {count['out']} out" for name, count in counts.items())
-    return "; ".join(rows) or "nothing"

@@ -3,11 +3,12 @@
 import argparse
 import gc
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import jaxnet
 from jaxnet.cli import detect, evaluate, export, flags, hosts, output, predict, projects, tools, train
@@ -20,6 +21,12 @@ class _Command(NamedTuple):
 
     run: Callable[[argparse.Namespace], int | None]
     add_arguments: Callable[[argparse.ArgumentParser], None] = lambda parser: None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It quotes the words that it cannot place, among which may be a camera's address and password."""
+        super().error(re.sub(r"(?<=://).*", "***", message))
 
 
 _COMMANDS = {
@@ -53,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not _trains(sys.argv[1:]):
             # JAX would take 75% of a card at once, which a command beside a training cannot have.
             os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")  # it warns of each try to reach a camera
         exit_code = _run_and_report(sys.argv[1:])
         leaves_threads = exit_code == _INTERRUPTED and threading.active_count() > 1
         if leaves_threads or jaxnet.is_compiling():  # Python would wait for them
@@ -107,7 +115,7 @@ def _run(argv: Sequence[str]) -> int:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="jaxnet",
         description="Train and run Darknet models with JAX.",
         epilog=f"Darknet's own commands work too: {', '.join(darknet.FAMILIES)}.",

@@ -1,26 +1,26 @@
 """`detect` and `detect_all`, and the pipeline behind them and behind videos, counts and pre-labels."""
 
-import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from PIL import Image
 
-from jaxnet.detection.counting import IN, OUT, Counts, Line, LineCounter
 from jaxnet.detection.detections import Detections, ImageFile
 from jaxnet.detection.detector import Detector
+from jaxnet.detection.following import Following, Tally
+from jaxnet.detection.places import Shapes
 from jaxnet.detection.selection import Classes, Thresholds, choose_classes, suppress_across_classes
 from jaxnet.detection.tiles import Tiled
-from jaxnet.detection.tracking import Tracker, require_tracker
+from jaxnet.detection.tracking import SAME_OBJECT, one_box_each
 from jaxnet.errors import JaxnetError
 from jaxnet.image.boxes import pairwise_iou
 from jaxnet.image.decoding import ImageLike, ImageReader, Item, read_image
-from jaxnet.image.drawing import draw_counting_line
 from jaxnet.image.notebook_html import in_notebook
+from jaxnet.image.video import Span
 
 if TYPE_CHECKING:  # it imports JAX, which an exported model does without
     from jaxnet.network.model import Model
@@ -29,7 +29,6 @@ AnyModel: TypeAlias = "Model | Detector"
 Note = TypeVar("Note")
 
 _FAINT_SCORE = 0.1  # down to this, a box that scores too low makes a pre-label less certain
-_SAME_OBJECT = 0.8  # boxes of two classes with a higher IoU are one object. A rider and a bicycle have less
 
 
 class DetectOptions(TypedDict, total=False):
@@ -64,7 +63,8 @@ def detect(
 
     Args:
         model: From `load`, `fit` or `load_cascade`.
-        image: A path, a file's bytes, an open file, a Pillow image or a uint8 RGB array.
+        image: A path, a file's bytes, an open file, a Pillow image or a uint8 RGB array. For a frame of
+            OpenCV's, pass `from_bgr(frame)`.
         threshold: Only scores above it are kept. A bounding box is listed once for each class that passes.
             By default it is the model's `threshold`, or with tiles its `tile_threshold`, or else 0.25.
         keep_image: Gives the result a copy of the pixels, for `draw` and `crops`. Without it the result is
@@ -148,13 +148,14 @@ class FrameResult(NamedTuple):
 
     Attributes:
         with_faint: The detector's boxes, of which `detections` are some.
-        counts: The crossings of `line` in the clip so far.
+        tally: What has been counted in the clip so far.
+        span: The frame's place in its clip. An image has None.
     """
 
     detections: Detections
     with_faint: Detections
-    line: Line | None
-    counts: Counts
+    tally: Tally = Tally()
+    span: Span | None = None
 
     @property
     def certainty(self) -> float:
@@ -164,23 +165,15 @@ class FrameResult(NamedTuple):
         scored too low, it is 1 less that score.
         """
         found, others = self.detections, self.with_faint
-        is_same = pairwise_iou(found.xyxy, others.xyxy) > _SAME_OBJECT
+        is_same = pairwise_iou(found.xyxy, others.xyxy) > SAME_OBJECT
         is_rival = is_same & (found.class_ids[:, None] != others.class_ids[None])
         leads = found.scores - np.where(is_rival, others.scores[None], 0).max(axis=1, initial=0)
         left_out = others.scores[~is_same.any(axis=0)]
         return float(np.concatenate([leads, 1 - left_out]).min(initial=1).clip(0, 1))
 
     def draw(self, image: ImageLike) -> np.ndarray:
-        """A copy of the image with the boxes, and with the line and its counts if there is one."""
-        return self.with_line(np.asarray(self.detections.draw(image)))
-
-    def with_line(self, pixels: np.ndarray) -> np.ndarray:
-        if not self.line:
-            return pixels
-        size = self.detections.image_size
-        rows = {name: f"{count[IN]} in, {count[OUT]} out" for name, count in self.counts.items()}
-        rows = rows or {"all": "0 in, 0 out"}
-        return np.asarray(draw_counting_line(pixels, self.line.ends(size), self.line.inwards(size), rows))
+        """A copy of the image with the boxes, and with any lines, zones and counts."""
+        return self.tally.draw(np.asarray(self.detections.draw(image)))
 
 
 class Pipeline:
@@ -201,7 +194,8 @@ class Pipeline:
         agnostic_nms: bool = False,
         devices: int | None = None,
         track: bool = False,
-        line: Sequence[float] | None = None,
+        line: Shapes | None = None,
+        zone: Shapes | None = None,
         for_labels: bool = False,
     ) -> None:
         detector = as_detector(model)
@@ -212,20 +206,19 @@ class Pipeline:
         self.detector = Tiled(detector) if tile else detector
         self.tile = tile
         self.chosen_ids = None if classes is None else choose_classes(classes, detector.class_names)
-        self.line = None if line is None else Line.checked(line)
-        self.track = track or self.line is not None
-        if self.track:
-            require_tracker()
+        tracks = track or line is not None or zone is not None
+        self.following = Following(threshold, line, zone) if tracks else None
         self._agnostic_nms = agnostic_nms
         self._devices = devices
         self._for_labels = for_labels
-        self._track_ids = itertools.count(1)
 
     def each(self, items: Iterable[Item], read: ImageReader[Item]) -> Iterator[Detections]:
         """Yields the detections of each item in order, while later items are under way."""
         limits = self.limits
         if self._for_labels:
             limits = limits._replace(score=min(limits.score, _FAINT_SCORE))
+        if self.following:
+            limits = limits._replace(score=min(limits.score, self.following.faint_score))
         for (found,) in self.detector.detections(items, read, [limits], self._devices):
             if self.chosen_ids:
                 found = found[np.isin(found.class_ids, self.chosen_ids)]
@@ -253,17 +246,25 @@ class Pipeline:
         for found in self.each(items, read_image):
             yield notes.popleft(), found
 
-    def start_clip(self, rate: float) -> Callable[[Detections], FrameResult]:
-        """Returns the function that takes each frame's detections in turn, and tracks and counts them."""
-        tracker = Tracker(rate, self._track_ids) if self.track else None
-        counter = LineCounter(self.line) if self.line else None
+    def untracked(self, with_faint: Detections) -> FrameResult:
+        """The result for an image on its own, from what `each` has given."""
+        found = with_faint
+        if self.following or self._for_labels:  # which need one box for each object
+            found = one_box_each(found[found.scores > self.limits.score])
+        return FrameResult(found, with_faint)
 
-        def follow(with_faint: Detections) -> FrameResult:
-            found = with_faint
-            if tracker or self._for_labels:  # which need one box for each object
-                found = suppress_across_classes(found[found.scores > self.limits.score], _SAME_OBJECT)
-            if tracker:
-                found = tracker.update(found)
-            return FrameResult(found, with_faint, self.line, counter.update(found) if counter else {})
+    def follow(
+        self, frames: Iterable[tuple[Note, Detections, Span]], rate: float, live: bool = False
+    ) -> Iterator[tuple[Note, FrameResult]]:
+        """Yields the note and the result of each frame of one clip, tracked and counted if that is asked for.
 
-        return follow
+        Args:
+            rate, live: As in `Following.clip`.
+        """
+        if not self.following:
+            for note, found, span in frames:
+                yield note, self.untracked(found)._replace(span=span)
+            return
+        timed = (((note, found, span), found, span.number, span.start) for note, found, span in frames)
+        for (note, found, span), tracked, tally in self.following.clip(timed, rate, live):
+            yield note, FrameResult(tracked, found, tally, span)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -11,31 +12,40 @@ from typing import NamedTuple, Self, Unpack
 import numpy as np
 from PIL import Image
 
+from jaxnet.choices import RECONNECT_SECONDS
 from jaxnet.data.loader import prefetch
-from jaxnet.detection.counting import IN, OUT, Counts, total_counts
+from jaxnet.detection.count_files import CountFiles
+from jaxnet.detection.counting import Counts
 from jaxnet.detection.detect import AnyModel, DetectOptions, FrameResult, Pipeline
 from jaxnet.detection.detections import Detections, ImageFile
+from jaxnet.detection.following import Tally
+from jaxnet.detection.places import Shapes
 from jaxnet.detection.prelabels import PrelabelSet, writing_prelabels
-from jaxnet.detection.video import Frame, draw_labels, draw_outlines, in_frame_order, process_clip
+from jaxnet.detection.sources import Sources, in_frame_order
+from jaxnet.detection.video import Frame, Reading, draw_labels, draw_outlines, process_clip
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.outputs import OutputKind, require_replaceable
-from jaxnet.formats.results import NewNames, json_list, write_table
-from jaxnet.image.decoding import list_files, read_image
+from jaxnet.formats.results import NewNames, json_list
+from jaxnet.image.addresses import output_stem, shown_name
+from jaxnet.image.decoding import read_image
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.image.drawing import PAINTED, save_picture
-from jaxnet.image.video import DEFAULT_RATE
-from jaxnet.image.video_files import is_video
+from jaxnet.image.streams import may_be_live
+from jaxnet.image.video import DEFAULT_RATE, Span
+from jaxnet.image.video_writing import suffix_for
 
 RESULT_JSON = OutputKind.json_list_of("a result.json of detections", rb'"frame_id"')
 
 _PICTURES_AHEAD = 16
 _BLANK_SIDE = 32  # pixels
+_TIME_DECIMALS = 3
 
 
 class SavedSource(NamedTuple):
     """An image or a video that a `DetectionJob` is done with.
 
     Attributes:
+        source: Its path, or its address without credentials.
         out: Its labelled copy, unless none could be written.
         detections: What was found in an image. A video has None.
         error: Why it could not be read, or not to its end.
@@ -57,16 +67,18 @@ class DetectionJob:
 
     Args:
         model, threshold, options: As in `detect`.
-        sources: Images, folders of images, videos, addresses of streams and numbers of cameras.
+        sources: Images, videos, folders of them at any depth, addresses of streams and numbers of cameras.
         out: The folder to write to. No file in it is replaced, even by jobs that run at the same time.
         json: The place of `result.json`, if not in `out`. It replaces only an earlier `result.json`.
-        labels: `darknet`, `coco` or `voc`, to write pre-labels too. A video gives one frame for each second.
-        track, line: As in `detect_frames`. The images of a folder then form a clip.
+        labels: `darknet`, `coco` or `voc`, to write pre-labels too. A video gives up to one frame a second.
+        track, line, zone: As in `detect_frames`. The images of a folder then form a clip.
+        stride, reconnect: As in `detect_frames`. In a job without videos, a stride makes clips of the images.
         outlines: Draws a video's boxes on the device, without labels.
 
     Attributes:
         sources: Each image as a `Path`, and each video as a string.
-        result_file, counts_file, prelabels: What `run` has written. The last two are None unless asked for.
+        passed_over: What else the folders hold.
+        result_file, prelabels: What `run` has written. The second is None unless asked for.
     """
 
     def __init__(
@@ -79,29 +91,35 @@ class DetectionJob:
         json: StrPath | None = None,
         labels: str | None = None,
         track: bool = False,
-        line: Sequence[float] | None = None,
+        line: Shapes | None = None,
+        zone: Shapes | None = None,
+        stride: int = 1,
+        reconnect: float = RECONNECT_SECONDS,
         outlines: bool = False,
         **options: Unpack[DetectOptions],
     ) -> None:
-        self.sources: list[Path | str] = []
-        for source in map(str, [sources] if isinstance(sources, str | os.PathLike | int) else sources):
-            self.sources += [source] if is_video(source) else list_files(source)
+        given = [sources] if isinstance(sources, str | os.PathLike | int) else sources
+        listed = Sources(map(str, given), Path(out))
+        self.sources = listed.found
+        self.passed_over = listed.passed_over
         self.result_file: Path | None = None
-        self.counts_file: Path | None = None
         self.prelabels: PrelabelSet | None = None
         self._pipeline = Pipeline(
-            model, threshold, track=track, line=line, for_labels=bool(labels), **options
+            model, threshold, track=track, line=line, zone=zone, for_labels=bool(labels), **options
         )
+        self._reading = Reading(stride, reconnect)
+        has_videos = any(isinstance(source, str) for source in self.sources)
+        self._images_are_frames = bool(self._pipeline.following) or (stride > 1 and not has_videos)
         self._names = NewNames(Path(out))
         self._json = json
         self._label_format = labels
         self._draw_frames = draw_outlines if outlines else draw_labels
-        self._clip_counts: dict[int, Counts] = {}  # at the latest frame of each clip that has begun
+        self._count_files = self._new_count_files()
 
     def run(self, on_source: OnSource | None = None, on_frame: OnFrame | None = None) -> Self:
         """Works through the sources, and goes on past those that cannot be read.
 
-        After Ctrl-C too, the files hold all that was done.
+        The files grow as it goes. After Ctrl-C they hold all that was done, and after a kill nearly all.
 
         Args:
             on_source: Is called when a source is done. Without it, one that cannot be read gives a warning.
@@ -113,7 +131,7 @@ class DetectionJob:
                 if are_videos:
                     for video in group:
                         self._save_video(str(video), on_source, on_frame)
-                elif self._pipeline.track:
+                elif self._images_are_frames:
                     for _, frames in itertools.groupby(map(Path, group), lambda image: image.parent):
                         self._save_pictures(in_frame_order(frames), on_source)
                 else:  # images that follow each other share batches
@@ -121,17 +139,41 @@ class DetectionJob:
         return self
 
     @property
+    def tally(self) -> Tally:
+        """What was counted in all clips. A class that was asked for is listed even with none."""
+        return self._count_files.total
+
+    @property
     def counts(self) -> Counts:
-        """The crossings of the line in all clips. A class that was asked for is listed even with none."""
+        """The crossings of all lines in all clips."""
+        return self.tally.counts
+
+    @property
+    def counts_file(self) -> Path | None:
+        """`counts.csv`, if there is a line."""
+        return self._count_files.counts_file
+
+    @property
+    def zones_file(self) -> Path | None:
+        """`zones.csv`, if there is a zone."""
+        return self._count_files.zones_file
+
+    @property
+    def events_file(self) -> Path | None:
+        """`events.csv`, if there is either."""
+        return self._count_files.events_file
+
+    def _new_count_files(self) -> CountFiles:
+        following = self._pipeline.following
         names = self._pipeline.detector.class_names
-        zeros = {names[class_id]: {IN: 0, OUT: 0} for class_id in self._pipeline.chosen_ids or ()}
-        return dict(sorted(total_counts([zeros, *self._clip_counts.values()]).items()))
+        chosen = [names[class_id] for class_id in self._pipeline.chosen_ids or ()]
+        return CountFiles(self._names, following.places if following else (), chosen)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         """Opens the files that all sources share, and completes them however the block ends."""
         require_replaceable(self._json, RESULT_JSON, self.sources)
-        self._clip_counts = {}
+        self._count_files = self._new_count_files()
         with closing(self._names), ExitStack() as stack:
             self.result_file = Path(self._json) if self._json else self._names.claim("result", ".json")
             self._add_frame = stack.enter_context(result_json(self.result_file))
@@ -139,20 +181,29 @@ class DetectionJob:
                 folder = self._names.claim("prelabels", "")
                 detector = self._pipeline.detector
                 self.prelabels = stack.enter_context(writing_prelabels(folder, self._label_format, detector))
-            stack.callback(self._write_counts)
+            stack.callback(self._count_files.close)
             yield
 
-    def _write_counts(self) -> None:
-        if self._pipeline.line and self._clip_counts:
-            path = self._names.claim("counts", ".csv")
-            rows = ((name, count[IN], count[OUT]) for name, count in self.counts.items())
-            write_table(path, [("class", IN, OUT), *rows])
-            self.counts_file = path
-
     def _save_pictures(self, images: Sequence[Path], on_source: OnSource) -> None:
+        ahead = 1 if self._pipeline.tile else _PICTURES_AHEAD  # images that need tiles are large
+        with closing(prefetch(self._draw_and_save, self._search_pictures(images), ahead)) as drawn:
+            for saved, result in drawn:
+                if result:
+                    self._record(
+                        result if self._images_are_frames else result._replace(span=None), saved.source
+                    )
+                    if self.prelabels:
+                        self.prelabels.add_file(
+                            Path(saved.source), self._pipeline.untracked(result.with_faint)
+                        )
+                on_source(saved)
+        self._count_files.end_clip()
+
+    def _search_pictures(self, images: Sequence[Path]) -> Iterator[_Picture]:
+        stride = self._reading.stride if self._images_are_frames else 1
+        images = images[::stride]
         unreadable: dict[Path, JaxnetError] = {}
-        follow = self._pipeline.start_clip(DEFAULT_RATE)
-        clip = len(self._clip_counts)
+        unreported = deque[_Picture]()
 
         def read_or_leave_blank(image: Path, channels: int, pixel_range: PixelRange | None) -> np.ndarray:
             """A blank takes an unreadable image's place in its batch, so that the stream goes on."""
@@ -162,28 +213,28 @@ class DetectionJob:
                 unreadable[image] = error.detached()
                 return np.zeros((_BLANK_SIDE, _BLANK_SIDE, channels), np.uint8)
 
-        def to_draw() -> Iterator[_Picture]:
-            for image, found in zip(images, self._pipeline.each(images, read_or_leave_blank), strict=True):
+        def readable() -> Iterator[tuple[Path, Detections, Span]]:
+            all_found = self._pipeline.each(images, read_or_leave_blank)
+            for number, image, found in zip(itertools.count(0, stride), images, all_found):
                 if image in unreadable:
-                    yield SavedSource(str(image), error=unreadable[image]), None
-                    continue
-                try:
-                    result = follow(replace(found, _file=ImageFile.of(image)))
-                except JaxnetError as error:
-                    raise JaxnetError(str(error), image) from None
+                    unreported.append((SavedSource(str(image), error=unreadable[image]), None))
+                else:
+                    span = Span(number / DEFAULT_RATE, (number + stride) / DEFAULT_RATE, number)
+                    yield image, replace(found, _file=ImageFile.of(image)), span
+
+        try:
+            for image, result in self._pipeline.follow(readable(), DEFAULT_RATE):
+                while unreported:
+                    yield unreported.popleft()
                 yield (
                     SavedSource(str(image), self._names.claim(image.stem, ".jpg"), result.detections),
                     result,
                 )
-
-        ahead = 1 if self._pipeline.tile else _PICTURES_AHEAD  # images that need tiles are large
-        with closing(prefetch(self._draw_and_save, to_draw(), ahead)) as drawn:
-            for saved, result in drawn:
-                if result:
-                    self._record(result, saved.source, clip)
-                    if self.prelabels:
-                        self.prelabels.add_file(Path(saved.source), result)
-                on_source(saved)
+        except JaxnetError as error:  # the images are no clip, which need not cost the other sources
+            if not any(error.is_about(os.path.abspath(image)) for image in images):
+                raise
+            unreported.append((SavedSource(str(error.file), error=error.detached()), None))
+        yield from unreported
 
     def _draw_and_save(self, work: _Picture) -> _Picture:
         """Decodes the image again, since keeping all that are on their way to a GPU could take gigabytes."""
@@ -196,28 +247,35 @@ class DetectionJob:
         return work
 
     def _save_video(self, source: str, on_source: OnSource, on_frame: OnFrame | None) -> None:
-        out = self._names.claim(f"camera-{source}" if source.isdecimal() else Path(source).stem, ".mp4")
-        clip = len(self._clip_counts)
+        name = shown_name(source)
+        out = self._names.claim(output_stem(source), suffix_for(may_be_live(source)))
+        next_label_time = 0  # frames that are closer than a second would teach little
         failure = None
         try:
-            with closing(process_clip(self._pipeline, source, out, self._draw_frames)) as frames:
-                for number, (pixels, result, rate) in enumerate(frames):
-                    self._record(result, source, clip)
-                    starts_a_second = number % max(round(rate), 1) == 0  # those between would teach little
-                    if self.prelabels and starts_a_second:
-                        self.prelabels.add_frame(pixels, f"{out.stem}-{number:06}", source, result)
+            with closing(
+                process_clip(self._pipeline, source, self._reading, out, self._draw_frames)
+            ) as frames:
+                for pixels, result in frames:
+                    frame = Frame.of(pixels, result)
+                    self._record(result, name)
+                    second = int(round(frame.time, _TIME_DECIMALS))
+                    if self.prelabels and second >= next_label_time:
+                        labels = self._pipeline.untracked(result.with_faint)
+                        self.prelabels.add_frame(pixels, f"{out.stem}-{frame.index:06}", name, labels)
+                        next_label_time = second + 1
                     if on_frame:
-                        on_frame(source, Frame(pixels, result.detections, result.counts))
+                        on_frame(name, frame)
         except JaxnetError as error:
-            if not error.is_about(source):
+            if not error.is_about(name):
                 raise
             failure = error.detached()
         finally:  # Ctrl-C is how a camera ends
-            on_source(SavedSource(source, out if out.exists() else None, error=failure))
+            self._count_files.end_clip()
+            on_source(SavedSource(name, out if out.exists() else None, error=failure))
 
-    def _record(self, result: FrameResult, source: str, clip: int) -> None:
-        self._add_frame(result.detections, source)
-        self._clip_counts[clip] = result.counts
+    def _record(self, result: FrameResult, source: str) -> None:
+        self._add_frame(result.detections, source, result.span)
+        self._count_files.add(source, result.tally)
 
 
 def _warn_of_error(saved: SavedSource) -> None:
@@ -226,11 +284,18 @@ def _warn_of_error(saved: SavedSource) -> None:
 
 
 @contextmanager
-def result_json(path: StrPath | None) -> Iterator[Callable[[Detections, str | None], object]]:
+def result_json(path: StrPath | None) -> Iterator[Callable[..., None]]:
     """Writes Darknet's `result.json`, if there is a path.
 
-    Yields the function that adds the next frame, given its detections and its file name.
+    Yields the function that adds the next frame, given its detections, its file name and any `Span`.
     """
     frame_ids = itertools.count(1)
     with json_list(path) as add_item:
-        yield lambda detections, filename: add_item(detections.as_frame(next(frame_ids), filename))
+
+        def add_frame(detections: Detections, filename: str | None, span: Span | None = None) -> None:
+            entry = detections.as_frame(next(frame_ids), filename)
+            if span:
+                entry |= {"frame_index": span.number, "time": round(span.start, _TIME_DECIMALS)}
+            add_item(entry)
+
+        yield add_frame

@@ -24,7 +24,6 @@ from jaxnet.formats.labels import is_class_list
 from jaxnet.formats.results import write_table
 from jaxnet.image.decoding import IMAGE_SUFFIXES, list_images, read_image
 from jaxnet.image.drawing import save_picture
-from jaxnet.image.video import DEFAULT_RATE
 
 # Where a list of images would be misread: control codes, backslashes, quotes, and some starts and ends.
 _UNSAFE_IN_A_STEM = re.compile(r"""[\x00-\x1f\x7f\\"\ud800-\udfff]|^[\s.#~']|[\s.']$""")
@@ -64,10 +63,9 @@ def save_labels(
         raise JaxnetError("save_labels copies image files; give it their paths, or their folder")
     files = [file for source in sources for file in list_images(source)]
     pipeline = Pipeline(model, threshold, for_labels=True, **options)
-    follow = pipeline.start_clip(DEFAULT_RATE)
     with writing_prelabels(Path(out), format, pipeline.detector) as prelabels:
         for file, found in zip(files, pipeline.each(files, read_image), strict=True):
-            prelabels.add_file(file, follow(found))
+            prelabels.add_file(file, pipeline.untracked(found))
     return {each.image: each.certainty for each in prelabels.least_certain_first()}
 
 

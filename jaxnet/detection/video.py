@@ -1,35 +1,44 @@
 """Detection in a clip: a video, a camera, a folder of frames, or any iterable of images.
 
-Decoding, the net, drawing and encoding each run on a thread of their own.
+For a file, decoding, the net, drawing and encoding each run on a thread of their own. A live frame goes
+through them alone, since it would grow old in their queues.
 """
 
 import itertools
 import os
-import re
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 
+from jaxnet.choices import RECONNECT_SECONDS
 from jaxnet.data.loader import lookahead, prefetch
-from jaxnet.detection.counting import Counts
+from jaxnet.detection.counting import Counts, Event, Occupancy
 from jaxnet.detection.detect import AnyModel, DetectOptions, FrameResult, Pipeline, is_one_image
 from jaxnet.detection.detections import Detections
+from jaxnet.detection.following import Tally
+from jaxnet.detection.places import Shapes
+from jaxnet.detection.sources import in_frame_order
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.outputs import require_replaceable
+from jaxnet.image.addresses import shown_name
 from jaxnet.image.decoding import ImageLike, list_images, read_image
 from jaxnet.image.deep_pixels import PixelRange
-from jaxnet.image.video import DEFAULT_RATE, WRITTEN_VIDEO, Span, Video, writing_video
+from jaxnet.image.streams import LiveVideo, may_be_live, open_footage
+from jaxnet.image.video import DEFAULT_RATE, Footage, OnSpan, Span
+from jaxnet.image.video_writing import WRITTEN_VIDEO, VideoWriter, writing_video
 
 Source = StrPath | int | Iterable[ImageLike]
 
 _FRAMES_AHEAD = 2
 _END_OF_VIDEO = np.empty(0)
+_BLANK_FRAME = np.zeros((64, 64, 3), np.uint8)
 _OUTLINE_BATCH = 4  # frames
 _LEAST_BOX_SLOTS = 16
 _GREEN = (0, 255, 0)
@@ -42,23 +51,67 @@ class Frame:
     Attributes:
         pixels: uint8 RGB `[height, width, 3]`, with nothing drawn on it.
         detections: What was found in it.
-        counts: The crossings of the line so far, such as `{"person": {"in": 2, "out": 1}}`.
+        index: Its place in the source, from 0. A stride leaves gaps, and so do live frames that were dropped.
+        time: Seconds from the source's first frame.
+        tally: All that has been counted so far. `describe()` gives it as a line of text.
     """
 
     pixels: np.ndarray
     detections: Detections
-    counts: Counts
+    index: int
+    time: float
+    tally: Tally
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, result: FrameResult) -> Self:
+        assert result.span
+        return cls(pixels, result.detections, result.span.number, result.span.start, result.tally)
+
+    @property
+    def counts(self) -> Counts:
+        """The crossings of all lines so far, such as `{"person": {"in": 2, "out": 1}}`."""
+        return self.tally.counts
+
+    @property
+    def lines(self) -> Mapping[str, Counts]:
+        """The counts of each line, by its name."""
+        return self.tally.lines
+
+    @property
+    def zones(self) -> Mapping[str, Mapping[str, Occupancy]]:
+        """For each zone's name, the figures of each class."""
+        return self.tally.zones
+
+    @property
+    def events(self) -> Sequence[Event]:
+        """The crossings, entries and exits that this frame has made sure."""
+        return self.tally.events
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a clip is read. `detect_frames` explains the fields."""
+
+    stride: int = 1
+    reconnect: float = RECONNECT_SECONDS
+    rate: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.stride, Integral) or self.stride < 1:
+            raise JaxnetError(f"the stride is a whole number of frames, 1 or more, not {self.stride}")
+        if not self.reconnect >= 0:
+            raise JaxnetError(f"reconnect is a number of seconds, 0 or more, or inf; not {self.reconnect}")
+        if self.rate is not None and not self.rate > 0:
+            raise JaxnetError(f"the rate must be above 0 frames a second, not {self.rate}")
 
 
 class ClipFrame(NamedTuple):
-    """A frame's pixels and result, and the frames a second of its clip."""
-
     pixels: np.ndarray
     result: FrameResult
-    rate: float
 
 
 DrawnFrame = tuple[np.ndarray, ClipFrame]  # with the picture that is to be written
+Draw = Callable[[Iterator[ClipFrame], int], Iterator[DrawnFrame]]  # given how many frames it may run ahead
 
 
 def detect_frames(
@@ -67,12 +120,17 @@ def detect_frames(
     threshold: float | None = None,
     *,
     track: bool = False,
-    line: Sequence[float] | None = None,
+    line: Shapes | None = None,
+    zone: Shapes | None = None,
     out: StrPath | None = None,
+    stride: int = 1,
+    reconnect: float = RECONNECT_SECONDS,
     rate: float | None = None,
     **options: Unpack[DetectOptions],
 ) -> Generator[Frame, None, None]:
     """Yields each frame with what `detect` finds in it. Nothing happens until you loop over it.
+
+    A camera or stream gives its newest frame, so a slow loop misses frames and does not fall behind.
 
     Args:
         model: From `load`, `fit` or `load_cascade`.
@@ -81,15 +139,24 @@ def detect_frames(
         threshold, options: As in `detect`.
         track: Gives the detections `track_ids`. An object that passes for two classes keeps only the better.
         line: `(x1, y1, x2, y2)` in fractions of the frame. Tracks, and counts the objects that cross it.
-            Looking from its first end to its second, "in" leads to the left.
-        out: An `.mp4` or `.webm` for the frames with their boxes, ids and counts. It is written when the loop
-            ends, and replaces only a video that jaxnet wrote.
+            Looking from its first end to its second, "in" leads to the left. Several go in a list, or in a
+            dict by name.
+        zone: The corners of a polygon, `(x1, y1, x2, y2, x3, y3, ...)`, or several as for `line`. Tracks, and
+            counts and times the objects in it.
+        out: An `.mp4` or `.webm` for the frames with their boxes, ids and counts. It is complete when the
+            loop ends, and replaces only a video that jaxnet wrote.
+        stride: Takes only each frame whose index is a multiple of this.
+        reconnect: The seconds for which a camera or stream that has broken off is tried again.
         rate: Frames a second of a folder or an iterable; by default 25.
+
+    Raises:
+        JaxnetError: After the last frame, if a file is cut or damaged, or a live source has not come back.
     """
-    pipeline = Pipeline(model, threshold, track=track, line=line, **options)
-    with closing(process_clip(pipeline, source, None if out is None else Path(out), rate=rate)) as frames:
-        for pixels, result, _ in frames:
-            yield Frame(pixels, result.detections, result.counts)
+    pipeline = Pipeline(model, threshold, track=track, line=line, zone=zone, **options)
+    reading = Reading(stride, reconnect, rate)
+    with closing(process_clip(pipeline, source, reading, None if out is None else Path(out))) as frames:
+        for pixels, result in frames:
+            yield Frame.of(pixels, result)
 
 
 def detect_video(
@@ -99,103 +166,126 @@ def detect_video(
     *,
     track: bool = False,
     out: StrPath | None = None,
+    stride: int = 1,
+    reconnect: float = RECONNECT_SECONDS,
     **options: Unpack[DetectOptions],
 ) -> Generator[Detections, None, None]:
     """Yields only the detections of each frame of `detect_frames`, which explains the arguments."""
-    with closing(detect_frames(model, source, threshold, track=track, out=out, **options)) as frames:
+    frames = detect_frames(
+        model, source, threshold, track=track, out=out, stride=stride, reconnect=reconnect, **options
+    )
+    with closing(frames):
         for frame in frames:
             yield frame.detections
 
 
-def draw_labels(frames: Iterator[ClipFrame]) -> Iterator[DrawnFrame]:
+def draw_labels(frames: Iterator[ClipFrame], ahead: int) -> Iterator[DrawnFrame]:
     """Draws each frame's boxes with their names and scores, on a thread."""
 
     def draw(frame: ClipFrame) -> DrawnFrame:
         return frame.result.draw(frame.pixels), frame
 
-    return prefetch(draw, frames, _FRAMES_AHEAD, threads=1)
+    return prefetch(draw, frames, ahead, threads=1)
 
 
-def draw_outlines(frames: Iterator[ClipFrame]) -> Iterator[DrawnFrame]:
+def draw_outlines(frames: Iterator[ClipFrame], ahead: int) -> Iterator[DrawnFrame]:
     """Draws only green outlines, on the device, which works on one batch while the one before is fetched."""
     import jax  # not above, since an exported model does without
 
     from jaxnet.imaging import draw_rectangles
 
     draw = jax.jit(draw_rectangles)
+    batch_size = _OUTLINE_BATCH if ahead else 1
 
     def start_batches() -> Iterator[tuple[jax.Array, list[ClipFrame]]]:
-        while batch := list(itertools.islice(frames, _OUTLINE_BATCH)):
+        while batch := list(itertools.islice(frames, batch_size)):
             pixels = [frame.pixels for frame in batch]
             found = [frame.result.detections for frame in batch]
-            fillers = [pixels[0]] * (_OUTLINE_BATCH - len(batch))
-            yield draw(np.stack([*pixels, *fillers]), _padded_xywh(found), np.array(_GREEN)), batch
+            fillers = [pixels[0]] * (batch_size - len(batch))
+            yield (
+                draw(np.stack([*pixels, *fillers]), _padded_xywh(found, batch_size), np.array(_GREEN)),
+                batch,
+            )
 
-    for drawn, batch in lookahead(start_batches(), 1):
+    for drawn, batch in lookahead(start_batches(), min(ahead, 1)):
         for pixels, frame in zip(np.asarray(drawn), batch, strict=False):  # which drops the fillers
-            yield frame.result.with_line(pixels), frame
+            yield frame.result.tally.draw(pixels), frame
 
 
-def _padded_xywh(found: Sequence[Detections]) -> np.ndarray:
+def _padded_xywh(found: Sequence[Detections], frames: int) -> np.ndarray:
     """int32 `[frames, slots, 4]`. The slots are a power of two, so that few shapes need compiling."""
     most_boxes = max(len(detections) for detections in found)
     slots = max(_LEAST_BOX_SLOTS, 2 ** most_boxes.bit_length())
-    xywh = np.zeros((_OUTLINE_BATCH, slots, 4), np.int32)
+    xywh = np.zeros((frames, slots, 4), np.int32)
     for number, detections in enumerate(found):
         top_left, bottom_right = np.hsplit(np.rint(detections.shown().xyxy), 2)
         xywh[number, : len(top_left)] = np.hstack([top_left, bottom_right - top_left])
     return xywh
 
 
-def draw_nothing(frames: Iterator[ClipFrame]) -> Iterator[DrawnFrame]:
+def draw_nothing(frames: Iterator[ClipFrame], ahead: int) -> Iterator[DrawnFrame]:
     return ((frame.pixels, frame) for frame in frames)
 
 
 def process_clip(
-    pipeline: Pipeline,
-    source: Source,
-    out: Path | None,
-    draw: Callable[[Iterator[ClipFrame]], Iterator[DrawnFrame]] = draw_labels,
-    rate: float | None = None,
+    pipeline: Pipeline, source: Source, reading: Reading, out: Path | None, draw: Draw = draw_labels
 ) -> Generator[ClipFrame, None, None]:
-    """Yields each frame of a clip with its result.
+    """Yields each frame of a clip with its result. An error of the source comes after all its frames.
 
-    With an `out`, the frames go through `draw` and are written there. That file is kept if the caller stops
-    early or presses Ctrl-C.
+    With an `out`, the frames go through `draw` and are written there. The file is kept however the loop ends.
     """
     require_replaceable(out, WRITTEN_VIDEO, [source] if isinstance(source, str | os.PathLike) else [])
-    clip = open_clip(source, rate, pipeline.detector.pixel_range)
-    follow = pipeline.start_clip(clip.rate)
-    spans = deque[Span]()  # of the frames that are decoded and not yet written
-    interrupted = False
+    if isinstance(source, str | Integral) and may_be_live(str(source)):
+        pipeline.one(_BLANK_FRAME)  # compiles the net, during which frames would be lost
+    spans = deque[Span]()  # of the frames that are decoded and not yet searched
+    failures: list[JaxnetError] = []
     with ExitStack() as stack:
-        write = stack.enter_context(writing_video(out, clip.rate, clip.pixel_aspect)) if out else None
-        decoded = stack.enter_context(closing(clip.frames(spans.append if write else None)))
-        pairs = stack.enter_context(closing(_detect_in_frames(pipeline, decoded, clip.live)))
-        frames = (ClipFrame(pixels, follow(found), clip.rate) for pixels, found in pairs)
-        if write:
-            frames = _write_ahead(lambda picture: write(picture, spans.popleft()), draw(frames))
-        # Neither way of stopping may reach `writing_video` as an exception, or it would discard the file.
-        with closing(frames), suppress(GeneratorExit):
-            try:
-                yield from frames
-            except KeyboardInterrupt:
-                interrupted = True
-    if interrupted:
-        raise KeyboardInterrupt
+        clip = stack.enter_context(_open_clip(source, reading, pipeline.detector.pixel_range))
+        drops_frames = isinstance(clip, LiveVideo)
+        decoded = stack.enter_context(closing(clip.frames(spans.append)))
+        if isinstance(clip, Footage) and not clip.live:
+            decoded = stack.enter_context(closing(_decode_ahead(decoded)))
+        pairs = _detect_in_frames(pipeline, _until_failure(decoded, failures), clip.live)
+        timed = ((pixels, found, spans.popleft()) for pixels, found in stack.enter_context(closing(pairs)))
+        frames: Iterator[ClipFrame] = itertools.starmap(
+            ClipFrame, pipeline.follow(timed, clip.rate, drops_frames)
+        )
+        if out:
+            rate = clip.rate / reading.stride
+            write = stack.enter_context(writing_video(out, rate, clip.pixel_aspect, drops_frames))
+            ahead = 0 if drops_frames else _FRAMES_AHEAD
+            frames = stack.enter_context(closing(_write_ahead(write, draw(frames, ahead), ahead)))
+        yield from frames
+        if failures:
+            raise failures.pop()
+
+
+def _decode_ahead(decoder: Iterator[np.ndarray]) -> Generator[np.ndarray, None, None]:
+    """Passes the frames on, which a thread decodes."""
+    decoded = prefetch(lambda _: next(decoder, _END_OF_VIDEO), itertools.count(), _FRAMES_AHEAD, threads=1)
+    with closing(decoded):
+        yield from itertools.takewhile(lambda pixels: pixels is not _END_OF_VIDEO, decoded)
+
+
+def _until_failure(frames: Iterator[np.ndarray], failures: list[JaxnetError]) -> Iterator[np.ndarray]:
+    """Ends in place of raising, which would cost the frames that wait in a batch."""
+    try:
+        yield from frames
+    except JaxnetError as error:
+        failures.append(error)
 
 
 def _write_ahead(
-    write: Callable[[np.ndarray], object], frames: Iterator[DrawnFrame]
+    write: VideoWriter, frames: Iterator[DrawnFrame], ahead: int
 ) -> Generator[ClipFrame, None, None]:
     """Passes the frames on, after a thread has encoded the picture of each."""
 
     def write_frame(drawn: DrawnFrame) -> ClipFrame:
         picture, frame = drawn
-        write(picture)
+        write(picture, frame.result.span)
         return frame
 
-    return prefetch(write_frame, frames, _FRAMES_AHEAD, threads=1)
+    return prefetch(write_frame, frames, ahead, threads=1)
 
 
 def _detect_in_frames(
@@ -207,58 +297,40 @@ def _detect_in_frames(
     return pipeline.paired(frames, note=lambda pixels: pixels)
 
 
-class DecodedVideo(Video):
-    """A `Video` that is decoded on a thread."""
-
-    def frames(self, on_span: Callable[[Span], None] | None = None) -> Generator[np.ndarray, None, None]:
-        with closing(super().frames(on_span)) as decoder:
-            decoded = prefetch(lambda _: next(decoder, _END_OF_VIDEO), itertools.count(), _FRAMES_AHEAD, 1)
-            with closing(decoded):
-                yield from itertools.takewhile(lambda pixels: pixels is not _END_OF_VIDEO, decoded)
-
-
 class ImageSequence:
-    """Images in the place of a `Video`. They are fetched on the caller's thread, as a camera's SDK may need.
+    """Images in the place of `Footage`. They are fetched on the caller's thread, as a camera's SDK may need.
 
     An iterable without a length counts as live, so that no frame waits for a batch to fill.
     """
 
     pixel_aspect = Fraction(1)
 
-    def __init__(self, images: Iterable[ImageLike], rate: float, pixel_range: PixelRange | None) -> None:
-        if not rate > 0:
-            raise JaxnetError(f"the rate must be above 0 frames a second, not {rate}")
+    def __init__(self, images: Iterable[ImageLike], reading: Reading, pixel_range: PixelRange | None) -> None:
         self.live = not isinstance(images, Sized)
-        self.rate = rate
+        self.rate = reading.rate or DEFAULT_RATE
         self._images = images
+        self._stride = reading.stride
         self._pixel_range = pixel_range
 
-    def frames(self, on_span: Callable[[Span], None] | None = None) -> Generator[np.ndarray, None, None]:
-        for number, image in enumerate(self._images):
-            if on_span:
-                on_span(Span(number / self.rate, (number + 1) / self.rate))
+    def frames(self, on_span: OnSpan) -> Generator[np.ndarray, None, None]:
+        for number, image in itertools.islice(enumerate(self._images), 0, None, self._stride):
+            on_span(Span(number / self.rate, (number + self._stride) / self.rate, number))
             yield read_image(image, 3, self._pixel_range).copy()  # since a camera may fill its buffer again
 
 
-def open_clip(source: Source, rate: float | None, pixel_range: PixelRange | None) -> Video | ImageSequence:
-    """`rate` is for images, which have none of their own."""
+@contextmanager
+def _open_clip(
+    source: Source, reading: Reading, pixel_range: PixelRange | None
+) -> Iterator[Footage | ImageSequence]:
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):
         source = in_frame_order(list_images(source))
     if isinstance(source, str | os.PathLike | int | np.integer):
-        if rate is not None:
-            raise JaxnetError("a video has a frame rate of its own; leave out rate", str(source))
-        return DecodedVideo(str(source), pixel_range)
-    if is_one_image(source) or not isinstance(source, Iterable):
+        if reading.rate is not None:
+            raise JaxnetError("a video has a frame rate of its own; leave out rate", shown_name(str(source)))
+        with open_footage(str(source), pixel_range, reading.stride, reading.reconnect) as footage:
+            yield footage
+    elif is_one_image(source) or not isinstance(source, Iterable):
         kinds = "a video's path, a stream's address, a camera's number, a folder or an iterable of images"
         raise JaxnetError(f"a source of frames is {kinds}, not one {type(source).__name__}")
-    return ImageSequence(source, DEFAULT_RATE if rate is None else rate, pixel_range)
-
-
-def in_frame_order(images: Iterable[Path]) -> list[Path]:
-    """Sorts by name, with `frame2` before `frame10`."""
-
-    def words_and_numbers(image: Path) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", image.stem)
-        return [int(part) if position % 2 else part for position, part in enumerate(parts)]
-
-    return sorted(images, key=words_and_numbers)
+    else:
+        yield ImageSequence(source, reading, pixel_range)

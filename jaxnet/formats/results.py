@@ -5,13 +5,14 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from jaxnet.errors import JaxnetError, StrPath, printable
-from jaxnet.formats.files import atomic_write, unused_paths, writing
+from jaxnet.errors import StrPath, printable
+from jaxnet.formats.files import atomic_write, require_writable, unused_paths, writing
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_END_OF_LIST = b"\n]\n"
 
 
 class NewNames:
@@ -62,32 +63,48 @@ def _claim_file(path: Path) -> Path:
 def json_list(path: StrPath | None, all_or_nothing: bool = False) -> Iterator[Callable[[object], object]]:
     """Writes a JSON list item by item, and yields the function that adds one. Without a path it does nothing.
 
-    No item is held in memory. Ctrl-C or a mistake in a later input leaves a valid list of the items so far,
-    if there are any and the list is not `all_or_nothing`.
+    No item is held in memory. The first one replaces any earlier file, and from then on the file is a valid
+    list of the items so far, even after a kill. An `all_or_nothing` list appears only if the block succeeds.
     """
     if not path:
         yield lambda item: None
         return
-    separator = ""
-    cut_short_by = None
-    with atomic_write(path) as file:
+    require_writable(Path(path).parent)
+    with ExitStack() as stack:
+        file = None
 
         def add(item: object) -> None:
-            nonlocal separator
-            text = f"{separator}\n{json.dumps(item)}"
-            separator = ","
-            file.write(text.encode())
+            nonlocal file
+            text = json.dumps(item).encode()
+            if file:
+                with writing(path):
+                    _append_item(file, text)
+                return
+            with ExitStack() as first_item:
+                draft = (stack if all_or_nothing else first_item).enter_context(atomic_write(path))
+                draft.write(b"[\n" + text + _END_OF_LIST)
+                draft.flush()
+            with writing(path):
+                file = stack.enter_context(open(draft.name if all_or_nothing else path, "r+b", buffering=0))
 
-        file.write(b"[")
-        try:
-            yield add
-        except (KeyboardInterrupt, JaxnetError) as error:
-            if all_or_nothing or not separator:
-                raise
-            cut_short_by = error  # raised again below, since `atomic_write` drops its file on any exception
-        file.write(b"\n]\n")
-    if cut_short_by:
-        raise cut_short_by
+        yield add
+    if not file:
+        with atomic_write(path) as empty:
+            empty.write(b"[" + _END_OF_LIST)
+
+
+def _append_item(file: io.FileIO, text: bytes) -> None:
+    """Writes over the closing bracket, with a new one in the same call. A full disk leaves the old list."""
+    end = file.seek(-len(_END_OF_LIST), os.SEEK_END)
+    rest = b",\n" + text + _END_OF_LIST
+    try:
+        while rest:
+            rest = rest[file.write(rest) :]
+    except OSError:
+        file.truncate(end + len(_END_OF_LIST))
+        file.seek(end)
+        file.write(_END_OF_LIST)
+        raise
 
 
 def write_json(path: StrPath, content: object) -> None:

@@ -14,6 +14,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
+from jaxnet.image.addresses import is_address, shown_name
 from jaxnet.image.deep_pixels import PixelRange, to_bytes
 from jaxnet.image.file_types import IMAGE_SUFFIXES, SIDEWAYS, deep_header, exif_orientation, open_image
 
@@ -45,8 +46,25 @@ def read_image(
     if isinstance(image, Image.Image):
         return to_pixels(_from_pillow(ImageOps.exif_transpose(image), channels), channels, stated)
     if isinstance(image, str | os.PathLike):
+        if is_address(str(image)):
+            cure = "download it, or give a stream to `jaxnet detect` or detect_frames"
+            raise JaxnetError(f"an image is a file, not an address; {cure}", shown_name(str(image)))
         return decode_image(read_bytes(image, "image", limits.BULK_BYTES), image, channels, stated)
     return decode_image(_content_of(image), str(getattr(image, "name", "<bytes>")), channels, stated)
+
+
+def from_bgr(frame: np.ndarray) -> np.ndarray:
+    """An RGB copy of OpenCV's BGR or BGRA pixels, for any call that takes an image. Grey stays grey."""
+    if not isinstance(frame, np.ndarray):
+        hint = "; OpenCV gives None for what it cannot read" if frame is None else ""
+        raise JaxnetError(f"from_bgr takes an array from OpenCV, not a {type(frame).__name__}{hint}")
+    has_colours = frame.ndim >= 3 and frame.shape[-1] in (3, 4)
+    return (frame[..., 2::-1] if has_colours else frame).copy()
+
+
+def to_bgr(image: ImageLike) -> np.ndarray:
+    """A BGR copy of any image, such as what `Detections.draw` gives, for OpenCV to show or write."""
+    return cv2.cvtColor(read_image(image), cv2.COLOR_RGB2BGR)
 
 
 def decode_image(
@@ -125,7 +143,7 @@ def list_images(source: StrPath) -> list[Path]:
     if os.path.isfile(source):
         return [source]
     if not os.path.isdir(source):
-        raise JaxnetError("no such image or folder; check the path", source)
+        raise JaxnetError("no such image or folder; check the path", shown_name(str(source)))
     visible = (path for path in source.iterdir() if not path.name.startswith("."))
     images = [path for path in visible if path.suffix.lower() in IMAGE_SUFFIXES]
     if not images:

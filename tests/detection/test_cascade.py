@@ -11,7 +11,8 @@ from matplotlib import cbook
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.image.video import Video, writing_video
+from jaxnet.image.video import Video
+from jaxnet.image.video_writing import writing_video
 from tests.support import needed
 
 DEBIAN_CASCADES = Path("/usr/share/opencv4/haarcascades")

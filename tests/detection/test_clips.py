@@ -10,7 +10,8 @@ from PIL import Image
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.image.video import Video, writing_video
+from jaxnet.image.video import Video
+from jaxnet.image.video_writing import writing_video
 from tests.detection.blobs import BlobDetector, paint, path
 
 RED, GREEN, BLUE = range(3)

@@ -13,7 +13,8 @@ import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.formats.files import cache_folder
 from jaxnet.formats.labels import read_labels
-from jaxnet.image.video import Video, writing_video
+from jaxnet.image.video import Video
+from jaxnet.image.video_writing import writing_video
 from tests.detection.blobs import BlobDetector
 from tests.projects.support import project_content
 

@@ -1,4 +1,3 @@
-import gc
 import json
 import re
 import sys
@@ -11,7 +10,7 @@ import pytest
 
 import jaxnet
 from jaxnet.cli.main import main
-from jaxnet.image.video import writing_video
+from jaxnet.image.video_writing import writing_video
 
 NET = ["--cfg", "net.cfg", "--weights", "net.weights", "--data", "obj.data"]
 
@@ -60,41 +59,23 @@ def test_darknets_demo(project, capsys):
     assert main(words.replace("res.avi", "in.mp4").split()) == 1
 
 
-def test_an_endless_camera_is_read_only_a_little_ahead_and_stopping_keeps_the_video(project, monkeypatch):
-    class Camera:
-        reads = 0
-
-        def isOpened(self):
-            return True
-
-        def get(self, key):
-            return 0
-
-        def release(self):
-            pass
-
-        def read(self):
-            Camera.reads += 1
-            return True, cv2.imread("obj/a.png")[:63]
-
-    monkeypatch.setattr(cv2, "VideoCapture", lambda number: Camera())
-    model = jaxnet.load("net.cfg", "net.weights")
-    for count, found in enumerate(jaxnet.detect_video(model, 0, out="out.webm")):
-        assert len(found)
-        assert Camera.reads < count + 12
-        if count == 40:
-            break
-    gc.collect()
-    assert len(frames_of("out.webm")) > 40
-
-
-@pytest.mark.parametrize(("fault", "message"), [("text", "not a video"), ("extra", 'pip install ".[video]"')])
-def test_a_mistake_is_one_line(project, capsys, monkeypatch, fault, message):
-    if fault == "extra":
-        write_video(1)
-    else:
-        Path("in.mp4").write_text("no video")
-    monkeypatch.setitem(sys.modules, "av", None)
+def test_a_mistake_is_one_line(project, capsys):
+    Path("in.mp4").write_text("no video")
     assert main(["detect", *NET, "in.mp4"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert message in line
+    assert "not a video" in line
+
+
+def test_opencvs_frames_give_the_boxes_and_the_picture_of_the_file(project):
+    model = jaxnet.load("net.cfg", "net.weights")
+    frame = cv2.imread("obj/a.png")
+    expected = model.detect("obj/a.png")
+    assert not np.array_equal(model.detect(frame).scores, expected.scores)
+    found = model.detect(jaxnet.from_bgr(frame))
+    np.testing.assert_array_equal(found.scores, expected.scores)
+    np.testing.assert_array_equal(jaxnet.to_bgr(found.draw()), np.asarray(expected.draw())[..., ::-1])
+    with_alpha = cv2.cvtColor(frame, cv2.COLOR_BGR2BGRA)
+    np.testing.assert_array_equal(jaxnet.from_bgr(with_alpha), jaxnet.read_image("obj/a.png"))
+    np.testing.assert_array_equal(jaxnet.from_bgr(frame[:, :3, 0]), frame[:, :3, 0])
+    with pytest.raises(jaxnet.JaxnetError, match="cannot read"):
+        jaxnet.from_bgr(None)

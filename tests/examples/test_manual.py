@@ -18,7 +18,7 @@ from PIL import Image
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.data import demo
-from jaxnet.image.video import writing_video
+from jaxnet.image.video_writing import writing_video
 from jaxnet.training.loop import train
 from tests.support import ROOT, lively
 

@@ -16,8 +16,9 @@ import pytest
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.image.deep_pixels import PixelRange
-from jaxnet.image.video import Video, writing_video
+from jaxnet.image.video import Span, Video
 from jaxnet.image.video_files import is_video
+from jaxnet.image.video_writing import WRITTEN_VIDEO, writing_video
 
 PICTURE = np.zeros((32, 48, 3), np.uint8)
 PICTURE[:16, :16] = 255
@@ -79,14 +80,76 @@ def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path):
     np.testing.assert_allclose(times_of(written), [0, 40, 80, 120], atol=1)
 
 
+def record_noise(path, frames=100, codec="libx264", **options):
+    """Noise fills the file evenly, and makes each frame unlike all others."""
+    rng = np.random.default_rng(0)
+    with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as video:
+        stream = video.add_stream(codec, 25, options=options, width=48, height=32, pix_fmt="yuv420p")
+        for _ in range(frames):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(rng.integers(0, 255, (32, 48, 3), np.uint8))))
+        video.mux(stream.encode())
+    return path
+
+
+def count_until_failure(path, stride=1):
+    frames = []
+    with pytest.raises(jaxnet.JaxnetError, match="cut short or damaged"):
+        frames.extend(Video(path, stride=stride).frames())
+    return len(frames)
+
+
 @pytest.mark.parametrize("has_extra", [True, False])
-def test_a_cut_file_is_reported(tmp_path, monkeypatch, has_extra):
-    path = record(tmp_path / "in.mkv", range(0, 8000, 40))
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".ts"])
+def test_a_file_that_is_cut_only_a_little_gives_its_frames_and_then_fails(tmp_path, monkeypatch, suffix, has_extra):
+    path = record_noise(tmp_path / f"in{suffix}")
     if not has_extra:
         monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.warns(jaxnet.JaxnetWarning, match="cut short"):
-        assert 0 < len(list(Video(path).frames())) < 180
+    assert len(list(Video(path).frames())) == 100
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 95 // 100])
+    assert 88 < count_until_failure(path) < 100
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"),
+    [(".mp4", "libx264"), (".mkv", "libx264"), (".ts", "libx264"), (".flv", "libx264"), (".avi", "mpeg4")],
+)
+def test_the_frames_after_damage_are_read(tmp_path, suffix, codec):
+    path = record_noise(tmp_path / f"in{suffix}", 300, codec, g="10")
+    content = bytearray(path.read_bytes())
+    hole = len(content) // 30
+    content[15 * hole : 16 * hole] = bytes(hole)
+    path.write_bytes(content)
+    for _ in range(2):
+        assert 200 < count_until_failure(path) < 300
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".ts"])
+@pytest.mark.parametrize("stride", [3, 50, 149])
+def test_a_stride_gives_the_very_frames_and_a_long_one_seeks(tmp_path, monkeypatch, suffix, stride):
+    path = record_noise(tmp_path / f"in{suffix}", 150, g="12")
+    expected = list(Video(path).frames())[::stride]
+    grabs = []
+    monkeypatch.setattr(Video, "_grab", lambda self, grab=Video._grab: grabs.append(1) or grab(self))
+    spans = []
+    np.testing.assert_array_equal(list(Video(path, stride=stride).frames(spans.append)), expected)
+    assert [span.number for span in spans] == list(range(0, 150, stride))
+    np.testing.assert_allclose([span.start for span in spans], np.arange(0, 150, stride) / 25, atol=1e-3)
+    assert spans[-1].end == pytest.approx(6, abs=0.1)
+    if stride > 16 and suffix in (".mp4", ".mkv"):
+        assert len(grabs) == len(expected)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".avi", ".mkv", ".webm"])
+def test_without_pyav_a_video_keeps_its_length_and_is_known_again(tmp_path, monkeypatch, suffix):
+    path = tmp_path / f"out{suffix}"
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "av", None)
+        with writing_video(path, 10, Fraction(2)) as write:
+            write(PICTURE, Span(0, 0.3))
+            write(255 - PICTURE, Span(0.3, 0.5))
+        assert WRITTEN_VIDEO.recognizes(path)
+    frames = list(Video(path).frames())
+    assert [(frame.shape[1], frame.mean() > 128) for frame in frames] == [(96, False)] * 3 + [(96, True)] * 2
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.errors import NotFiniteError
 from jaxnet.formats.onnx_metadata import ONNX_EXPORT, ExportMetadata
-from jaxnet.image.video import writing_video
+from jaxnet.image.video_writing import writing_video
 from jaxnet.interop.onnx_model import fit_to_net
 from tests.support import FAULTS, ROOT, lively, run_onnx
 

@@ -11,6 +11,7 @@ from jaxnet import compat
 from jaxnet.cli import output
 from jaxnet.cli.darknet.arguments import DarknetArguments
 from jaxnet.cli.output import Failures
+from jaxnet.cli.signals import stopping_as_by_ctrl_c
 from jaxnet.errors import printable
 
 TEST_FLAGS = {
@@ -111,6 +112,7 @@ def _box_text(left: float, top: float, width: float, height: float) -> str:
     return f"\t(left_x: {left:4.0f}   top_y: {top:4.0f}   width: {width:4.0f}   height: {height:4.0f})"
 
 
+@stopping_as_by_ctrl_c()
 def demo(arguments: DarknetArguments) -> None:
     """Detects in a video, or in what a camera sees."""
     compat.require_result_file(arguments["-json_file_output"], [arguments["VIDEO"] or ""])
