@@ -1,62 +1,402 @@
-"""Following objects from frame to frame, with the OC-SORT of the library trackforge."""
+"""Following objects from frame to frame: ByteTrack, with additions for objects that are fast or faint.
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+Known objects take the boxes that overlap their expected places, the strong boxes first. A fast one may then
+take a box by distance. Boxes that are left over stay *loose* for a few frames, and those that form a steady
+chain begin a track. It gets an id once there is enough evidence for it.
+"""
+
+import itertools
+import math
+import statistics
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxnet.detection.detections import Detections
+from jaxnet.detection.motion import FAST, TOLERANCE, Motion, distance, expected_boxes, steady_chains
+from jaxnet.detection.selection import SCORE_THRESHOLD, suppress_across_classes
 from jaxnet.errors import JaxnetError
-from jaxnet.extras import require
+from jaxnet.image.boxes import cxcywh_to_xyxy, pairwise_intersection, pairwise_iou, xyxy_to_cxcywh
 
-_LEAST_MEMORY = 30  # frames
-_LEAST_IOU = 0.3  # of a box with where its object is expected, or else with where it was last seen
-_BUFFER = 0.5  # in a box's mean sides
+SAME_OBJECT = 0.8  # boxes of two classes with a higher IoU are one object. A rider and a bicycle have less
+MIN_FRAMES = 3
+
+_STRONG_SCORE = 0.5  # or twice the threshold, if that is less
+_FAINT_SCORE = 0.1  # or in proportion to a threshold below the default
+
+_STRONG_OVERLAP = 0.2  # the least IoU times score, as in ByteTrack
+_WEAK_OVERLAP = 0.5  # the least IoU, likewise
+_OTHER_CLASS = 0.8  # scales the fit of such a box. It only breaks ties, since a net may waver between classes
+_SWERVE = 0.25  # of the way that a fast object has gone unseen, by which it may miss its expected place
+
+# Evidence for a new track is counted in strong boxes.
+_WEAK_EVIDENCE = 0.5
+_MISS_EVIDENCE = -0.25
+_COVERED = 0.3  # a weak box with this share inside a known object's is no evidence: it is often a part of it
+
+_BRIEF_MISS = 3  # frames
+_MEMORY_SECONDS = 1
+_MEMORY_FRAMES = 30  # of the source
+_MEMORY_STEPS = 5.5
+_LONGEST_TRAIL = 100  # frames that a track without an id remembers
+
+_VOTE_DECAY = 0.98  # for each frame
+_VOTE_LEAD = 1.5  # the ratio by which another class must lead, to replace a track's
 
 
-def require_tracker() -> Any:
-    return require("trackforge", "track", "tracking")
+class Sighting(NamedTuple):
+    """An object's box in one frame."""
+
+    frame: int
+    time: float
+    xyxy: Sequence[float]
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class TrackedDetections(Detections):
+    """The `Detections` that a `Tracker` returns, with what the counters need. Indexing keeps all of it.
+
+    Attributes:
+        frame, time: The frame's index, and its time in seconds.
+        earlier: For each id that is given or found again in this frame, the boxes that it had meanwhile.
+        known_ids: The objects that the tracker remembers, be they seen in this frame or not.
+    """
+
+    frame: int = 0
+    time: float = 0.0
+    earlier: Mapping[int, Sequence[Sighting]] = field(default_factory=dict, repr=False)
+    known_ids: frozenset[int] = field(default=frozenset(), repr=False)
+
+    def sightings(self) -> Iterator[tuple[int, str, Sighting]]:
+        """Yields `(track_id, name, sighting)` for each box, after the `earlier` ones of its object."""
+        assert self.track_ids is not None
+        for track_id, name, (_, xyxy, score) in zip(
+            self.track_ids.tolist(), self.names, self.rows(), strict=True
+        ):
+            for sighting in (*self.earlier.get(track_id, ()), Sighting(self.frame, self.time, xyxy, score)):
+                yield track_id, name, sighting
+
+
+def one_box_each(found: Detections) -> Detections:
+    """Of an object that passes for two classes, keeps only the better."""
+    return suppress_across_classes(found, SAME_OBJECT)
+
+
+class _Box(NamedTuple):
+    """A detection, as the tracker needs it.
+
+    Attributes:
+        cxcywh: Cut to the frame.
+        update, clock: The tracker's own count of frames, and its time, which never stands still.
+        row: Its place in the frame's detections.
+    """
+
+    sighting: Sighting
+    label: tuple[int, str]  # the class's id and name
+    cxcywh: np.ndarray
+    update: int
+    clock: float
+    row: int
+
+
+class _Track:
+    """One object. Until it has an `id`, it gathers `evidence` and keeps its boxes in `trail`."""
+
+    def __init__(self, chain: Sequence[_Box]) -> None:
+        self.id = 0
+        self.evidence = 0.0
+        self.trail = deque(chain, _LONGEST_TRAIL)
+        self.last = chain[-1]
+        self.motion = Motion(np.array([box.cxcywh for box in chain]), np.array([box.clock for box in chain]))
+        self._votes: dict[tuple[int, str], float] = {}
+        for box in chain:
+            self._vote(box)
+        self.label = max(self._votes, key=self._votes.__getitem__)
+
+    def see(self, box: _Box, step: float) -> None:
+        self.motion.correct(box.cxcywh, box.clock, step)
+        self.last = box
+        self._vote(box)
+        if self._votes[box.label] > (_VOTE_LEAD if self.id else 1) * self._votes[self.label]:
+            self.label = box.label
+        if not self.id:
+            self.trail.append(box)
+
+    def take_over(self, lost: "_Track") -> None:
+        """Goes on as that object, with its id and class."""
+        self.id = lost.id
+        self.label = lost.label
+        self._votes = lost._votes
+
+    def _vote(self, box: _Box) -> None:
+        self._votes = {label: _VOTE_DECAY * votes for label, votes in self._votes.items()}
+        self._votes[box.label] = self._votes.get(box.label, 0) + box.sighting.score
 
 
 class Tracker:
-    """Gives each object of one clip an id. Classes play no part, since a net may waver between two.
+    """Gives each object of one clip an id, by its motion alone.
 
     Args:
-        rate: Frames a second. An object keeps its id if it is missed for up to a second, or 30 frames.
-        new_ids: The ids to give out. Clips that share them have no id in common.
+        threshold: Only boxes that score above it can begin a track. Pass the model's own.
+        rate: The source's frames a second, also if `update` gets only some of them.
+        min_frames: An object gets its id after this many frames in a row with a strong box.
+        strong_score: The least score of such a box. A weaker one counts half. By default it is 0.5 or twice
+            the threshold, whichever is less.
+        ids: The ids to give out, by default 1, 2, 3 and so on.
+
+    Attributes:
+        faint_score: The threshold to detect with. Boxes down to it keep a known object's track alive.
     """
 
-    def __init__(self, rate: float, new_ids: Iterator[int]) -> None:
-        memory = max(_LEAST_MEMORY, round(rate))
-        self._oc_sort = require_tracker().OCSORT(max_age=memory, min_hits=1, iou_threshold=_LEAST_IOU)
-        self._ids: dict[int, int] = defaultdict(lambda: next(new_ids))  # by the library's own
-        self._frame_size: tuple[int, int] | None = None
+    def __init__(
+        self,
+        threshold: float = SCORE_THRESHOLD,
+        *,
+        rate: float = 25,
+        min_frames: int = MIN_FRAMES,
+        strong_score: float | None = None,
+        ids: Iterator[int] | None = None,
+    ) -> None:
+        if not 0 <= threshold <= 1:
+            raise JaxnetError(f"the threshold is a fraction from 0 to 1, not {threshold}")
+        if not 0 < rate < math.inf:
+            raise JaxnetError(f"the rate must be above 0 frames a second, not {rate}")
+        if min_frames < 1:
+            raise JaxnetError(f"min_frames must be 1 or more, not {min_frames}")
+        self.faint_score = _FAINT_SCORE * min(threshold / SCORE_THRESHOLD, 1)
+        self._threshold = threshold
+        if strong_score is None:
+            strong_score = min(2 * threshold, _STRONG_SCORE)
+        self._strong_score = max(strong_score, threshold)
+        self._rate = rate
+        self._min_frames = min_frames
+        self._ids = itertools.count(1) if ids is None else ids
+        self._known: list[_Track] = []
+        self._tentative: list[_Track] = []
+        self._loose: list[_Box] = []
+        self._size: tuple[int, int] | None = None
+        self._frame = -1
+        self._time = -math.inf
+        self._update = 0
+        self._clock = 0.0
+        self._steps = deque[float](maxlen=5)
+        self._step = 1 / rate  # their median
 
-    def update(self, found: Detections) -> Detections:
-        """Takes the next frame's detections, and returns them with their `track_ids`."""
-        self._require_same_size(found.image_size)
-        xywh = _buffered_xywh(found.clipped().xyxy)
-        boxes = [(box, score, 0) for box, score in zip(xywh.tolist(), found.scores.tolist(), strict=True)]
-        own_ids = {row: own_id for own_id, *_, row in self._oc_sort.update(boxes)}
-        track_ids = [self._ids[own_ids[row]] for row in range(len(found))]
-        return replace(found, track_ids=np.array(track_ids, int))
+    @property
+    def is_undecided(self) -> bool:
+        """Whether boxes of the last frames may still turn out to be an object's."""
+        return bool(self._loose or self._tentative)
 
-    def _require_same_size(self, size: tuple[int, int]) -> None:
-        self._frame_size = self._frame_size or size
-        if size != self._frame_size:
-            first, other = (f"{width} x {height}" for width, height in (self._frame_size, size))
+    def update(
+        self, found: Detections, time: float | None = None, frame: int | None = None
+    ) -> TrackedDetections:
+        """Takes the next frame's detections, and returns those of known objects, with their `track_ids`.
+
+        Each has the class that its object has mostly had. Call it for frames without detections too.
+
+        Args:
+            time: In seconds. Give it, or `frame`, if frames are skipped. By default it is `frame / rate`.
+            frame: The frame's index in the source. By default it is one more than the last, from 0.
+        """
+        self._require_same_size(found)
+        self._advance(time, frame)
+        self._forget()
+        found = one_box_each(found[(found.scores > self.faint_score) & np.isfinite(found.xyxy).all(axis=1)])
+        boxes = self._match(self._known, self._boxes_of(found))
+        boxes = self._match(self._tentative, boxes)
+        self._weigh_tentative()
+        self._begin_tracks([box for box in boxes if box.sighting.score > self._threshold])
+        return self._result(found, self._confirm())
+
+    def _require_same_size(self, found: Detections) -> None:
+        self._size = self._size or found.image_size
+        if found.image_size != self._size:
+            first, other = (f"{width} x {height}" for width, height in (self._size, found.image_size))
             cause = f"an image of {other} follows one of {first}, so they are not the frames of one clip"
-            raise JaxnetError(f"{cause}; give each clip a folder of its own, or leave out tracking")
+            cure = "give each clip a folder of its own, or leave out tracking"
+            raise JaxnetError(f"{cause}; {cure}", found._file.path if found._file else None)
+
+    def _advance(self, time: float | None, frame: int | None) -> None:
+        self._frame = self._frame + 1 if frame is None else frame
+        time = self._frame / self._rate if time is None else time
+        if not math.isfinite(time):
+            raise JaxnetError(f"a frame's time is a number of seconds, not {time}")
+        if self._update:
+            # Some videos repeat a time stamp, and a camera's may start again.
+            self._steps.append(time - self._time if time > self._time + 1e-6 else self._step)
+            self._clock += self._steps[-1]
+            self._step = statistics.median_low(self._steps)
+        self._time = time
+        self._update += 1
+
+    def _forget(self) -> None:
+        """Goes by time too, so that nothing is carried over a break in a stream."""
+        memory = max(_MEMORY_SECONDS, (_MEMORY_FRAMES + 0.5) / self._rate, _MEMORY_STEPS * self._step)
+
+        def is_recent(box: _Box, most_misses: float) -> bool:
+            return self._misses_since(box) <= most_misses and self._clock - box.clock <= memory
+
+        self._known = [track for track in self._known if is_recent(track.last, math.inf)]
+        self._tentative = [track for track in self._tentative if is_recent(track.last, _BRIEF_MISS)]
+        self._loose = [box for box in self._loose if is_recent(box, _BRIEF_MISS + 1)]
+
+    def _misses_since(self, box: _Box) -> int:
+        """The frames between that box's and this one."""
+        return self._update - box.update - 1
+
+    def _boxes_of(self, found: Detections) -> list[_Box]:
+        cxcywh = xyxy_to_cxcywh(found.clipped().xyxy.astype(float))
+        cxcywh[:, 2:] = np.maximum(cxcywh[:, 2:], 1)
+        boxes = []
+        for row, (class_id, xyxy, score) in enumerate(found.rows()):
+            sighting = Sighting(self._frame, self._time, xyxy, score)
+            label = (class_id, found.names[row])
+            boxes.append(_Box(sighting, label, cxcywh[row], self._update, self._clock, row))
+        return boxes
+
+    def _match(self, tracks: list[_Track], boxes: list[_Box]) -> list[_Box]:
+        """Gives the tracks their boxes, and returns those that are left."""
+        for fit in (self._fit_strong, self._fit_weak, self._fit_fast):
+            if not (tracks and boxes):
+                break
+            expected = expected_boxes([track.motion for track in tracks], self._clock)
+            cxcywh = np.array([box.cxcywh for box in boxes])
+            scores = np.array([[box.sighting.score for box in boxes]])
+            class_ids = np.array([[box.label[0] for box in boxes]])
+            is_same_class = np.array([[track.label[0]] for track in tracks]) == class_ids
+            fits = fit(tracks, expected, cxcywh, scores) * np.where(is_same_class, 1, _OTHER_CLASS)
+            pairs = _best_pairs(fits)
+            for track, box in pairs.items():
+                tracks[track].see(boxes[box], self._step)
+            taken = set(pairs.values())
+            tracks = [track for position, track in enumerate(tracks) if position not in pairs]
+            boxes = [box for position, box in enumerate(boxes) if position not in taken]
+        return boxes
+
+    # Each of these takes `expected` `[tracks, 4]`, `cxcywh` `[boxes, 4]` and `scores` `[1, boxes]`.
+    # It returns `[tracks, boxes]`, which is above 0 where they may be paired.
+
+    def _fit_strong(
+        self, tracks: list[_Track], expected: np.ndarray, cxcywh: np.ndarray, scores: np.ndarray
+    ) -> np.ndarray:
+        # A model with a low threshold has low scores throughout.
+        weights = np.minimum(scores * max(_STRONG_SCORE / max(self._strong_score, 1e-6), 1), 1)
+        return _iou(expected, cxcywh) * np.where(scores >= self._strong_score, weights, 0) - _STRONG_OVERLAP
+
+    def _fit_weak(
+        self, tracks: list[_Track], expected: np.ndarray, cxcywh: np.ndarray, scores: np.ndarray
+    ) -> np.ndarray:
+        misses = np.array([[self._misses_since(track.last)] for track in tracks])
+        may_pair = (misses <= _BRIEF_MISS) | (scores > self._threshold)
+        return _iou(expected, cxcywh) * may_pair - _WEAK_OVERLAP
+
+    def _fit_fast(
+        self, tracks: list[_Track], expected: np.ndarray, cxcywh: np.ndarray, scores: np.ndarray
+    ) -> np.ndarray:
+        """A slow track gets nothing here, so that in a crowd none can take its neighbour's box."""
+        fits = np.zeros((len(tracks), len(cxcywh)))
+        for row, track in enumerate(tracks):
+            speed = track.motion.speed
+            if speed * self._step > FAST and self._misses_since(track.last) <= _BRIEF_MISS:
+                reach = TOLERANCE + _SWERVE * min(speed * (self._clock - track.last.clock), 4)
+                fits[row] = np.maximum(1 - distance(expected[row], cxcywh) / reach, 0)
+        return fits * (scores > self._threshold)
+
+    def _weigh_tentative(self) -> None:
+        seen = [track for track in self._tentative if track.last.update == self._update]
+        for track, evidence in zip(seen, self._evidence([track.last for track in seen]), strict=True):
+            track.evidence += evidence
+        for track in self._tentative:
+            if track.last.update != self._update:
+                track.evidence = max(track.evidence + _MISS_EVIDENCE, 0)
+
+    def _evidence(self, boxes: Sequence[_Box]) -> list[float]:
+        """How much each box speaks for a new object."""
+        if not boxes:
+            return []
+        scores = np.array([box.sighting.score for box in boxes])
+        cxcywh = np.array([box.cxcywh for box in boxes])
+        others = [track.last for track in self._known + self._tentative if track.last.update == self._update]
+        strong = [box.cxcywh for box in others if box.sighting.score >= self._strong_score]
+        shared = pairwise_intersection(cxcywh_to_xyxy(cxcywh), cxcywh_to_xyxy(np.reshape(strong, (-1, 4))))
+        stands_alone = shared.max(axis=1, initial=0) < _COVERED * cxcywh[:, 2:].prod(axis=1)
+        weak_evidence = _WEAK_EVIDENCE * (stands_alone & (scores > self._threshold))
+        return np.where(scores >= self._strong_score, 1, weak_evidence).tolist()
+
+    def _begin_tracks(self, boxes: list[_Box]) -> None:
+        if not boxes:
+            return
+        loose = self._loose + boxes
+        cxcywh, clocks = np.array([box.cxcywh for box in loose]), np.array([box.clock for box in loose])
+        chains = steady_chains(cxcywh, clocks, min(self._min_frames, MIN_FRAMES), self._rate)
+        tracks = [_Track([loose[row] for row in rows]) for rows in chains]
+        self._tentative += tracks
+        evidence = iter(self._evidence([box for track in tracks for box in track.trail]))
+        for track in tracks:
+            misses = self._update - track.trail[0].update + 1 - len(track.trail)
+            track.evidence = sum(itertools.islice(evidence, len(track.trail))) + _MISS_EVIDENCE * misses
+        taken = {row for rows in chains for row in rows.tolist()}
+        self._loose = [box for row, box in enumerate(loose) if row not in taken]
+
+    def _confirm(self) -> dict[int, list[Sighting]]:
+        """Gives ids to the tracks that have earned one. Returns what was seen of them before this frame."""
+        confirmed = [track for track in self._tentative if track.evidence >= self._min_frames]
+        if not confirmed:
+            return {}
+        lost = [track for track in self._known if track.last.update < self._update]
+        fits = np.array([[self._fit_turn(old, new) for old in lost] for new in confirmed])
+        for new, old in _best_pairs(fits).items():
+            confirmed[new].take_over(lost[old])
+            self._known.remove(lost[old])
+        earlier = {}
+        for track in confirmed:
+            track.id = track.id or next(self._ids)
+            earlier[track.id] = [box.sighting for box in track.trail][:-1]
+            track.trail.clear()
+        self._known += confirmed
+        self._tentative = [track for track in self._tentative if not track.id]
+        return earlier
+
+    def _fit_turn(self, lost: _Track, new: _Track) -> float:
+        """Above 0 if the new track begins where and when the lost one ends, as after a bounce or a kick."""
+        end, start = lost.last, new.trail[0]
+        if lost.label != new.label or not 0 < start.update - end.update <= _BRIEF_MISS:
+            return 0
+        centre = expected_boxes([lost.motion], start.clock)[0, :2]
+        if not ((centre >= 0) & (centre <= self._size)).all():  # it has left, and another one has come
+            return 0
+        way = max(lost.motion.speed, new.motion.speed) * (start.clock - end.clock)
+        return max(1 - float(distance(end.cxcywh, start.cxcywh)) / (TOLERANCE + (1 + _SWERVE) * way), 0)
+
+    def _result(self, found: Detections, earlier: dict[int, list[Sighting]]) -> TrackedDetections:
+        seen = [track for track in self._known if track.last.update == self._update]
+        seen.sort(key=lambda track: track.last.row)
+        boxes = found[np.array([track.last.row for track in seen], int)]
+        fields = vars(boxes) | {
+            "class_ids": np.array([track.label[0] for track in seen], int),
+            "names": tuple(track.label[1] for track in seen),
+            "track_ids": np.array([track.id for track in seen], int),
+            "frame": self._frame,
+            "time": self._time,
+            "earlier": earlier,
+            "known_ids": frozenset(track.id for track in self._known),
+        }
+        return TrackedDetections(**fields)
 
 
-def _buffered_xywh(xyxy: np.ndarray) -> np.ndarray:
-    """The boxes with a margin all round, much as in the C-BIoU tracker.
+def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`[n, m]`, of `cxcywh` boxes. Single precision takes half the time."""
+    return pairwise_iou(cxcywh_to_xyxy(first).astype(np.float32), cxcywh_to_xyxy(second).astype(np.float32))
 
-    So those of a fast object still overlap, and the sliver of one that enters the frame is like its whole.
-    """
-    top_left, bottom_right = np.hsplit(xyxy, 2)
-    sides = bottom_right - top_left
-    margin = np.maximum(_BUFFER * sides.mean(axis=1, keepdims=True), 1)
-    return np.hstack([top_left - margin, sides + 2 * margin])
+
+def _best_pairs(fits: np.ndarray) -> dict[int, int]:
+    """The column for each row that gets one, such that the sum of the fits is highest. Each is above 0."""
+    from scipy.optimize import linear_sum_assignment  # not above, since it is slow to import
+
+    rows, columns = linear_sum_assignment(np.maximum(fits, 0), maximize=True)
+    is_paired = fits[rows, columns] > 0
+    return dict(zip(rows[is_paired].tolist(), columns[is_paired].tolist(), strict=True))

@@ -114,12 +114,18 @@ def write_json(path: StrPath, content: object) -> None:
 
 def write_table(path: StrPath, rows: Iterable[Sequence[object]]) -> None:
     """Writes rows as CSV."""
+    text = table_text(rows)
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def table_text(rows: Iterable[Sequence[object]]) -> str:
+    """Rows as CSV, whose text stays text in a spreadsheet."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for row in rows:
         writer.writerow([_safe_cell(value) for value in row])
-    with atomic_write(path) as file:
-        file.write(text.getvalue().encode())
+    return text.getvalue()
 
 
 def _safe_cell(value: object) -> object:

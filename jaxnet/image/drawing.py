@@ -1,8 +1,8 @@
-"""Drawing labelled bounding boxes, counting lines, contact sheets and charts, and saving them."""
+"""Drawing labelled bounding boxes, counting lines and zones, contact sheets and charts, and saving them."""
 
 import colorsys
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -93,33 +93,48 @@ def _shortest_link(box: np.ndarray, place: np.ndarray) -> list[tuple[int, ...]]:
     return [tuple(on_box.tolist()), tuple(on_label.tolist())]
 
 
-def draw_counting_line(
-    pixels: np.ndarray, ends: np.ndarray, inwards: np.ndarray, counts: Mapping[str, str]
+def draw_places(
+    pixels: np.ndarray,
+    places: Sequence[tuple[str, np.ndarray, np.ndarray | None]],
+    rows: Sequence[tuple[str, str]],
 ) -> Image.Image:
-    """Returns a picture of RGB pixels with a line, an arrow that says "in", and a table at the top left.
+    """Returns a picture of RGB pixels with counting lines and zones, and a table at the top left.
 
     Args:
-        ends: `[2, 2]`, in pixels.
-        inwards: `[2]`: the arrow's direction, as a unit vector.
-        counts: For each row of the table, a name and the text after it.
+        places: For each, its name and its points `[n, 2]` in pixels. A line also has the unit vector of its
+            arrow that says "in", where a zone has None.
+        rows: For each row of the table, a name and the text after it.
     """
     picture = Image.fromarray(pixels)
     canvas = ImageDraw.Draw(picture)
     thickness, font_size = _pen_for(picture)
-    middle = ends.mean(axis=0)
-    tip = middle + 2 * font_size * inwards
-    sideways = 0.4 * font_size * np.array([inwards[1], -inwards[0]])
-    neck = tip - 0.7 * font_size * inwards
-    strokes = [ends, np.array([middle, tip]), np.array([neck + sideways, tip, neck - sideways])]
-    for colour, width in (("black", thickness + 3), ("yellow", thickness + 1)):  # legible on any ground
-        for stroke in strokes:
-            canvas.line(stroke.ravel().tolist(), colour, width)
-    beyond_tip = tuple(tip + 0.8 * font_size * inwards)
-    font = sized_font(letter("in").font, font_size)
-    canvas.text(beyond_tip, "in", "yellow", font, anchor="mm", stroke_width=1, stroke_fill="black")
+
+    def write(text: str, centre: np.ndarray) -> None:
+        text, font_file = letter(text[:_LONGEST_LABEL])
+        font = sized_font(font_file, font_size)
+        half = np.array([font.getlength(text) + 4, font_size + 4]) / 2
+        inside = tuple(np.clip(centre, half, picture.size - half))
+        canvas.text(inside, text, "yellow", font, anchor="mm", stroke_width=2, stroke_fill="black")
+
+    for name, points, inwards in places:
+        middle = points[:2].mean(axis=0)
+        if inwards is None:
+            strokes = [np.vstack([points, points[:1]])]
+        else:
+            tip = middle + 2 * font_size * inwards
+            sideways = 0.4 * font_size * np.array([inwards[1], -inwards[0]])
+            neck = tip - 0.7 * font_size * inwards
+            strokes = [points, np.array([middle, tip]), np.array([neck + sideways, tip, neck - sideways])]
+        for colour, width in (("black", thickness + 3), ("yellow", thickness + 1)):  # legible on any ground
+            for stroke in strokes:
+                canvas.line(stroke.ravel().tolist(), colour, width)
+        if inwards is not None:
+            write("in", tip + 0.8 * font_size * inwards)
+        if name:  # on a zone's first edge, and clear of a line's arrow
+            write(name, middle if inwards is None else (middle + points[1]) / 2)
 
     row_height = round(font_size * 1.25)
-    for row, (name, numbers) in enumerate(counts.items()):
+    for row, (name, numbers) in enumerate(rows):
         text, font_file = letter(name[:_LONGEST_LABEL])
         label = _Label(f" {text}: {numbers} ", sized_font(font_file, font_size))
         top = row * row_height
