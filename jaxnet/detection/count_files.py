@@ -17,7 +17,7 @@ _PLACE_DECIMALS = 4
 
 
 class CountFiles:
-    """Appends each event at once, and writes the totals anew about once a second.
+    """Appends each event at once, and writes the totals anew then, and about once a second.
 
     Args:
         listed_classes: The names that have a row even if nothing was counted.
@@ -56,7 +56,7 @@ class CountFiles:
             _append(self.events_file, [_EVENT_COLUMNS])
         if tally.events:
             _append(self.events_file, [_event_row(event, source) for event in tally.events])
-        if time.monotonic() >= self._totals_due:
+        if tally.events or time.monotonic() >= self._totals_due:
             self._write_totals()
 
     def end_clip(self) -> None:

@@ -1,4 +1,4 @@
-"""Counting the tracked objects that cross a line or stay in a zone. An object is where its box's centre is."""
+"""Counting the tracked objects that cross a line or stay in a zone, by the centres of their boxes."""
 
 import math
 from collections import Counter, defaultdict

@@ -170,6 +170,7 @@ def test_a_named_output_replaces_only_an_empty_file_or_its_own_kind(run, command
     output.touch()
     assert run(command.format(output))[0] == 0
     earlier = output.stat()
+    os.link(output, "earlier.mp4")  # or a new file might get its number
     assert earlier.st_size > 0
     assert run(command.format(output))[0] == 0
     assert not os.path.samestat(output.stat(), earlier)

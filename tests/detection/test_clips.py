@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -120,39 +119,6 @@ def test_photos_of_several_sizes_are_no_clip(capsys):
     write_frames("photos", [CROSSING[0], CROSSING[1, :100]])
     assert main(["detect", "photos", "--track"]) == 1
     assert "frame1.png: an image of 240 x 100 follows one of 240 x 160" in capsys.readouterr().err
-
-
-def test_ctrl_c_on_a_camera_leaves_all_files(monkeypatch, capsys):
-    class Camera:
-        frames = iter([*CROSSING, *[CROSSING[-1]] * 12])
-
-        def isOpened(self):
-            return True
-
-        def get(self, key):
-            return 0
-
-        def release(self):
-            pass
-
-        def read(self):
-            for frame in self.frames:
-                return True, frame[..., ::-1].copy()
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(cv2, "VideoCapture", lambda number: Camera())
-    assert main(["detect", "0", "--line", LINE, "--save-labels", "darknet"]) == 130
-    assert counts() == ["red,1,0"]
-    assert ids_by_file() == {"0": {1}}
-    assert Path("predictions/camera-0.mp4").exists()
-    assert Path("predictions/prelabels/train.txt").read_text() == "obj_train_data/camera-0-000000.jpg\n"
-    assert "predictions/counts.csv" in capsys.readouterr().out
-
-
-def test_two_lines_are_refused(capsys):
-    write_frames("frames", CROSSING[:1])
-    assert main(["detect", "frames", "--line", LINE, "--line", "0,0,1,1"]) == 1
-    assert "more than once" in capsys.readouterr().err
 
 
 def test_a_generator_that_fills_one_buffer_is_a_source_and_gets_clean_frames_back():

@@ -1,18 +1,14 @@
 """Cameras and streams: breaks, slow loops, signals, kills and passwords. The servers are on 127.0.0.1."""
 
 import base64
-import functools
-import gc
 import io
 import itertools
 import json
 import os
 import shutil
 import signal
-import sys
 import threading
 import time
-import tracemalloc
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -60,7 +56,9 @@ def serve():
                     return self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="a"\r\n\r\n')
                 if logins is not None:
                     logins.append(base64.b64decode(self.headers["Authorization"].split()[1]).decode())
-                self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace;boundary=a\r\n\r\n")
+                self.wfile.write(
+                    b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace;boundary=a\r\n\r\n"
+                )
                 for frame in next(films, ()):
                     Image.fromarray(frame).save(jpeg := io.BytesIO(), "JPEG")
                     head = b"--a\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % jpeg.tell()
@@ -163,7 +161,9 @@ def test_a_slow_loop_gets_the_newest_frame(serve):
 
 
 def test_counts_outlast_a_break_and_giving_up_is_a_failure(camera, capsys):
-    camera(CROSSING, (), [cv2.resize(frame, None, fx=2, fy=2) for frame in [0 * CROSSING[0]] * 40 + [*CROSSING]])
+    camera(
+        CROSSING, (), [cv2.resize(frame, None, fx=2, fy=2) for frame in [0 * CROSSING[0]] * 40 + [*CROSSING]]
+    )
     assert main(["detect", "0", "--line=0.5,0,0.5,1", "--reconnect=1", "--save-labels=darknet"]) == 1
     assert Path("predictions/counts.csv").read_text() == "class,in,out\nred,2,0\n"
     assert count_frames("predictions/camera-0.mp4") == len(records())
@@ -232,7 +232,8 @@ def test_no_credential_is_printed_or_stored(serve, capfd):
 
 
 @pytest.mark.parametrize(
-    ("name", "container"), [("a.mp4", "mp4"), ("a.ts", "mpegts"), ("a.h264", "h264"), ("download", "matroska")]
+    ("name", "container"),
+    [("a.mp4", "mp4"), ("a.ts", "mpegts"), ("a.h264", "h264"), ("download", "matroska")],
 )
 def test_a_file_on_a_server_gives_each_frame_once(serve, name, container):
     with av.open(name, "w", container) as video:
@@ -242,5 +243,3 @@ def test_a_file_on_a_server_gives_each_frame_once(serve, name, container):
         video.mux(stream.encode())
     frames = jaxnet.detect_frames(BlobDetector(), f"http://{serve()}/{name}")
     assert [frame.index for frame in itertools.islice(frames, 99)] == list(range(len(CROSSING)))
-
-

@@ -1,6 +1,5 @@
 import json
 import re
-import sys
 from pathlib import Path
 
 import av

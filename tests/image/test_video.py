@@ -100,12 +100,14 @@ def count_until_failure(path, stride=1):
 
 @pytest.mark.parametrize("has_extra", [True, False])
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".ts"])
-def test_a_file_that_is_cut_only_a_little_gives_its_frames_and_then_fails(tmp_path, monkeypatch, suffix, has_extra):
+def test_a_file_that_is_cut_only_a_little_gives_its_frames_and_then_fails(
+    tmp_path, monkeypatch, suffix, has_extra
+):
     path = record_noise(tmp_path / f"in{suffix}")
     if not has_extra:
         monkeypatch.setitem(sys.modules, "av", None)
     assert len(list(Video(path).frames())) == 100
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 95 // 100])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 95 // 100 | 1])  # odd, so within a packet
     assert 88 < count_until_failure(path) < 100
 
 
