@@ -11,11 +11,14 @@ import numpy as np
 
 FAST = 0.25  # sides a step. Up to this speed, the filter and the matching are ByteTrack's
 TOLERANCE = 0.5  # sides by which a box may miss the place where it is expected
+SWERVE = 0.25  # of the way that its object has gone unseen, by which it may miss that too
+_WIDEST_REACH = 1.5  # sides, for both together
 
 # ByteTrack's variances for one step, in units of that of a measured centre, which is (side / 20)².
 _DRIFT = 1
 _ACCELERATION = 1 / 64
 _AGILITY = 4  # adds to that the variance of a tenth of the speed above `FAST`
+_OUTLIER = 0.2  # sides, which is four of that centre's standard deviations
 _SIZE_GAIN = 0.4
 
 _TOP_SPEED = 2.5  # longer sides for each frame of the source
@@ -23,6 +26,7 @@ _LONGEST_JUMP = 4  # such frames
 _SIZE_RATIO = 1.4
 _NEIGHBOURS = 8  # the nearest boxes of an earlier frame that are tried
 _SPEED_COST = 0.2  # so that in a row of like objects, the slowest explanation wins
+_LEAVING_COST = 1  # unless that has them leave where they have just come in
 
 
 class Motion:
@@ -39,26 +43,39 @@ class Motion:
         if len(clocks) > 1:
             self.velocity = (cxcywh[-1, :2] - cxcywh[0, :2]) / (clocks[-1] - clocks[0])
         self._covariance = (1.0, 0.5, 1.0)  # of place, of both, and of velocity. Both axes share it
+        self._has_doubted = False
 
     @property
     def speed(self) -> float:
         """In sides a second."""
         return float(np.hypot(*self.velocity / self.cxcywh[2:]))
 
+    def reach(self, elapsed: float) -> float:
+        """How many sides from its expected place the object may be, after so many seconds unseen."""
+        return min(TOLERANCE + SWERVE * self.speed * elapsed, _WIDEST_REACH)
+
     def correct(self, cxcywh: np.ndarray, clock: float, step: float) -> None:
-        """Moves on to the time of a measured box, and takes that in."""
+        """Moves on to the time of a measured box, and takes that in.
+
+        A fast object heeds a box that is far off only if the next is so too. A false one would throw it.
+        """
         elapsed = clock - self.clock
         steps = elapsed / step
-        acceleration = _ACCELERATION + _AGILITY * max(self.speed * step - FAST, 0) ** 2
+        haste = max(self.speed * step - FAST, 0)
+        acceleration = _ACCELERATION + _AGILITY * haste**2
         place, both, velocity = self._covariance
         place += steps * (2 * both + _DRIFT) + steps**2 * velocity + steps**3 * acceleration / 3
         both += steps * velocity + steps**2 * acceleration / 2
         velocity += steps * acceleration
-        place_gain, velocity_gain = place / (place + 1), both / (place + 1)
-        self._covariance = (place_gain, velocity_gain, velocity - velocity_gain * both)
 
         expected = self.cxcywh[:2] + self.velocity * elapsed
         error = cxcywh[:2] - expected
+        is_far_off = haste > 0 and np.hypot(*error / self.cxcywh[2:]) > _OUTLIER * (place + 1) ** 0.5
+        self._has_doubted = is_far_off and not self._has_doubted
+        if self._has_doubted:
+            return
+        place_gain, velocity_gain = place / (place + 1), both / (place + 1)
+        self._covariance = (place_gain, velocity_gain, velocity - velocity_gain * both)
         self.cxcywh[:2] = expected + place_gain * error
         self.cxcywh[2:] += _SIZE_GAIN * (cxcywh[2:] - self.cxcywh[2:])
         self.velocity = self.velocity + velocity_gain * error / step
@@ -84,7 +101,9 @@ def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.where(are_alike, np.linalg.norm((first[..., :2] - second[..., :2]) / larger, axis=-1), np.inf)
 
 
-def steady_chains(cxcywh: np.ndarray, clocks: np.ndarray, length: int, rate: float) -> list[np.ndarray]:
+def steady_chains(
+    cxcywh: np.ndarray, clocks: np.ndarray, length: int, rate: float, frame_size: tuple[int, int]
+) -> list[np.ndarray]:
     """Finds new objects: boxes of different frames that lie on a straight path at a steady speed.
 
     Two boxes that are far apart could be anything, but a third in line with them is no accident. So no
@@ -103,9 +122,11 @@ def steady_chains(cxcywh: np.ndarray, clocks: np.ndarray, length: int, rate: flo
     for _ in range(length - 1):
         longer = [_extended(chains, cxcywh, clocks, clock, rate) for clock in np.unique(clocks)]
         chains = _Chains(*map(np.concatenate, zip(*longer, strict=True)))
+    ahead = 2 * cxcywh[chains.rows[:, -1], :2] - cxcywh[chains.rows[:, 0], :2]
+    is_leaving = ((ahead < 0) | (ahead > np.array([frame_size]))).any(axis=1)
     taken: set[int] = set()
     chosen = []
-    for rows in chains.rows[np.argsort(chains.costs, kind="stable")].tolist():
+    for rows in chains.rows[np.argsort(chains.costs + _LEAVING_COST * is_leaving, kind="stable")].tolist():
         if taken.isdisjoint(rows):
             taken.update(rows)
             chosen.append(np.array(rows))
@@ -130,7 +151,7 @@ def _extended(chains: _Chains, cxcywh: np.ndarray, clocks: np.ndarray, clock: fl
     if has_velocity:
         spans_back = gap / (clocks[last] - clocks[first])
         expected[:, :2] -= (cxcywh[last, :2] - cxcywh[first, :2]) * spans_back[:, None]
-        reach = TOLERANCE * np.maximum((1 + spans_back) / 2, 1)
+        reach = TOLERANCE * (1 + spans_back) / 2  # as the noise of the boxes grows
     else:
         reach = _TOP_SPEED * np.clip(gap * rate, 1, _LONGEST_JUMP)
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.motion import FAST, TOLERANCE, Motion, distance, expected_boxes, steady_chains
+from jaxnet.detection.motion import FAST, SWERVE, TOLERANCE, Motion, distance, expected_boxes, steady_chains
 from jaxnet.detection.selection import SCORE_THRESHOLD, suppress_across_classes
 from jaxnet.errors import JaxnetError
 from jaxnet.image.boxes import cxcywh_to_xyxy, pairwise_intersection, pairwise_iou, xyxy_to_cxcywh
@@ -30,17 +30,20 @@ _FAINT_SCORE = 0.1  # or in proportion to a threshold below the default
 _STRONG_OVERLAP = 0.2  # the least IoU times score, as in ByteTrack
 _WEAK_OVERLAP = 0.5  # the least IoU, likewise
 _OTHER_CLASS = 0.8  # scales the fit of such a box. It only breaks ties, since a net may waver between classes
-_SWERVE = 0.25  # of the way that a fast object has gone unseen, by which it may miss its expected place
 
-# Evidence for a new track is counted in strong boxes.
-_WEAK_EVIDENCE = 0.5
-_MISS_EVIDENCE = -0.25
-_COVERED = 0.3  # a weak box with this share inside a known object's is no evidence: it is often a part of it
+# A new track gets its id for a few strong boxes, or for a longer run of boxes that are just above the
+# threshold. What passes weakly for an object is mostly a part of one, or something in the background.
+_STRONG_SETBACK = 0.25  # boxes, for each frame without a strong one
+_WEAK_SETBACK = 2
+_WEAK_RUN_MOVING = 6  # boxes, if it has moved by its own side
+_WEAK_RUN_STILL = 30
+_COVERED = 0.3  # a weak box with this share inside a strong one does not count
 
 _BRIEF_MISS = 3  # frames
 _MEMORY_SECONDS = 1
 _MEMORY_FRAMES = 30  # of the source
 _MEMORY_STEPS = 5.5
+_LOOSE_FRAMES = 12
 _LONGEST_TRAIL = 100  # frames that a track without an id remembers
 
 _VOTE_DECAY = 0.98  # for each frame
@@ -86,13 +89,15 @@ def one_box_each(found: Detections) -> Detections:
     return suppress_across_classes(found, SAME_OBJECT)
 
 
-class _Box(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Box:
     """A detection, as the tracker needs it.
 
     Attributes:
         cxcywh: Cut to the frame.
         update, clock: The tracker's own count of frames, and its time, which never stands still.
         row: Its place in the frame's detections.
+        is_clear: Whether it is strong, or else above the threshold and no part of a strong one.
     """
 
     sighting: Sighting
@@ -101,14 +106,16 @@ class _Box(NamedTuple):
     update: int
     clock: float
     row: int
+    is_clear: bool
 
 
 class _Track:
-    """One object. Until it has an `id`, it gathers `evidence` and keeps its boxes in `trail`."""
+    """One object. Until it has an `id`, it keeps its boxes in `trail`, and counts the runs of good ones."""
 
     def __init__(self, chain: Sequence[_Box]) -> None:
         self.id = 0
-        self.evidence = 0.0
+        self.strong_run = 0.0
+        self.weak_run = 0
         self.trail = deque(chain, _LONGEST_TRAIL)
         self.last = chain[-1]
         self.motion = Motion(np.array([box.cxcywh for box in chain]), np.array([box.clock for box in chain]))
@@ -125,6 +132,16 @@ class _Track:
             self.label = box.label
         if not self.id:
             self.trail.append(box)
+
+    def weigh(self, is_strong: bool = False, is_clear: bool = False) -> None:
+        """Takes in whether a frame has a strong box of it, and whether one that counts at all."""
+        self.strong_run = self.strong_run + 1 if is_strong else max(self.strong_run - _STRONG_SETBACK, 0)
+        self.weak_run = self.weak_run + 1 if is_clear else max(self.weak_run - _WEAK_SETBACK, 0)
+
+    def has_earned_id(self, min_frames: int) -> bool:
+        way = (self.last.cxcywh - self.trail[0].cxcywh)[:2] / self.last.cxcywh[2:]
+        weak_run = _WEAK_RUN_MOVING if math.hypot(*way) >= 1 else _WEAK_RUN_STILL
+        return self.strong_run >= min_frames or self.weak_run >= max(weak_run, min_frames)
 
     def take_over(self, lost: "_Track") -> None:
         """Goes on as that object, with its id and class."""
@@ -144,8 +161,8 @@ class Tracker:
         threshold: Only boxes that score above it can begin a track. Pass the model's own.
         rate: The source's frames a second, also if `update` gets only some of them.
         min_frames: An object gets its id after this many frames in a row with a strong box.
-        strong_score: The least score of such a box. A weaker one counts half. By default it is 0.5 or twice
-            the threshold, whichever is less.
+        strong_score: The least score of such a box. By default it is 0.5 or twice the threshold, whichever
+            is less. An object whose boxes are weaker takes 6 frames if it moves, and else 30.
         ids: The ids to give out, by default 1, 2, 3 and so on.
 
     Attributes:
@@ -177,8 +194,8 @@ class Tracker:
         self._ids = itertools.count(1) if ids is None else ids
         self._known: list[_Track] = []
         self._tentative: list[_Track] = []
-        self._loose: list[_Box] = []
-        self._size: tuple[int, int] | None = None
+        self._loose: dict[int, list[_Box]] = {}  # by update
+        self._size = (0, 0)
         self._frame = -1
         self._time = -math.inf
         self._update = 0
@@ -189,7 +206,7 @@ class Tracker:
     @property
     def is_undecided(self) -> bool:
         """Whether boxes of the last frames may still turn out to be an object's."""
-        return bool(self._loose or self._tentative)
+        return bool(self._tentative or self._seeds())
 
     def update(
         self, found: Detections, time: float | None = None, frame: int | None = None
@@ -207,13 +224,15 @@ class Tracker:
         self._forget()
         found = one_box_each(found[(found.scores > self.faint_score) & np.isfinite(found.xyxy).all(axis=1)])
         boxes = self._match(self._known, self._boxes_of(found))
-        boxes = self._match(self._tentative, boxes)
-        self._weigh_tentative()
-        self._begin_tracks([box for box in boxes if box.sighting.score > self._threshold])
+        self._loose[self._update] = self._match(self._tentative, boxes)
+        for track in self._tentative:
+            self._weigh(track, track.last if track.last.update == self._update else None)
+        self._begin_tracks()
         return self._result(found, self._confirm())
 
     def _require_same_size(self, found: Detections) -> None:
-        self._size = self._size or found.image_size
+        if not self._update:
+            self._size = found.image_size
         if found.image_size != self._size:
             first, other = (f"{width} x {height}" for width, height in (self._size, found.image_size))
             cause = f"an image of {other} follows one of {first}, so they are not the frames of one clip"
@@ -242,20 +261,29 @@ class Tracker:
 
         self._known = [track for track in self._known if is_recent(track.last, math.inf)]
         self._tentative = [track for track in self._tentative if is_recent(track.last, _BRIEF_MISS)]
-        self._loose = [box for box in self._loose if is_recent(box, _BRIEF_MISS + 1)]
+        self._loose = {
+            update: boxes
+            for update, boxes in self._loose.items()
+            if boxes and is_recent(boxes[0], _LOOSE_FRAMES)
+        }
 
     def _misses_since(self, box: _Box) -> int:
         """The frames between that box's and this one."""
         return self._update - box.update - 1
 
     def _boxes_of(self, found: Detections) -> list[_Box]:
-        cxcywh = xyxy_to_cxcywh(found.clipped().xyxy.astype(float))
+        xyxy = found.clipped().xyxy
+        cxcywh = xyxy_to_cxcywh(xyxy.astype(float))
         cxcywh[:, 2:] = np.maximum(cxcywh[:, 2:], 1)
+        is_clear = found.scores >= self._strong_score
+        is_weak = ~is_clear & (found.scores > self._threshold)
+        covered = pairwise_intersection(xyxy[is_weak], xyxy[is_clear]).max(axis=1, initial=0)
+        is_clear[is_weak] = covered < _COVERED * cxcywh[is_weak, 2:].prod(axis=1)
         boxes = []
-        for row, (class_id, xyxy, score) in enumerate(found.rows()):
-            sighting = Sighting(self._frame, self._time, xyxy, score)
+        for row, (class_id, corners, score) in enumerate(found.rows()):
+            sighting = Sighting(self._frame, self._time, corners, score)
             label = (class_id, found.names[row])
-            boxes.append(_Box(sighting, label, cxcywh[row], self._update, self._clock, row))
+            boxes.append(_Box(sighting, label, cxcywh[row], self._update, self._clock, row, is_clear[row]))
         return boxes
 
     def _match(self, tracks: list[_Track], boxes: list[_Box]) -> list[_Box]:
@@ -300,61 +328,66 @@ class Tracker:
         """A slow track gets nothing here, so that in a crowd none can take its neighbour's box."""
         fits = np.zeros((len(tracks), len(cxcywh)))
         for row, track in enumerate(tracks):
-            speed = track.motion.speed
-            if speed * self._step > FAST and self._misses_since(track.last) <= _BRIEF_MISS:
-                reach = TOLERANCE + _SWERVE * min(speed * (self._clock - track.last.clock), 4)
+            if track.motion.speed * self._step > FAST and self._misses_since(track.last) <= _BRIEF_MISS:
+                reach = track.motion.reach(self._clock - track.last.clock)
                 fits[row] = np.maximum(1 - distance(expected[row], cxcywh) / reach, 0)
-        return fits * (scores > self._threshold)
+        return fits
 
-    def _weigh_tentative(self) -> None:
-        seen = [track for track in self._tentative if track.last.update == self._update]
-        for track, evidence in zip(seen, self._evidence([track.last for track in seen]), strict=True):
-            track.evidence += evidence
-        for track in self._tentative:
-            if track.last.update != self._update:
-                track.evidence = max(track.evidence + _MISS_EVIDENCE, 0)
+    def _weigh(self, track: _Track, box: _Box | None) -> None:
+        if box is None:
+            track.weigh()
+        else:
+            track.weigh(box.sighting.score >= self._strong_score, box.is_clear)
 
-    def _evidence(self, boxes: Sequence[_Box]) -> list[float]:
-        """How much each box speaks for a new object."""
-        if not boxes:
-            return []
-        scores = np.array([box.sighting.score for box in boxes])
-        cxcywh = np.array([box.cxcywh for box in boxes])
-        others = [track.last for track in self._known + self._tentative if track.last.update == self._update]
-        strong = [box.cxcywh for box in others if box.sighting.score >= self._strong_score]
-        shared = pairwise_intersection(cxcywh_to_xyxy(cxcywh), cxcywh_to_xyxy(np.reshape(strong, (-1, 4))))
-        stands_alone = shared.max(axis=1, initial=0) < _COVERED * cxcywh[:, 2:].prod(axis=1)
-        weak_evidence = _WEAK_EVIDENCE * (stands_alone & (scores > self._threshold))
-        return np.where(scores >= self._strong_score, 1, weak_evidence).tolist()
+    def _seeds(self) -> list[_Box]:
+        """The loose boxes that may still begin a track."""
+        recent = range(self._update - _BRIEF_MISS - 2, self._update + 1)
+        boxes = (box for update in recent for box in self._loose.get(update, ()))
+        return [box for box in boxes if box.sighting.score > self._threshold]
 
-    def _begin_tracks(self, boxes: list[_Box]) -> None:
-        if not boxes:
+    def _begin_tracks(self) -> None:
+        seeds = self._seeds()
+        if not seeds or seeds[-1].update < self._update:
             return
-        loose = self._loose + boxes
-        cxcywh, clocks = np.array([box.cxcywh for box in loose]), np.array([box.clock for box in loose])
-        chains = steady_chains(cxcywh, clocks, min(self._min_frames, MIN_FRAMES), self._rate)
-        tracks = [_Track([loose[row] for row in rows]) for rows in chains]
-        self._tentative += tracks
-        evidence = iter(self._evidence([box for track in tracks for box in track.trail]))
-        for track in tracks:
-            misses = self._update - track.trail[0].update + 1 - len(track.trail)
-            track.evidence = sum(itertools.islice(evidence, len(track.trail))) + _MISS_EVIDENCE * misses
-        taken = {row for rows in chains for row in rows.tolist()}
-        self._loose = [box for row, box in enumerate(loose) if row not in taken]
+        cxcywh, clocks = np.array([box.cxcywh for box in seeds]), np.array([box.clock for box in seeds])
+        for rows in steady_chains(cxcywh, clocks, min(self._min_frames, MIN_FRAMES), self._rate, self._size):
+            by_update = {seeds[row].update: seeds[row] for row in rows}
+            track = _Track(list(by_update.values()))
+            for update in range(min(by_update), self._update + 1):
+                self._weigh(track, by_update.get(update))
+            for box in track.trail:
+                self._loose[box.update].remove(box)
+            self._tentative.append(track)
+
+    def _trace_back(self, track: _Track, until: int) -> None:
+        """Adds the loose boxes that lie on the track's way before its first, and after that update."""
+        for update in sorted(self._loose, reverse=True):
+            first, boxes = track.trail[0], self._loose[update]
+            if boxes and max(until, first.update - _BRIEF_MISS - 2) < update < first.update:
+                gap = first.clock - boxes[0].clock
+                expected = first.cxcywh - np.append(track.motion.velocity * gap, (0, 0))
+                distances = distance(expected, np.array([box.cxcywh for box in boxes]))
+                if distances.min() < track.motion.reach(gap) and len(track.trail) < _LONGEST_TRAIL:
+                    track.trail.appendleft(boxes.pop(distances.argmin()))
 
     def _confirm(self) -> dict[int, list[Sighting]]:
         """Gives ids to the tracks that have earned one. Returns what was seen of them before this frame."""
-        confirmed = [track for track in self._tentative if track.evidence >= self._min_frames]
+        confirmed = [track for track in self._tentative if track.has_earned_id(self._min_frames)]
         if not confirmed:
             return {}
         lost = [track for track in self._known if track.last.update < self._update]
         fits = np.array([[self._fit_turn(old, new) for old in lost] for new in confirmed])
-        for new, old in _best_pairs(fits).items():
-            confirmed[new].take_over(lost[old])
-            self._known.remove(lost[old])
+        turns = _best_pairs(fits)
         earlier = {}
-        for track in confirmed:
-            track.id = track.id or next(self._ids)
+        for position, track in enumerate(confirmed):
+            if position in turns:
+                before = lost[turns[position]]
+                self._known.remove(before)
+                track.take_over(before)
+                self._trace_back(track, until=before.last.update)
+            else:
+                track.id = next(self._ids)
+                self._trace_back(track, until=0)
             earlier[track.id] = [box.sighting for box in track.trail][:-1]
             track.trail.clear()
         self._known += confirmed
@@ -366,11 +399,12 @@ class Tracker:
         end, start = lost.last, new.trail[0]
         if lost.label != new.label or not 0 < start.update - end.update <= _BRIEF_MISS:
             return 0
-        centre = expected_boxes([lost.motion], start.clock)[0, :2]
-        if not ((centre >= 0) & (centre <= self._size)).all():  # it has left, and another one has come
+        ((left, top, right, bottom),) = cxcywh_to_xyxy(expected_boxes([lost.motion], start.clock))
+        width, height = self._size
+        if right < 0 or bottom < 0 or left > width or top > height:  # it has left, and another one has come
             return 0
         way = max(lost.motion.speed, new.motion.speed) * (start.clock - end.clock)
-        return max(1 - float(distance(end.cxcywh, start.cxcywh)) / (TOLERANCE + (1 + _SWERVE) * way), 0)
+        return max(1 - float(distance(end.cxcywh, start.cxcywh)) / (TOLERANCE + (1 + SWERVE) * way), 0)
 
     def _result(self, found: Detections, earlier: dict[int, list[Sighting]]) -> TrackedDetections:
         seen = [track for track in self._known if track.last.update == self._update]
