@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -206,4 +206,4 @@ def _with_found(held: TrackedDetections, later: TrackedDetections) -> TrackedDet
         names=held.names + objects.names,
         track_ids=np.append(held.track_ids, objects.track_ids),
     )
-    return joined[np.argsort(-joined.scores, kind="stable")]
+    return cast(TrackedDetections, joined[np.argsort(-joined.scores, kind="stable")])

@@ -158,7 +158,7 @@ class Tracker:
     """Gives each object of one clip an id, by its motion alone.
 
     Args:
-        threshold: Only boxes that score above it can begin a track. Pass the model's own.
+        threshold: Only boxes that score above it can begin a track. Pass the model's own. None is 0.25.
         rate: The source's frames a second, also if `update` gets only some of them.
         min_frames: An object gets its id after this many frames in a row with a strong box.
         strong_score: The least score of such a box. By default it is 0.5 or twice the threshold, whichever
@@ -171,13 +171,14 @@ class Tracker:
 
     def __init__(
         self,
-        threshold: float = SCORE_THRESHOLD,
+        threshold: float | None = None,
         *,
         rate: float = 25,
         min_frames: int = MIN_FRAMES,
         strong_score: float | None = None,
         ids: Iterator[int] | None = None,
     ) -> None:
+        threshold = SCORE_THRESHOLD if threshold is None else threshold
         if not 0 <= threshold <= 1:
             raise JaxnetError(f"the threshold is a fraction from 0 to 1, not {threshold}")
         if not 0 < rate < math.inf:
@@ -399,11 +400,11 @@ class Tracker:
         end, start = lost.last, new.trail[0]
         if lost.label != new.label or not 0 < start.update - end.update <= _BRIEF_MISS:
             return 0
-        ((left, top, right, bottom),) = cxcywh_to_xyxy(expected_boxes([lost.motion], start.clock))
-        width, height = self._size
-        if right < 0 or bottom < 0 or left > width or top > height:  # it has left, and another one has come
+        gap = start.clock - end.clock
+        straight_on = end.cxcywh[:2] + lost.motion.velocity * gap
+        if ((straight_on < 0) | (straight_on > self._size)).any():  # it has left, and another one has come
             return 0
-        way = max(lost.motion.speed, new.motion.speed) * (start.clock - end.clock)
+        way = max(lost.motion.speed, new.motion.speed) * gap
         return max(1 - float(distance(end.cxcywh, start.cxcywh)) / (TOLERANCE + (1 + SWERVE) * way), 0)
 
     def _result(self, found: Detections, earlier: dict[int, list[Sighting]]) -> TrackedDetections:

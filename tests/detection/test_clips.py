@@ -1,6 +1,8 @@
 """Tracking and counting in whole clips, from the command and from Python."""
 
+import csv
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from jaxnet.cli.main import main
 from jaxnet.image.video import Video
 from jaxnet.image.video_writing import writing_video
 from tests.detection.blobs import BlobDetector, paint, path
+from tests.support import ROOT
 
 RED, GREEN, BLUE = range(3)
 LINE = "0.5,0.2,0.5,1"  # x = 120, from y = 32 down
@@ -71,6 +74,59 @@ def test_the_counts_of_a_generated_clip_are_exact(capsys):
         "blue 1 in, 2 out; green 1 in, 1 out; red 1 in, 0 out -> predictions/counts.csv"
         in capsys.readouterr().out
     )
+
+
+def table(name):
+    return list(csv.reader(Path("predictions", name).read_text().splitlines()))
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_lines_and_zones_give_counts_and_events_whose_names_stay_text(stride, monkeypatch):
+    monkeypatch.setattr(BlobDetector, "names", ("=red", "green", "blue"))
+    write_video("a.mp4", paint([(RED, 0, path((17, 80), (230, 80), speed=12))]))
+    places = ["--line", LINE, "--line", "@gate=0.8,1,0.8,0", "--zone", "0.2,0,0.6,0,0.6,1,0.2,1"]
+    assert main(["detect", "a.mp4", *places, "--stride", str(stride)]) == 0
+    assert table("counts.csv") == [
+        ["class", "in", "out", "line"],
+        ["'=red", "1", "0", "line 1"],
+        ["'=red", "0", "1", "'@gate"],
+    ]
+    left_at, seconds = ("11", "0.8") if stride == 1 else ("12", "0.9")
+    assert table("zones.csv")[1:] == [["zone 1", "'=red", "0", "1", seconds]]
+    header, *events = table("events.csv")
+    assert header == ["time", "frame", "id", "class", "place", "event", "x", "y", "seconds", "source"]
+    assert [row[1:6] for row in events] == [
+        ["3", "1", "'=red", "zone 1", "enter"],
+        ["9", "1", "'=red", "line 1", "in"],
+        [left_at, "1", "'=red", "zone 1", "exit"],
+        ["15", "1", "'=red", "'@gate", "out"],
+    ]
+    assert [float(row[0]) for row in events] == [int(row[1]) / 10 for row in events]
+    assert events[2][7:] == ["0.5", seconds, "a.mp4"]
+
+
+def test_an_event_is_in_its_file_while_the_run_goes_on():
+    write_video("a.mp4", CROSSING)
+    rows = []
+    job = jaxnet.DetectionJob(BlobDetector(), "a.mp4", line=LINE)
+    job.run(on_frame=lambda video, frame: rows.append((len(frame.counts), len(table("events.csv")) - 1)))
+    assert set(rows) == {(0, 0), (1, 1)}
+
+
+def test_a_ball_that_moves_more_than_its_width_in_a_frame_is_counted_without_pyav(monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    case = ROOT / "tests/fixtures/fast-not-counted"
+    model = jaxnet.load(case / "net.cfg", case / "net.weights", names=case / "net.names")
+    frames = list(jaxnet.detect_frames(model, case / "clip", line=(0.5, 0, 0.5, 1)))
+    assert [frame.detections.track_ids.tolist() for frame in frames] == [[1]] * 16
+    assert list(frames[-1].counts.values()) == [{"in": 1, "out": 0}]
+
+
+def test_the_detector_gives_the_tracker_its_faint_boxes():
+    frames = paint([(RED, 0, path((40, 80), (200, 80), speed=10))])
+    frames[4:] //= 5  # a score of 0.18
+    *_, last = jaxnet.detect_frames(BlobDetector(), frames, line=LINE)
+    assert last.counts == {"red": {"in": 1, "out": 0}}
 
 
 @pytest.mark.parametrize("flags", [[], ["--outlines"]])
