@@ -21,6 +21,7 @@ Counts = dict[str, dict[str, int]]  # by class name, and then by `IN` and `OUT`
 # A centre has reached a side once it is this share of its box away from the line. So jitter counts nothing.
 _MARGIN = 0.25
 _MARGIN_RANGE = (0.01, 0.05)  # in fractions of the frame's longer side
+_LEAP = 4  # margins. So long a step over the line is no jitter, however close to it either end is
 
 
 class Event(NamedTuple):
@@ -117,11 +118,15 @@ class _Approach:
 
     def move_to(self, position: _Position, along: float, across: float, margin: float) -> _Position | None:
         """Returns the place of the crossing that this completes, if it does."""
+        has_leapt = False
         if (across > 0) != (self.across > 0):
+            has_leapt = abs(across - self.across) > _LEAP * margin
+            if has_leapt:
+                self.side = self.side or (IN if self.across > 0 else OUT)
             share = self.across / (self.across - across)
             self.crossed_at = position if 0 <= self.along + share * (along - self.along) <= 1 else None
         self.along, self.across = along, across
-        if abs(across) <= margin:
+        if abs(across) <= margin and not has_leapt:
             return None
         side_before, self.side = self.side, IN if across > 0 else OUT
         return None if side_before in (None, self.side) else self.crossed_at

@@ -116,22 +116,23 @@ def draw_places(
         inside = tuple(np.clip(centre, half, picture.size - half))
         canvas.text(inside, text, "yellow", font, anchor="mm", stroke_width=2, stroke_fill="black")
 
+    captions = []
     for name, points, inwards in places:
         middle = points[:2].mean(axis=0)
         if inwards is None:
             strokes = [np.vstack([points, points[:1]])]
+            captions.append((name, middle))
         else:
             tip = middle + 2 * font_size * inwards
             sideways = 0.4 * font_size * np.array([inwards[1], -inwards[0]])
             neck = tip - 0.7 * font_size * inwards
             strokes = [points, np.array([middle, tip]), np.array([neck + sideways, tip, neck - sideways])]
+            captions += [(name, (middle + points[1]) / 2), ("in", tip + 0.8 * font_size * inwards)]
         for colour, width in (("black", thickness + 3), ("yellow", thickness + 1)):  # legible on any ground
             for stroke in strokes:
                 canvas.line(stroke.ravel().tolist(), colour, width)
-        if inwards is not None:
-            write("in", tip + 0.8 * font_size * inwards)
-        if name:  # on a zone's first edge, and clear of a line's arrow
-            write(name, middle if inwards is None else (middle + points[1]) / 2)
+    for text, centre in captions:  # which lie over all lines
+        write(text, centre)
 
     row_height = round(font_size * 1.25)
     for row, (name, numbers) in enumerate(rows):

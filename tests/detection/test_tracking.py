@@ -183,6 +183,11 @@ def test_a_fast_object_is_counted_though_it_crosses_before_it_has_its_id(widths,
     assert (event.x, event.y) == pytest.approx((centres[1][0] / WIDTH, 0.5))
 
 
+@pytest.mark.parametrize("first", [119, 31])
+def test_a_fast_object_counts_even_if_it_is_first_or_last_seen_next_to_the_line(first):
+    assert counts(follow(boxes([(first + 30 * step, 80) for step in range(4)]))) == {"red": (1, 0)}
+
+
 @pytest.mark.parametrize(("gap", "speed"), [(3, 2), (1.5, 0.6), (2.5, 1.3), (4, 2), (2.2, 1.5)])
 def test_like_objects_in_a_row_on_a_belt_are_told_apart(gap, speed):
     ways = [np.arange(40) * speed * SIDE - number * gap * SIDE for number in range(6)]
