@@ -25,7 +25,7 @@ from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.reading.in_place import open_data
 from jaxnet.errors import Faults, JaxnetError, StrPath
 from jaxnet.formats.class_names import match_names
-from jaxnet.formats.datafile import DataFile
+from jaxnet.formats.datafile import DataFile, data_beside
 from jaxnet.image.notebook_html import in_notebook
 from jaxnet.network.model import Model, require_net
 from jaxnet.network.spec import NetSpec
@@ -206,6 +206,9 @@ def train_on_files(
         task.prepare_scoring(data_file)
     if not reordered:
         model = replace(model, names=task.names or model.names)
+    cfgs_own_data = data_beside(model.spec.file)
+    if reordered or (cfgs_own_data and cfgs_own_data.resolve() != data_file.file.resolve()):
+        task.names_to_keep = model.names
     scored = f"{len(task.valid)} to score" if task.score_names else "and no valid list to score"
     _log.info("%d %s to train on, %s", task.samples, task.unit, scored)
     return train(model, task, settings)

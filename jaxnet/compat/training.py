@@ -15,6 +15,7 @@ from jaxnet.formats.files import atomic_write, locate, read_bytes
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.image.decoding import image_size
 from jaxnet.network.model import Model
+from jaxnet.projects.folder import KeepsManifest, Manifest, ProjectFolder, same_file
 from jaxnet.training.callbacks import Callback
 from jaxnet.training.chart import CHART, Chart
 from jaxnet.training.history import Update
@@ -85,6 +86,11 @@ def train(
         score_epochs: Epochs between two scores. With 0, only the last update is scored.
     """
     cfg = model.spec.file
+    out = run_folder(cfg, data)
+    callbacks = [log, _CopiedChart(cfg)]
+    project = ProjectFolder.of_cfg(cfg)
+    if project and same_file(out, project.run_folder):
+        callbacks.append(KeepsManifest(project, Manifest(model.spec.dialect, model.spec.overrides)))
 
     if score_epochs and "valid" not in data and "train" in data:  # as `train_detector` does
         warn("has no valid list, so the score is that of the training images and flatters the net", data.file)
@@ -93,7 +99,7 @@ def train(
     usual_keep_every = _KEEP_EVERY_IN_LONG_RUN if is_long_run else _KEEP_EVERY_IN_SHORT_RUN
     settings = RunSettings(
         steps=steps,
-        out=run_folder(cfg, data),
+        out=out,
         seed=seed,
         devices=devices,
         clear=clear,
@@ -102,7 +108,7 @@ def train(
         save_every=data.count("savelast") or _SAVE_EVERY,
         keep_every=data.count("saveweights") or usual_keep_every,
         score_epochs=score_epochs,
-        callbacks=[log, _CopiedChart(cfg)],
+        callbacks=callbacks,
     )
     train_on_files(model, data, LoaderOptions(seed=seed, lenient=True, as_darknet=True), settings)
 

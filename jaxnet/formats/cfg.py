@@ -105,6 +105,11 @@ class Section:
         for key, value in values.items():
             self.options[key.strip().lower()] = (as_written(value), None)
 
+    @property
+    def overrides(self) -> dict[str, str]:
+        """The options that came from an argument, and not from the file."""
+        return {key: text for key, (text, line) in self.options.items() if line is None}
+
     def line_of(self, key: str) -> int | None:
         """The option's line, or the header's if the option is not set."""
         if key not in self.options:

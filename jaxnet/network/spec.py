@@ -100,6 +100,11 @@ class NetSpec:
         return self.sections[layer.site.index + 1]
 
     @property
+    def overrides(self) -> dict[str, str]:
+        """The values that came from an argument, and not from the file."""
+        return {key: text for section in self.sections for key, text in section.overrides.items()}
+
+    @property
     def training_problems(self) -> list[Problem]:
         """The errors in the cfg that matter only if it is trained."""
         return [problem for section in self.sections for problem in section.training_problems]

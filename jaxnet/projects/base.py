@@ -1,7 +1,7 @@
 """The cfg, and any pretrained weights, that a new project starts from."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from jaxnet.formats.datafile import read_names
 from jaxnet.layers.base import KINDS
 from jaxnet.layers.heads.base import Head
 from jaxnet.network.options.net import DARKNET, recipe_names
-from jaxnet.network.spec import NetSpec, read_cfg
+from jaxnet.network.spec import NetSpec
 from jaxnet.projects.model_files import ModelFiles, find_model
 from jaxnet.projects.start_weights import Pretrained
 from jaxnet.recipes.base import Recipe, recipe_class
@@ -26,7 +26,8 @@ class Base:
 
     Attributes:
         name: For messages.
-        spec: Its cfg, read with the user's overrides.
+        spec: Its cfg, read as it was trained, and with the user's overrides.
+        inherited: The keys that only its training has overridden.
         class_names: Those that the pretrained weights know. It is empty if nothing names them.
         recipe: The one that the project gets.
         is_default_detector: Whether it is the small shipped net, for want of any other.
@@ -34,6 +35,7 @@ class Base:
 
     name: str
     spec: NetSpec
+    inherited: Collection[str]
     pretrained: Pretrained | None
     class_names: tuple[str, ...]
     recipe: type[Recipe]
@@ -55,7 +57,7 @@ class Base:
         recipe = _choose_recipe(files.cfg, recipe)
         if recipe != DARKNET:  # so that the overrides may hold the keys that only this recipe has
             overrides = {"recipe": recipe, **overrides}
-        spec = read_cfg(files.cfg, dialect or files.manifest.dialect, overrides=overrides)
+        spec = files.manifest.changed(dialect, overrides).read_cfg(files.cfg)
         if bool(spec.detectors) != has_boxes:
             mismatch = "boxes, but this is no detector" if has_boxes else "no boxes, but this is a detector"
             flag = "--model" if model else "--base"
@@ -63,6 +65,7 @@ class Base:
         return cls(
             name=Path(model or weights or files.cfg).name,
             spec=spec,
+            inherited=files.manifest.overrides.keys() - overrides.keys(),
             pretrained=Pretrained.read(spec, files.weights) if files.weights else None,
             class_names=(files.weights and files.class_names(spec)) or (),
             recipe=recipe_class(spec, recipe),

@@ -1,6 +1,6 @@
 """The edits that adapt a base cfg to a data set and to a recipe."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from jaxnet.data.anchors import fit_anchors
 from jaxnet.data.dataset import Subset
 from jaxnet.errors import JaxnetError
 from jaxnet.formats import limits
-from jaxnet.formats.cfg import ALEXEYAB, Section, edit_cfg, read_sections
+from jaxnet.formats.cfg import ALEXEYAB, edit_cfg, read_sections
 from jaxnet.formats.files import atomic_write
 from jaxnet.formats.instances import Instances
 from jaxnet.layers.base import Layer
@@ -31,9 +31,11 @@ class CfgChanges:
 
     Attributes:
         spec: The cfg as it stands, perhaps read with overrides.
+        inherited: The keys of those overrides that an edit may replace, as it does the file's own values.
     """
 
     spec: NetSpec
+    inherited: Collection[str] = ()
     _by_section: dict[int, dict[str, object]] = field(default_factory=dict, init=False)
 
     def set_net(self, values: Mapping[str, object]) -> None:
@@ -81,7 +83,7 @@ class CfgChanges:
 
     def is_overridden(self, net_key: str) -> bool:
         """Whether the user has set this key of `[net]`, so that no edit of it counts."""
-        return net_key in _overrides_in(self.spec.net_section)
+        return net_key in self.spec.net_section.overrides and net_key not in self.inherited
 
     def fit_anchors(self, labels: Instances, input_size: tuple[int, int], seed: int) -> float:
         """Fits anchors to the labels for an input of `(width, height)`. Returns the mean IoU."""
@@ -102,10 +104,10 @@ class CfgChanges:
 
     def write(self, path: Path) -> NetSpec:
         """Writes the edited cfg, in which the overrides prevail over all edits. Returns it as read back."""
-        changes = {
-            number: self._values_of(number) | _overrides_in(section)
-            for number, section in enumerate(self.spec.sections)
-        }
+        changes = {}
+        for number, section in enumerate(self.spec.sections):
+            prevailing = {key: text for key, text in section.overrides.items() if key not in self.inherited}
+            changes[number] = {**section.overrides, **self._values_of(number), **prevailing}
         with atomic_write(path) as file:
             file.write(edit_cfg(self.spec.file, read_sections(self.spec.file), changes))
         return read_cfg(path, self.spec.dialect)
@@ -118,8 +120,3 @@ class CfgChanges:
 
     def _delete(self, section_number: int, keys: Iterable[str]) -> None:
         self._values_of(section_number).update(dict.fromkeys(keys))
-
-
-def _overrides_in(section: Section) -> dict[str, object]:
-    """The options that came from an argument, and not from the file."""
-    return {key: text for key, (text, line) in section.options.items() if line is None}

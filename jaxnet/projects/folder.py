@@ -13,12 +13,13 @@ from typing import Self
 
 from jaxnet.choices import DIALECTS
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.cfg import ALEXEYAB, as_written
+from jaxnet.formats.cfg import ALEXEYAB, as_written, read_sections
 from jaxnet.formats.datafile import MANIFEST, is_earlier_run, parent_of, read_data
 from jaxnet.formats.files import clean_path, read_bytes
 from jaxnet.formats.results import write_json
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.projects.revision import revising, settle_interrupted_revision
+from jaxnet.training.callbacks import Callback
 from jaxnet.training.run_record import RunRecord
 
 START_WEIGHTS = "start.weights"
@@ -29,6 +30,7 @@ _log = logging.getLogger("jaxnet")
 _MANIFEST_VERSION = 1
 _RUN_WEIGHTS = ("best", "final", "last")  # in order of preference
 _RUN_FILES = ("resume*.npz", "history.csv", "chart.png")  # besides the weights
+_INPUT_KEYS = ("width", "height", "letter_box")  # the weights fit whatever their values
 
 
 @dataclass(frozen=True)
@@ -88,12 +90,18 @@ class ProjectFolder:
     data: Path = field(repr=False)
     run_folder: Path = field(repr=False)
 
+    def __fspath__(self) -> str:
+        """So that it can stand for its folder, as a model or as data."""
+        return os.fspath(self.path)
+
     @classmethod
     def open(cls, path: StrPath) -> Self:
         """Opens a project, or one of its folders `earlier-N`."""
         folder = Path(path)
         if not os.path.isdir(folder):
             raise JaxnetError("is no project's folder; check the path, or make one with `jaxnet new`", folder)
+        if folder.is_symlink() and is_earlier_run(folder.resolve()):  # its images lie around the target
+            folder = folder.resolve()
         settle_interrupted_revision(folder, run_files)
         if is_earlier_run(folder) and not _files(folder, ".data"):
             # `train --clear` has moved a run here, within the run's folder.
@@ -124,11 +132,29 @@ class ProjectFolder:
     def manifest(self) -> Manifest:
         """A project that was trained without one has its dialect in its checkpoint."""
         if os.path.lexists(self.path / MANIFEST):
-            return Manifest.read(self.path / MANIFEST)
-        with suppress(JaxnetError):  # a training reports the damage
-            if record := RunRecord.read(self.run_folder):
-                return Manifest(record.fingerprint.get("the dialect", ALEXEYAB))
-        return Manifest()
+            manifest = Manifest.read(self.path / MANIFEST)
+        else:
+            run = self.run_record
+            manifest = Manifest(run.fingerprint.get("the dialect", ALEXEYAB) if run else ALEXEYAB)
+        return self._with_input_of_run(manifest) if is_earlier_run(self.path) else manifest
+
+    def _with_input_of_run(self, manifest: Manifest) -> Manifest:
+        """An earlier run's cfg may have been edited for the next run before it was moved aside."""
+        run = self.run_record
+        if not (run and run.fingerprint):
+            return manifest
+        net, *_ = read_sections(self.cfg)
+        stated = {key: text for key, (text, _) in net.options.items()} | dict(manifest.overrides)
+        trained = {key: run.fingerprint.get(f"[net] {key}", "0") for key in _INPUT_KEYS}
+        differing = {key: value for key, value in trained.items() if value != stated.get(key, "0")}
+        return manifest.changed(None, differing)
+
+    @property
+    def run_record(self) -> RunRecord | None:
+        """None also if its checkpoints are damaged, which a training reports."""
+        with suppress(JaxnetError):
+            return RunRecord.read(self.run_folder)
+        return None
 
     @property
     def start_weights(self) -> Path | None:
@@ -153,6 +179,27 @@ class ProjectFolder:
         folders = [*self.path.glob("earlier-*"), *self.run_folder.glob("earlier-*")]
         runs = set(filter(is_earlier_run, folders))
         return sorted(runs, key=lambda folder: (folder.parent, len(folder.name), folder.name))
+
+
+class KeepsManifest(Callback):
+    """Stores the manifest once the project's run has saved weights that go with it."""
+
+    def __init__(self, project: ProjectFolder, manifest: Manifest) -> None:
+        self._project = project
+        self._manifest = manifest
+        self._earlier_manifest = project.manifest
+        self._earlier_runs = set(project.earlier_runs)
+        self._has_saved = False
+
+    def on_save(self, path: Path) -> None:
+        if self._has_saved:
+            return
+        self._has_saved = True
+        for moved_aside in set(self._project.earlier_runs) - self._earlier_runs:
+            shutil.copy(self._project.cfg, moved_aside)
+            self._earlier_manifest.write(moved_aside)
+        if self._manifest != self._earlier_manifest:
+            self._manifest.write(self._project.path)
 
 
 def same_file(first: StrPath, second: StrPath) -> bool:

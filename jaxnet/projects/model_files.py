@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import read_layers
 from jaxnet.projects.folder import START_WEIGHTS, Manifest, ProjectFolder, same_file
 from jaxnet.projects.threshold import with_kept_thresholds
+from jaxnet.training.run_record import RunRecord
 from jaxnet.zoo.catalog import COCO_NAMES, ZOO
 from jaxnet.zoo.darknet_files import files_of_onnx, files_of_zoo_model
 
@@ -43,7 +45,7 @@ class ModelFiles:
         data: The project's `.data` file, or the one that lies beside the cfg and has its name.
         manifest: The `dialect` and `overrides` with which the cfg is read.
         project: The project, if it was named.
-        makers_names: The class names that a pretrained model brings.
+        makers_names: The class names that the weights bring: a pretrained model's, or a run's on other data.
         brings_weights: Whether `weights` came with the name. A training then counts from iteration 0.
     """
 
@@ -156,7 +158,8 @@ def find_model(
     """
     files = _files_of(os.fspath(name), None if weights is None else Path(weights))
     if weights is not None:
-        files = replace(files, weights=Path(weights), brings_weights=False)
+        names = _names_kept_by_run(Path(weights)) or files.makers_names
+        files = replace(files, weights=Path(weights), makers_names=names, brings_weights=False)
     return replace(files, manifest=files.manifest.changed(dialect, overrides))
 
 
@@ -201,6 +204,14 @@ def _files_of_cfg(cfg: Path, weights: Path | None) -> ModelFiles:
     if project and weights and same_file(weights.parent, project.run_folder):
         return replace(files, manifest=project.manifest)
     return files
+
+
+def _names_kept_by_run(weights: Path) -> tuple[str, ...] | None:
+    with suppress(JaxnetError):  # weights do not need their checkpoint
+        run = RunRecord.read(weights.parent)
+        if run and weights in (run.best_weights, run.final_weights, run.last_weights):
+            return run.names
+    return None
 
 
 def names_if_sound(data: Path | None, classes: int) -> tuple[str, ...] | None:

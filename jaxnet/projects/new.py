@@ -102,7 +102,7 @@ def new_project(
     start = Base.find(model, base, weights, has_boxes, recipe, dialect, overrides)
     matches = start.match_classes(class_names)
 
-    changes = CfgChanges(start.spec)
+    changes = CfgChanges(start.spec, start.inherited)
     changes.set_classes(matches)
     net_input = choose_input(start, train, size, overrides)
     changes.set_net(net_input.values)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +19,7 @@ from jaxnet.projects.add import add_to_project
 from jaxnet.projects.cfg_changes import CfgChanges
 from jaxnet.projects.folder import (
     START_WEIGHTS,
+    KeepsManifest,
     Manifest,
     ProjectFolder,
     require_present_run,
@@ -111,38 +111,36 @@ class Project(ProjectFolder):
             options: Those of `fit`, such as `callbacks`, `log`, `patience` and `clear`.
         """
         require_present_run(self)
+        options["callbacks"] = list(options.get("callbacks") or ())
         clear = options.get("clear", False)
         start = self.start_files(weights, dialect, overrides, clear)
         if not clear:
             self.manifest.announce()
-        best = replace(start, weights=Path(weights) if weights else self.weights, brings_weights=True)
-        run = None if clear else self._readable_run()
-        has_run = not clear and self.trained_weights is not None
-        max_batches = start.read_cfg().options.max_batches if run else 0
-        is_complete = run is not None and 0 < max_batches <= run.iteration
-        has_ended = is_complete or (run is not None and run.end_reason not in (None, "max_batches"))
+        trained = None if clear else self.trained_weights
+        run = self.run_record if trained else None
+        best = Path(weights) if weights else trained
 
         if epochs is not None:
-            manifest = self._with_length(start, epochs, options.get("subset", 1))
-            goes_on = run and not has_ended and int(manifest.overrides["max_batches"]) == max_batches
-            if has_run and not goes_on:
-                return self._train_on(replace(best, manifest=manifest), precision, options)
-            if not goes_on:
-                start = replace(start, manifest=manifest)
+            for_epochs = self._with_length(start, epochs, options.get("subset", 1))
+            is_under_way = run and not _has_ended(run, start) and _length(start) == _length(for_epochs)
+            if not is_under_way:
+                start = for_epochs
+                if trained:
+                    return self._train_on(replace(start, weights=best), precision, options)
 
-        accepts_changes = options.get("accept_changes", False)
-        # A complete run has no update left in which to take up a change.
-        options["accept_changes"] = accepts_changes and not is_complete
-        if start.weights and not (weights or has_run):
+        if start.weights and not best:
             _log.info("The run starts from the project's starting weights, %s", start.weights)
+        accepts_changes = options.get("accept_changes", False)
+        if run and _is_complete(run, start):  # no update is left in which to take up a change
+            options["accept_changes"] = False
         try:
             model = start.load_for_training(precision, options.get("seed", 0))
-            return self._fit(model, _RemembersTraining(self, start.manifest), options)
+            return self._fit(model, KeepsManifest(self, start.manifest), options)
         except ChangedRunError as change:
-            if not (has_ended and (change.only_data or accepts_changes)):
+            if not (run and _has_ended(run, start) and (change.only_data or accepts_changes)):
                 raise
         _log.info("The run has ended, and the project has changed since")
-        return self._train_on(best, precision, options)
+        return self._train_on(replace(start, weights=best), precision, options)
 
     def start_files(
         self,
@@ -156,13 +154,7 @@ class Project(ProjectFolder):
         start = Path(weights) if weights else self.start_weights
         return ModelFiles(self.cfg, start, self.data, remembered.changed(dialect, overrides))
 
-    def _readable_run(self) -> RunRecord | None:
-        try:
-            return RunRecord.read(self.run_folder)
-        except JaxnetError:  # `fit` reports the damage, or goes on from the save before it
-            return None
-
-    def _with_length(self, start: ModelFiles, epochs: int, subset: float) -> Manifest:
+    def _with_length(self, start: ModelFiles, epochs: int, subset: float) -> ModelFiles:
         if epochs < 1:
             raise JaxnetError(f"epochs must be 1 or more, not {epochs}")
         spec = start.read_cfg()
@@ -171,14 +163,15 @@ class Project(ProjectFolder):
             raise combined(loaded.faults)
         samples = len(loaded.splits["train"]) * subset
         updates = math.ceil(epochs * samples / spec.options.rows)
-        return start.manifest.changed(None, rescaled_schedule(spec, updates))
+        return replace(start, manifest=start.manifest.changed(None, rescaled_schedule(spec, updates)))
 
-    def _train_on(self, best: ModelFiles, precision: str, options: FitOptions) -> Model:
-        model = best.load_for_training(precision, options.get("seed", 0))
+    def _train_on(self, start: ModelFiles, precision: str, options: FitOptions) -> Model:
+        """Begins the next run, at iteration 0."""
+        model = replace(start, brings_weights=True).load_for_training(precision, options.get("seed", 0))
         return self._fit(model, _KeepsEarlierRun(self, model), options | {"clear": True})
 
     def _fit(self, start: Model, keeper: Callback, options: FitOptions) -> Model:
-        options = options | {"callbacks": [keeper, *(options.get("callbacks") or ())]}
+        options = options | {"callbacks": [keeper, *options["callbacks"]]}
         trained = fit(start, self.data, out=self.run_folder, **options)
         if self.trained_weights is None:  # of several hosts, only the first has the files
             return trained
@@ -186,25 +179,19 @@ class Project(ProjectFolder):
         return replace(model, precision=trained.precision, chosen_precisions=trained.chosen_precisions)
 
 
-class _RemembersTraining(Callback):
-    """Stores the manifest once the run has saved weights that go with it."""
+def _length(start: ModelFiles) -> int:
+    """The updates of a whole run, or 0 if it goes on until it is stopped."""
+    return start.read_cfg().options.max_batches
 
-    def __init__(self, project: Project, manifest: Manifest) -> None:
-        self._project = project
-        self._manifest = manifest
-        self._earlier_manifest = project.manifest
-        self._earlier_runs = set(project.earlier_runs)
-        self._has_saved = False
 
-    def on_save(self, path: Path) -> None:
-        if self._has_saved:
-            return
-        self._has_saved = True
-        for moved_aside in set(self._project.earlier_runs) - self._earlier_runs:
-            shutil.copy(self._project.cfg, moved_aside)
-            self._earlier_manifest.write(moved_aside)
-        if self._manifest != self._earlier_manifest:
-            self._manifest.write(self._project.path)
+def _is_complete(run: RunRecord, start: ModelFiles) -> bool:
+    """It goes by the present `max_batches`, which may have been raised since the run was saved."""
+    return 0 < _length(start) <= run.iteration
+
+
+def _has_ended(run: RunRecord, start: ModelFiles) -> bool:
+    was_ended_early = run.end_reason not in (None, "max_batches")
+    return was_ended_early or _is_complete(run, start)
 
 
 class _KeepsEarlierRun(Callback):

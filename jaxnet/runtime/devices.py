@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxnet.choices import PRECISIONS
 from jaxnet.errors import JaxnetError, warn
 
 DEVICE_AXIS = "devices"  # the mapped axis along which a batch is split
 
 _log = logging.getLogger("jaxnet")
-
-PRECISIONS = ("auto", "float32", "tf32", "bfloat16", "float16")
 
 # The compute capabilities from which NVIDIA's Tensor Cores take each format.
 _FLOAT16_CAPABILITY = 7  # V100, T4
@@ -74,8 +73,6 @@ def choose_precisions(precision: str, device: Any = None) -> Precisions:
     Training takes bfloat16 where it can, whose range needs no loss scaling. Inference never does, since its
     eight bits of mantissa move a score of YOLOX-Nano by up to 0.19, where float16 moves it by 0.03.
     """
-    import jax  # not above, since the command line reads PRECISIONS for its help
-
     if precision not in PRECISIONS:
         raise JaxnetError(f"precision {precision!r} is unknown; use one of {', '.join(PRECISIONS)}")
     if precision != "auto":

@@ -106,7 +106,7 @@ class _Run:
                 out,
                 model,
                 self.recipe.loss_columns,
-                task.score_names,
+                task,
                 self.fingerprint,
                 settings.keep_every,
                 lambda path: self.callbacks.call("on_save", path),
@@ -182,7 +182,8 @@ class _Run:
         else:
             reason = f": {self.folder.progress.stop_reason}" if self.folder else ""
             state = f"has ended at iteration {self.iteration}{reason}; pass --accept-changes"
-        _log.info("The run in %s %s to go on, or pass --clear to start anew", self.settings.out, state)
+        cure = "to go on (for a project, give --epochs N), or pass --clear to start anew"
+        _log.info("The run in %s %s %s", self.settings.out, state, cure)
         if self.folder and self.folder.has_stale_best and not self.ended_earlier:
             self._save(final=False)
         elif self.folder:

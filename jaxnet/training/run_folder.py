@@ -42,6 +42,7 @@ from jaxnet.training.run_record import (
     weights_path,
 )
 from jaxnet.training.state import TrainState
+from jaxnet.training.task import Task
 
 _log = logging.getLogger("jaxnet")
 
@@ -131,15 +132,15 @@ class RunFolder:
         path: Path,
         start: Model,
         loss_columns: Sequence[str],
-        score_names: Sequence[str],
+        task: Task,
         fingerprint: Fingerprint,
         keep_every: int,
         on_save: Callable[[Path], object],
     ) -> None:
         self._path = path
         self._start = start
-        self._score_names = score_names
-        self._columns = (*loss_columns, *score_names)
+        self._score_names = task.score_names
+        self._columns = (*loss_columns, *task.score_names)
         self._fingerprint = fingerprint
         self._keep_every = keep_every
         self._on_save = on_save
@@ -156,6 +157,7 @@ class RunFolder:
             origins=(weights_checksum(start),),
             fingerprint=fingerprint,
             id=new_run_id(),
+            names=task.names_to_keep,
         )
 
     def resume(self, fresh: TrainState, accept_changes: bool, supersede: bool) -> TrainState:
@@ -174,7 +176,8 @@ class RunFolder:
             self._supersedes = True
             return fresh
         stored = checkpoint.progress
-        self.progress = replace(stored, fingerprint=self._fingerprint, id=stored.id or self.progress.id)
+        own = self.progress
+        self.progress = replace(stored, fingerprint=own.fingerprint, names=own.names, id=stored.id or own.id)
         if stored.best is not None and not self._scores_are_comparable(stored):
             self.progress = replace(self.progress, best=None, scores_from=stored.iteration + 1)
             self.has_stale_best = True

@@ -43,6 +43,7 @@ class Progress:
         id: Its name in logs.
         scores_from: The first iteration whose score can be compared with those to come.
         stop_reason: Why a callback has ended it, if one has.
+        names: Its class names, where its cfg and data would not tell them.
     """
 
     stem: str
@@ -54,6 +55,7 @@ class Progress:
     id: str = ""
     scores_from: int = 0
     stop_reason: str | None = None
+    names: tuple[str, ...] | None = None
 
     def to_json(self) -> str:
         run = {"version": VERSION, **asdict(self)}
@@ -105,6 +107,7 @@ def _parse_progress(run: dict) -> Progress:
         id=Path(run.get("id", "")).name,  # loggers name a folder after it
         scores_from=int(run.get("scores_from", 0)),
         stop_reason=str(run["stop_reason"]) if run.get("stop_reason") else None,
+        names=tuple(map(str, run.get("names") or ())) or None,
     )
 
 
@@ -139,7 +142,7 @@ class RunRecord:
         best, latest: None if it has no score on its present validation set.
         best_weights, final_weights, last_weights: None if there is no such file.
         fingerprint: As `RunStart.settings`. It is empty for a checkpoint of version 1.
-        origins: Checksums of the weights from which it may be continued.
+        names: Its class names, if they are not those of the `.data` file beside its cfg, or were reordered.
     """
 
     folder: Path
@@ -151,7 +154,7 @@ class RunRecord:
     final_weights: Path | None
     last_weights: Path | None
     fingerprint: Fingerprint
-    origins: tuple[int, ...]
+    names: tuple[str, ...] | None
 
     @property
     def has_ended(self) -> bool:
@@ -181,7 +184,7 @@ class RunRecord:
             final_weights=final_weights,
             last_weights=last_weights,
             fingerprint=progress.fingerprint or {},
-            origins=progress.origins,
+            names=progress.names,
         )
 
 

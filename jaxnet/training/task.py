@@ -21,6 +21,7 @@ class Task(ABC):
         samples: The number of samples in an epoch.
         identity: The data's part of the run's fingerprint, which tells it from any other data.
         forget_every: Updates after which recurrent layers start from a zero state again, or 0 for never.
+        names_to_keep: Class names for the checkpoint, since the cfg and the data would suggest others.
     """
 
     score_names: tuple[str, ...] = ()
@@ -28,6 +29,7 @@ class Task(ABC):
     samples: int = 0
     identity: dict[str, str]
     forget_every: int = 0
+    names_to_keep: tuple[str, ...] | None = None
 
     @abstractmethod
     def batches(self, start: int, own_rows: OwnRows) -> Generator[Batch, None, None]:

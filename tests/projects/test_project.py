@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -116,6 +117,37 @@ def test_add_writes_what_the_run_remembers_into_the_next_cfg(fish):
     assert jaxnet.load("fish/earlier-1").spec.options.max_batches == 3
 
 
+def test_a_project_made_from_it_starts_from_the_net_as_it_was_trained(fish):
+    fish.train(epochs=3, overrides={"scale_x_y": 3}, devices=1)
+    spec = jaxnet.read_cfg(jaxnet.Project.create("photos", "next", model=fish, epochs=1).cfg)
+    assert spec.detectors[-1].scale_x_y == 3
+    assert spec.options.max_batches == UPDATES_IN_AN_EPOCH
+
+
+def test_darknets_train_keeps_the_manifest_true(fish):
+    assert train("fish", "--set", "letter_box=1") == 0
+    words = "detector train fish/fish.data fish/fish.cfg fish/start.weights -clear -gpus 0 --set hue=0"
+    assert main(words.split()) == 0
+    assert fish.manifest.overrides == {"hue": "0"}
+    assert jaxnet.load(*fish.earlier_runs).spec.letter_box
+
+
+def test_an_earlier_run_keeps_its_input_after_the_cfg_was_edited_for_the_next(fish):
+    fish.train(devices=1)
+    fish.cfg.write_text(fish.cfg.read_text().replace("letter_box=0", "letter_box=1"))
+    assert fish.train(accept_changes=True, devices=1).spec.letter_box
+    Path("old").symlink_to("fish/earlier-1")
+    assert not jaxnet.load("old").spec.letter_box
+    assert jaxnet.Project.open("old").check().ok
+
+
+@pytest.mark.parametrize(("names", "learnt"), [(("bee", "dog", "ant"),) * 2, (NAMES[::-1], NAMES)])
+def test_a_run_on_other_data_has_the_names_that_it_learnt(fish, names, learnt):
+    other = str(photo_folder(Path("other"), names, first=10))
+    assert train("--model", "fish", "--data", other) == 0
+    assert jaxnet.load(fish.cfg, "runs/fish/fish_best.weights").names == learnt
+
+
 def test_it_remembers_its_dialect(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cfg, weights = pretrained("anchors", Path())
@@ -157,7 +189,9 @@ def test_after_labels_are_corrected_train_goes_on_from_the_best_weights(fish, sp
     assert contents("fish").keys() == unchanged.keys()
 
     relabel(split)
-    assert train("fish") == 0
+    listener = Mock(jaxnet.Callback)
+    fish.train(callbacks=iter([listener]), devices=1)
+    assert listener.on_update.call_count == UPDATES_IN_AN_EPOCH
     np.testing.assert_array_equal(outputs(jaxnet.load("fish/earlier-1")), best)
     np.testing.assert_array_equal(outputs(jaxnet.load(fish.cfg, fish.start_weights)), best)
     assert not np.array_equal(outputs(jaxnet.load("fish")), best)

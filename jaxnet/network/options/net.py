@@ -200,7 +200,7 @@ def _read_ema_alpha(section: Section, max_batches: int) -> float:
 def move_detection_overrides(net: Section, sections: Sequence[Section]) -> None:
     """Call it before `[net]` is parsed."""
     heads = _sections_of(DetectionHead, sections)
-    for key in _overridden(net):
+    for key in net.overrides:
         if heads and key in _DETECTION_HEAD_KEYS:
             value = net.options.pop(key)
             for head in heads:
@@ -209,7 +209,7 @@ def move_detection_overrides(net: Section, sections: Sequence[Section]) -> None:
 
 def offer_overrides_to_heads(net: Section, sections: Sequence[Section]) -> list[str]:
     """Copies the overrides that parsing `[net]` has not read into each head, and returns their keys."""
-    keys = [key for key in _overridden(net) if key not in net.verdicts]
+    keys = [key for key in net.overrides if key not in net.verdicts]
     for head in _sections_of(Head, sections):
         head.options |= {key: net.options[key] for key in keys}
     return keys
@@ -224,10 +224,6 @@ def settle_offered_overrides(net: Section, sections: Sequence[Section], keys: Se
         for head in _sections_of(Head, sections):
             unread = head if key not in head.verdicts else net
             unread.options.pop(key, None)
-
-
-def _overridden(net: Section) -> list[str]:
-    return [key for key in net.options if net.line_of(key) is None]
 
 
 def _sections_of(base: type, sections: Sequence[Section]) -> list[Section]:
