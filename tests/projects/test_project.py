@@ -13,7 +13,7 @@ from jaxnet.cli.main import main
 from jaxnet.errors import JaxnetError, JaxnetWarning
 from tests.projects.support import NAMES, photo_folder, pretrained
 
-UPDATES_IN_AN_EPOCH = 2  # 8 images in batches of 4
+UPDATES_IN_AN_EPOCH = 2  # 7 images in batches of 4
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def fish(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cfg, weights = pretrained("anchors", Path())
     photos = photo_folder(Path("photos"), NAMES)
-    return jaxnet.Project.create(photos, "fish", base=cfg, weights=weights, epochs=1)
+    return jaxnet.Project.create(photos, "fish", base=cfg, weights=weights, epochs=1, overrides={"batch": 4})
 
 
 def train(*words):
@@ -119,7 +119,8 @@ def test_add_writes_what_the_run_remembers_into_the_next_cfg(fish):
 
 def test_a_project_made_from_it_starts_from_the_net_as_it_was_trained(fish):
     fish.train(epochs=3, overrides={"scale_x_y": 3}, devices=1)
-    spec = jaxnet.read_cfg(jaxnet.Project.create("photos", "next", model=fish, epochs=1).cfg)
+    made = jaxnet.Project.create("photos", "next", model=fish, epochs=1, overrides={"batch": 4})
+    spec = jaxnet.read_cfg(made.cfg)
     assert spec.detectors[-1].scale_x_y == 3
     assert spec.options.max_batches == UPDATES_IN_AN_EPOCH
 
@@ -253,7 +254,7 @@ def test_the_next_command_completes_or_undoes_an_add_that_was_killed(fish, monke
 @pytest.mark.parametrize("move", [1, 4])
 def test_the_next_command_completes_or_undoes_a_new_that_was_killed(fish, monkeypatch, move):
     words = ["new", "photos", "--out", "again/fish", "--base", "base.cfg", "--weights", "base.weights"]
-    words += ["--epochs", "1"]
+    words += ["--epochs", "1", "--set", "batch=4"]
     with monkeypatch.context() as patch:
         kill_at_move(move, patch)
         with pytest.raises(Killed):
