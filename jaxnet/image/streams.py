@@ -3,6 +3,7 @@
 import atexit
 import itertools
 import logging
+import math
 import os
 import tempfile
 import threading
@@ -29,9 +30,11 @@ log = logging.getLogger("jaxnet")
 # In seconds:
 _OPEN_TIMEOUT = 10
 _READ_TIMEOUT = 5  # a stream that is silent for this long counts as broken
-_PAUSES = (0.05, 0.25, 0.5, 1, 2, 4)  # before each try to connect again; the last repeats
+_PAUSES = (0.05, 0.25, 0.5, 1, 2)  # before each try to connect again; the last repeats
 _LONGEST_WAIT = 0.1  # frames come in bursts, so a reader that is no further behind still gets each one
 _OLDEST_FRAME = 0.5
+_CATCHING_UP = 0.15  # ends when a stream has not gained on the clock for this long
+_LONGEST_BACKLOG = 3  # to decode what FFmpeg has gathered while it connected
 _CLOCK_SLACK = 0.1  # how far a frame's time may be from that of its arrival
 _STAMP_SLACK = 3  # the same, if the stream gives its frames times
 _LEAST_STEP = 0.001
@@ -65,9 +68,10 @@ def open_footage(
     name = shown_name(source)
     if name != source:  # FFmpeg's messages may quote the address, and OpenCV has no other switch for them
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    suffix = path_of(source).suffix.lower()
     with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "video" + printable(path_of(source).suffix))
-        size = _download_if_small(source, copy)
+        copy = Path(folder, "video" + printable(suffix))
+        size = _size_on_server(source, copy) if suffix in _FILE_SUFFIXES else 0
         if copy.exists():
             yield Video(copy, pixel_range, stride, name)
             if copy.stat().st_size < size:
@@ -77,19 +81,26 @@ def open_footage(
     if not capture.isOpened():
         cure = "check that it is on and that no other program has it, and any address, user and password"
         raise JaxnetError(f"no camera or stream answers here; {cure}", name)
-    if size or (is_address(source) and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0):
+    has_length = is_address(source) and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0
+    is_in_doubt = not (
+        has_length or suffix in (*_FILE_SUFFIXES, *_PLAYLIST_SUFFIXES) or _is_motion_jpeg(capture)
+    )
+    if size or has_length or (is_in_doubt and _size_on_server(source)):
         yield Video(source, pixel_range, stride, name, capture)
     else:
         yield LiveVideo(source, capture, pixel_range, stride, reconnect)
 
 
-def _download_if_small(address: str, copy: Path) -> int:
-    """Returns the size of a file on a web server, or 0 if it is none.
+def _is_motion_jpeg(capture: cv2.VideoCapture) -> bool:
+    return capture.get(cv2.CAP_PROP_FOURCC) == _MOTION_JPEG
+
+
+def _size_on_server(address: str, copy: Path | None = None) -> int:
+    """The size of a file on a web server, or 0 if it is none. One that is not too large goes to any `copy`.
 
     A copy can be checked for damage, and an MP4 may have its index at an end that a server cannot skip to.
     """
-    is_http = address.lower().startswith(("http://", "https://"))
-    if not is_http or path_of(address).suffix.lower() not in _FILE_SUFFIXES:
+    if not address.lower().startswith(("http://", "https://")):
         return 0
     import requests  # not above, since few runs need it
     import urllib3
@@ -97,7 +108,6 @@ def _download_if_small(address: str, copy: Path) -> int:
     size = 0
     as_stored = {"Accept-Encoding": "identity"}
     with (
-        writing(copy),
         suppress(requests.RequestException, urllib3.exceptions.HTTPError, ValueError),
         requests.get(
             with_quoted_login(address), headers=as_stored, stream=True, timeout=_OPEN_TIMEOUT
@@ -105,8 +115,8 @@ def _download_if_small(address: str, copy: Path) -> int:
     ):
         if reply.ok and not reply.headers.get("Content-Type", "").startswith("multipart/"):
             size = int(reply.headers.get("Content-Length", 0))
-        if 0 < size <= _LARGEST_DOWNLOAD:
-            with copy.open("wb") as file:
+        if copy and 0 < size <= _LARGEST_DOWNLOAD:
+            with writing(copy), copy.open("wb") as file:
                 while chunk := reply.raw.read1(2**20):
                     file.write(chunk)
     return size
@@ -129,6 +139,23 @@ class _Arrival(NamedTuple):
     stored: np.ndarray
     span: Span
     clock: float
+
+
+class _Backlog:
+    """Tells when a new connection has caught up: its frames' times then gain no more on the clock."""
+
+    def __init__(self) -> None:
+        self._end = time.monotonic() + _LONGEST_BACKLOG
+        self._latest_end = self._end
+        self._lead = -math.inf
+
+    def expected_end(self, stamp: float) -> float:
+        """On the clock, given the time of the frame that has just come."""
+        now = time.monotonic()
+        if now < self._end and stamp - now > self._lead:
+            self._lead = stamp - now + _CATCHING_UP / 4  # a smaller gain is jitter
+            self._end = min(now + _CATCHING_UP, self._latest_end)
+        return self._end
 
 
 class LiveVideo(Footage):
@@ -158,6 +185,7 @@ class LiveVideo(Footage):
         self._count = 0
         self._origin = self._last_arrival = time.monotonic()  # of the first frame and of the latest
         self._start = 0.0  # of the latest frame
+        self._caught_up_at = 0.0  # before then, the frames that come are old
 
     def _stored_frames(self) -> Generator[tuple[np.ndarray, Span], None, None]:
         atexit.register(self._end_thread)  # one that is inside OpenCV when Python exits aborts the process
@@ -184,7 +212,7 @@ class LiveVideo(Footage):
         """The next frame, or the newest if the caller has fallen behind."""
         with self._changed:
             while True:
-                while self._waiting:
+                while self._waiting and time.monotonic() >= self._caught_up_at:
                     arrival = self._waiting.popleft()
                     age = time.monotonic() - arrival.clock
                     if age > _LONGEST_WAIT and self._waiting:
@@ -192,9 +220,9 @@ class LiveVideo(Footage):
                         self._waiting.clear()
                     if time.monotonic() - arrival.clock < _OLDEST_FRAME:
                         return arrival
-                if self._failure:
+                if self._failure and not self._waiting:
                     raise self._failure
-                self._changed.wait(0.2)  # on Windows, no signal ends a wait
+                self._changed.wait(_LONGEST_WAIT)  # not for ever, also since on Windows no signal ends a wait
 
     def _keep_up(self) -> None:
         try:
@@ -231,9 +259,10 @@ class LiveVideo(Footage):
 
     def _read_until_broken(self) -> None:
         is_stream = is_address(self._source)
-        has_stamps = is_stream and self._capture.get(cv2.CAP_PROP_FOURCC) != _MOTION_JPEG
+        has_stamps = is_stream and not _is_motion_jpeg(self._capture)
         comes_in_segments = path_of(self._source).suffix.lower() in _PLAYLIST_SUFFIXES
         last_stamp = None
+        backlog = _Backlog()
         while not self._stop.is_set() and self._decode():
             stamp = self._stamp()
             if last_stamp is None:
@@ -243,6 +272,8 @@ class LiveVideo(Footage):
                 if comes_in_segments:  # each of several seconds, which are to be played and not skipped
                     self._stop.wait(min(self._origin + self._start + step - time.monotonic(), 1))
                 self._advance(step, _STAMP_SLACK if has_stamps else _CLOCK_SLACK)
+            if has_stamps and not comes_in_segments:
+                self._caught_up_at = backlog.expected_end(stamp)
             last_stamp = stamp
             self._last_arrival = time.monotonic()
             if self._count % self.stride == 0:

@@ -233,7 +233,7 @@ def test_no_credential_is_printed_or_stored(serve, capfd):
 
 @pytest.mark.parametrize(
     ("name", "container"),
-    [("a.mp4", "mp4"), ("a.ts", "mpegts"), ("a.h264", "h264"), ("download", "matroska")],
+    [("a.mp4", "mp4"), ("a.ts", "mpegts"), ("a.h264", "h264"), ("download", "matroska"), ("export", "mpegts")],
 )
 def test_a_file_on_a_server_gives_each_frame_once(serve, name, container):
     with av.open(name, "w", container) as video:

@@ -136,6 +136,7 @@ def _split_flags(
         if not word.startswith("-"):
             positional.append(word)
         elif word not in defaults:
+            word = word.partition("://")[0]  # a camera's password may follow
             raise JaxnetError(f"{family} has no {word} in jaxnet{did_you_mean(word, defaults)}; leave it out")
         elif is_switch(defaults[word]):
             flags.append((word, True))
