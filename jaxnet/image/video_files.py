@@ -220,7 +220,8 @@ def _measure(container: Any) -> StoredVideo:
                 is_corrupt |= packet.is_corrupt
     seconds = ends[video.index]
     least_seconds = WHOLE_SHARE * (container.duration or 0) / 1e6
-    is_whole = not seconds or max(ends.values()) >= least_seconds
+    delay = max(container.start_time or 0, 0) / 1e6  # Matroska's length takes in a late start
+    is_whole = not seconds or delay + max(ends.values()) >= least_seconds
     if container.format.name == "avi" and seconds:  # its frames have no times, so lost ones leave no gap
         is_whole = seconds >= float((video.frames - _AVI_SLACK) * video.time_base)
     has_faults = is_corrupt or any(origin == container.format.name for _, origin, _ in errors)

@@ -80,6 +80,8 @@ def serve():
 def camera(monkeypatch):
     """Camera 0 gives the next of `films` each time it is opened, and a frame whenever the net is free."""
 
+    monkeypatch.setattr(streams, "_CLOCK_SLACK", 1e9)  # so that the times do not depend on the machine
+
     def plug_in(*films):
         films = iter(films)
         is_free = threading.Semaphore(0)
@@ -123,15 +125,21 @@ def test_a_stream_that_closes_or_hangs_is_joined_again_and_at_last_given_up(serv
     monkeypatch.setattr(streams, "_READ_TIMEOUT", 1)
     is_over = threading.Event()
 
+    has_come = {level: threading.Event() for level in (0, 50, 100, 150)}
+    has_come[0].set()
+
     def film(level, hangs=False):
+        has_come[level - 50].wait(60)  # or the frames of one film might all give way to the next
         yield from [np.full((48, 64, 3), level, np.uint8)] * 8
         if hangs:
             is_over.wait(60)
 
-    host = serve([film(50), film(100, hangs=True), (), film(150)])
+    host = serve([film(50), (), film(100, hangs=True), film(150)])
     frames = []
-    with pytest.raises(jaxnet.JaxnetError, match="has not come back in 1 s"):
-        frames.extend(jaxnet.detect_frames(BlobDetector(), f"http://{host}/video", reconnect=1))
+    with pytest.raises(jaxnet.JaxnetError, match="has not come back in 2 s"):
+        for frame in jaxnet.detect_frames(BlobDetector(), f"http://{host}/video", reconnect=2):
+            frames.append(frame)
+            has_come[frame.pixels[0, 0, 0]].set()
     is_over.set()
     assert {frame.pixels[0, 0, 0] for frame in frames} == {50, 100, 150}
     assert (np.diff([(frame.index, frame.time) for frame in frames], axis=0) > 0).all()
@@ -233,7 +241,13 @@ def test_no_credential_is_printed_or_stored(serve, capfd):
 
 @pytest.mark.parametrize(
     ("name", "container"),
-    [("a.mp4", "mp4"), ("a.ts", "mpegts"), ("a.h264", "h264"), ("download", "matroska"), ("export", "mpegts")],
+    [
+        ("a.mp4", "mp4"),
+        ("a.ts", "mpegts"),
+        ("a.h264", "h264"),
+        ("download", "matroska"),
+        ("export", "mpegts"),
+    ],
 )
 def test_a_file_on_a_server_gives_each_frame_once(serve, name, container):
     with av.open(name, "w", container) as video:

@@ -80,6 +80,10 @@ def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path):
     np.testing.assert_allclose(times_of(written), [0, 40, 80, 120], atol=1)
 
 
+def test_a_late_start_is_no_damage(tmp_path):
+    assert len(list(Video(record(tmp_path / "in.mkv", range(5000, 6100, 100))).frames())) == 10
+
+
 def record_noise(path, frames=100, codec="libx264", **options):
     """Noise fills the file evenly, and makes each frame unlike all others."""
     rng = np.random.default_rng(0)
