@@ -18,6 +18,18 @@ from tests.support import ROOT
 MODULES = list(pkgutil.walk_packages(jaxnet.__path__, "jaxnet."))
 
 
+def test_only_two_extras_bring_gpl_code_and_libheif_is_a_mended_one():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    installs = {"plain": project["dependencies"], **extras}
+    with_gpl = {
+        name for name, needs in installs.items() for need in needs if re.match(r"av\b|pillow-heif", need)
+    }
+    assert with_gpl == {"video", "heic", "dev"}
+    assert "track" in extras
+    assert extras["heic"] == ["pillow-heif>=1.9"]
+
+
 def test_the_tfds_extra_brings_its_file_format_to_a_mac():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     (requirement,) = (Requirement(line) for line in extras["tfds"] if line.startswith("array-record"))

@@ -39,6 +39,7 @@ _CLOCK_SLACK = 0.1  # how far a frame's time may be from that of its arrival
 _STAMP_SLACK = 3  # the same, if the stream gives its frames times
 _LEAST_STEP = 0.001
 
+_NEWEST_SHARE = 0.05  # of the latest interval between frames, in the running mean of them
 _MOST_WAITING = 8  # frames
 _MOST_DAMAGED = 50  # frames in a row
 _DECODER_THREADS = 3  # each one more holds back a frame
@@ -180,11 +181,13 @@ class LiveVideo(Footage):
         self._changed = threading.Condition()
         self._waiting = deque[_Arrival](maxlen=_MOST_WAITING)
         self._failure: BaseException | None = None
+        self._has_ended = False
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="jaxnet-camera", daemon=True)
         self._count = 0
         self._origin = self._last_arrival = time.monotonic()  # of the first frame and of the latest
         self._start = 0.0  # of the latest frame
+        self._interval = 1 / self.rate  # the mean of those between arrivals
         self._caught_up_at = 0.0  # before then, the frames that come are old
 
     def _stored_frames(self) -> Generator[tuple[np.ndarray, Span], None, None]:
@@ -192,8 +195,8 @@ class LiveVideo(Footage):
         self._thread.start()
         size = None
         try:
-            while True:
-                stored, span, _ = self._take()
+            while arrival := self._take():
+                stored, span, _ = arrival
                 size = size or stored.shape[1::-1]
                 if stored.shape[1::-1] != size:  # a camera may come back with other settings
                     stored = cv2.resize(stored, size)
@@ -208,8 +211,8 @@ class LiveVideo(Footage):
         if not self._thread.is_alive():
             atexit.unregister(self._end_thread)
 
-    def _take(self) -> _Arrival:
-        """The next frame, or the newest if the caller has fallen behind."""
+    def _take(self) -> _Arrival | None:
+        """The next frame, or the newest if the caller has fallen behind. None if there will be no more."""
         with self._changed:
             while True:
                 while self._waiting and time.monotonic() >= self._caught_up_at:
@@ -220,20 +223,22 @@ class LiveVideo(Footage):
                         self._waiting.clear()
                     if time.monotonic() - arrival.clock < _OLDEST_FRAME:
                         return arrival
-                if self._failure and not self._waiting:
-                    raise self._failure
+                if self._has_ended and not self._waiting:
+                    if self._failure:
+                        raise self._failure
+                    return None
                 self._changed.wait(_LONGEST_WAIT)  # not for ever, also since on Windows no signal ends a wait
 
     def _keep_up(self) -> None:
         try:
             self._read_until_broken()
-            while not self._stop.is_set():
+            is_one_picture = self._count == 1 and _size_on_server(self._source)
+            while not (is_one_picture or self._stop.is_set()):
                 self._connect_again()
         except BaseException as error:
-            with self._changed:
-                self._failure = error
-                self._changed.notify()
+            self._failure = error
         finally:
+            self._has_ended = True
             self._capture.release()
 
     def _connect_again(self) -> None:
@@ -268,7 +273,7 @@ class LiveVideo(Footage):
             if last_stamp is None:
                 self._begin_connection()
             else:
-                step = stamp - last_stamp if has_stamps and stamp > last_stamp else 1 / self.rate
+                step = stamp - last_stamp if has_stamps and stamp > last_stamp else self._mean_interval()
                 if comes_in_segments:  # each of several seconds, which are to be played and not skipped
                     self._stop.wait(min(self._origin + self._start + step - time.monotonic(), 1))
                 self._advance(step, _STAMP_SLACK if has_stamps else _CLOCK_SLACK)
@@ -297,6 +302,12 @@ class LiveVideo(Footage):
             return
         log.info(f"{self.name}: connected again after {time.monotonic() - self._last_arrival:.1f} s")
         self._start = max(time.monotonic() - self._origin, self._start + 1 / self.rate)
+
+    def _mean_interval(self) -> float:
+        """Takes in that before the frame at hand. A stall counts only as a somewhat long one."""
+        latest = min(time.monotonic() - self._last_arrival, 3 * self._interval)
+        self._interval += _NEWEST_SHARE * (latest - self._interval)
+        return self._interval
 
     def _advance(self, step: float, slack: float) -> None:
         """Times a frame by the source's own step, which no burst disturbs, but keeps near to the clock."""

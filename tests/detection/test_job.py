@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import sys
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -129,18 +127,6 @@ def test_counting_needs_no_extra(detect, monkeypatch):
     events = Path("predictions/events.csv").read_text().splitlines()[1:]
     assert [row.split(",")[5] for row in events] == ["enter", "in", "out"]
     assert len(list(Video("predictions/clip.mp4").frames())) == len(CROSSING)
-
-
-def test_only_two_extras_bring_gpl_code_and_libheif_is_a_mended_one():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    installs = {"plain": project["dependencies"], **extras}
-    with_gpl = {
-        name for name, needs in installs.items() for need in needs if re.match(r"av\b|pillow-heif", need)
-    }
-    assert with_gpl == {"video", "heic", "dev"}
-    assert "track" in extras
-    assert extras["heic"] == ["pillow-heif>=1.9"]
 
 
 def test_no_name_is_given_out_twice():

@@ -81,6 +81,7 @@ def camera(monkeypatch):
     """Camera 0 gives the next of `films` each time it is opened, and a frame whenever the net is free."""
 
     monkeypatch.setattr(streams, "_CLOCK_SLACK", 1e9)  # so that the times do not depend on the machine
+    monkeypatch.setattr(streams, "_NEWEST_SHARE", 0)
 
     def plug_in(*films):
         films = iter(films)
@@ -220,6 +221,13 @@ def test_what_a_kill_would_leave_is_nearly_all(camera, source):
     assert ",red," in Path("predictions/events.csv").read_text()
     assert "red,1,0" in Path("predictions/counts.csv").read_text()
     assert count_frames(next(Path("predictions").glob("*.mp4"))) > 0
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "snapshot"])
+def test_a_picture_on_a_server_is_one_frame(serve, name):
+    Image.fromarray(CROSSING[0]).save(name, "JPEG")
+    frames = jaxnet.detect_frames(BlobDetector(), f"http://{serve()}/{name}")
+    assert len(list(itertools.islice(frames, 3))) == 1
 
 
 def test_no_credential_is_printed_or_stored(serve, capfd):
