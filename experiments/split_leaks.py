@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from jaxnet.data.dataset import Dataset, Images
-from jaxnet.data.splitting import settle_splits, whole
+from jaxnet.data.splitting import settle_splits
 
 COPIES = 3
 
@@ -83,9 +83,9 @@ def with_copies(photos: list[np.ndarray], copies: int, is_cropped: bool = False)
 
 def measure(title: str, images: HeldImages, copies: int) -> None:
     began = time.process_time()
-    splits, _ = settle_splits({"train": whole(Dataset.unlabelled(images))})
+    splits, _ = settle_splits({"train": Dataset.unlabelled(images)})
     seconds = time.process_time() - began
-    is_valid = np.isin(np.arange(len(images)), splits["valid"].indices)
+    is_valid = np.isin(images.names, splits["valid"].image_names)
     by_photo = is_valid.reshape(-1, copies + 1)
     leaked = by_photo[~by_photo.all(axis=1)].sum()
     counts = f"{len(images):,} images, {is_valid.sum():,} valid, {leaked} of them with a copy in train"

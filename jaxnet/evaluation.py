@@ -1,10 +1,12 @@
 """`jaxnet.evaluate`: the scores of a model on labelled data. An exported model is scored without JAX."""
 
 import logging
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
-from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.dataset import SPLITS, LabelRequirements
 from jaxnet.data.reading.in_place import open_data, read_split
 from jaxnet.detection.detect import AnyModel, as_detector
 from jaxnet.detection.detector import Detector
@@ -22,7 +24,6 @@ from jaxnet.report.page import require_page_writable, write_page
 from jaxnet.tasks.scoring import (
     COCO,
     DARKNET_MAP,
-    SPLITS,
     EvaluationOptions,
     detect_in_set,
     read_for_detector,
@@ -31,6 +32,7 @@ from jaxnet.tasks.scoring import (
     with_classes_of,
     without_drafts,
 )
+from jaxnet.training.run_record import RunRecord
 
 _log = logging.getLogger("jaxnet")
 
@@ -93,7 +95,7 @@ def evaluate(
         require_writable(options.plots)
     if options.report:
         require_page_writable(options.report)
-    data_file = open_data(data)
+    data_file = open_data(data, run=_fingerprint_of_training(model))
     _require_split(data_file, split)
     if isinstance(model, Detector) or model.spec.detectors:
         scores = _evaluate_detector(as_detector(model), data_file, split, devices, options)
@@ -105,6 +107,16 @@ def evaluate(
     if json:
         write_json(json, scores)
     return cast(Scores, scores)
+
+
+def _fingerprint_of_training(model: AnyModel) -> Mapping[str, str] | None:
+    """That of the run in whose folder the model's weights lie."""
+    if isinstance(model, Detector) or not model.source:
+        return None
+    with suppress(JaxnetError):  # a damaged checkpoint stops no scoring
+        if run := RunRecord.read(model.source.parent):
+            return run.fingerprint
+    return None
 
 
 def _require_split(data: DataFile, split: str) -> None:

@@ -13,12 +13,15 @@ import pytest
 from PIL import Image
 
 import jaxnet
+from jaxnet.checking.inspection import check_data
 from jaxnet.cli.main import main
 from jaxnet.detection.detector import Detector
 from jaxnet.detection.selection import Candidates
 from jaxnet.formats.class_names import match_classes
+from jaxnet.formats.datafile import read_data
 from jaxnet.formats.instances import Ignore, Instances
 from jaxnet.formats.labels import read_labels, write_labels
+from jaxnet.training.checkpoint import changed_keys
 from tests.detection.blobs import HEIGHT, NAMES, SIDE, WIDTH, BlobDetector, paint
 
 
@@ -167,6 +170,30 @@ def test_a_training_scores_as_evaluate_does_and_darknets_as_darknet_does(difficu
     Path("drafts.data").write_text("classes=2\ntrain=train.txt\nvalid=valid.txt\n")
     with pytest.raises(jaxnet.JaxnetError, match="all its valid images are drafts"):
         jaxnet.fit(model, "drafts.data", 1)
+
+
+def test_a_folder_that_a_training_split_is_scored_on_its_held_out_part(project):
+    Path("obj/classes.txt").write_bytes(Path("obj.names").read_bytes())
+    jaxnet.fit(jaxnet.load("net.cfg", "net.weights"), "obj", 1, "run", devices=1, clear=True)
+    model = jaxnet.load("net.cfg", "run/net_last.weights")
+    counts = jaxnet.check("net.cfg", "obj").counts
+    for split in ("train", "valid"):
+        assert model.evaluate("obj", split=split, devices=1)["images"] == counts[split].images < 4
+
+    for image in Path("obj").glob("*.png"):  # as many images, but others
+        Image.open(image).point(lambda value: value // 2).save(image)
+    assert model.evaluate("obj", devices=1)["images"] == 4
+
+
+def test_a_run_that_recorded_no_ignored_objects_goes_on_with_them(project):
+    def fingerprint():
+        return check_data(jaxnet.read_cfg("net.cfg"), read_data("obj.data")).fingerprint
+
+    before = fingerprint()
+    crowd = Instances.of([0], [0.5, 0.5, 0.2, 0.2], Ignore.CROWD)
+    write_labels("obj/a.txt", Instances.concatenate([read_labels("obj/a.txt", 2), crowd]))
+    assert "the train ignored objects and drafts" in changed_keys(before, fingerprint())
+    assert not changed_keys({key: before[key] for key in before if "ignored" not in key}, fingerprint())
 
 
 class RecordedOnCoco(Detector):

@@ -1,17 +1,14 @@
-"""What a data set holds: its counts, its checksums, and warnings about the set as a whole."""
+"""What a data set holds: its counts, and warnings about the set as a whole."""
 
-import zlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.dataset import ArrayDataset, Dataset, file_stamp
+from jaxnet.data.dataset import ArrayDataset, Dataset
 from jaxnet.data.digests import scan_images
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, StrPath, warn
-from jaxnet.formats import limits
-from jaxnet.formats.files import read_bytes
 from jaxnet.image.deep_pixels import FLAT_IMAGE, PixelRange, describe_flatness, is_flat
 from jaxnet.layers.base import Shape
 
@@ -53,45 +50,6 @@ def scan_splits(splits: Mapping[str, Dataset], channels: int, scan: Scan) -> dic
         else:
             facts[split] = scan_images(dataset, channels, scan)
     return facts
-
-
-def image_fingerprint(splits: Mapping[str, Dataset], hashes: Mapping[str, np.ndarray]) -> dict[str, str]:
-    """Checksums of the images and labels.
-
-    They follow from content and order alone, so a set may be moved, or packed into shards.
-    """
-    fingerprint = {}
-    for split, dataset in splits.items():
-        image_checksum = zlib.crc32(hashes[split].tobytes())
-        fingerprint[f"the {split} images"] = _describe(len(dataset), image_checksum)
-        fingerprint[f"the {split} labels"] = _describe(len(dataset.labels.all), dataset.labels.checksum())
-    return fingerprint
-
-
-def mask_fingerprint(splits: Mapping[str, Dataset], scan: Scan) -> dict[str, str]:
-    """Checksums of a segmentation set's mask files, of which its labels hold only the areas."""
-
-    def checksum(mask: str) -> bytes:
-        def read() -> bytes:
-            return zlib.crc32(read_bytes(mask, "mask", limits.BULK_BYTES)).to_bytes(4)
-
-        return scan.recall(lambda: f"{file_stamp(mask)} checksum", read)
-
-    fingerprint = {}
-    for split, dataset in splits.items():
-        if masks := [mask for mask in dataset.masks if mask]:
-            checksums = b"".join(scan.each("masks", checksum, masks, b""))
-            fingerprint[f"the {split} masks"] = _describe(len(masks), zlib.crc32(checksums))
-    return fingerprint
-
-
-def array_fingerprint(splits: Mapping[str, ArrayDataset], unit: str) -> dict[str, str]:
-    """Checksums of samples that are no images, such as the rows of a table."""
-    return {f"the {split} {unit}": _describe(len(rows), rows.checksum()) for split, rows in splits.items()}
-
-
-def _describe(count: int, checksum: int) -> str:
-    return f"{count} with checksum {checksum:08x}"
 
 
 def check_contrast(

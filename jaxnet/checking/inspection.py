@@ -14,7 +14,14 @@ import numpy as np
 
 from jaxnet.checking import contents
 from jaxnet.data.dataset import Dataset, LabelRequirements
-from jaxnet.data.digests import exact_copies, scan_images
+from jaxnet.data.digests import (
+    array_fingerprint,
+    exact_copies,
+    image_fingerprint,
+    label_fingerprint,
+    mask_fingerprint,
+    scan_images,
+)
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.reading.in_place import read_splits
 from jaxnet.data.scan import Scan, ScanCache
@@ -137,21 +144,23 @@ def inspect_data(
     faults.add(*loaded.faults)
     splits = loaded.splits
     facts = {}
+    fingerprint: dict[str, str]
     if loaded.unit == "images":
         channels = spec.options.input_shape.channels if spec else _RGB_CHANNELS
         pixel_range = spec.options.pixel_range if spec else None
         facts = contents.scan_splits(splits, channels, Scan(faults, cache))
         if flat := contents.check_contrast(splits, facts, pixel_range, must=bool(spec) and not lenient):
             faults.add(flat)
-        hashes = {split: records["hash"] for split, records in facts.items()}
-        fingerprint = contents.image_fingerprint(splits, hashes)
+        fingerprint = {}
+        for split, dataset in splits.items():
+            fingerprint |= image_fingerprint(split, facts[split]["hash"]) | label_fingerprint(split, dataset)
         if not faults:  # else a bad mask would be reported twice
-            fingerprint |= contents.mask_fingerprint(splits, Scan(faults, cache))
+            fingerprint |= mask_fingerprint(splits, Scan(faults, cache))
         if spec and not faults and (test := _read_test(spec, loaded, cache)):
             splits = {**splits, "test": test}
             facts["test"] = scan_images(test, channels, Scan(cache=cache))
     else:
-        fingerprint = contents.array_fingerprint(splits, loaded.unit)
+        fingerprint = array_fingerprint(splits, loaded.unit)
 
     counts = {}
     for split, samples in splits.items():
@@ -207,7 +216,7 @@ def without_scored_images(checked: CheckedData, run_folder: Path | None) -> Chec
             warn(f"{cause}, which flatters the score; {cure}", first)
         else:
             warn(f"{cause}; they are only scored", first)
-            train = train.pick(np.flatnonzero(~is_copy).tolist())
+            train = train.without(np.flatnonzero(is_copy).tolist())
             checked = _with_train(checked, train, facts["train"][~is_copy])
     return checked
 
@@ -230,7 +239,8 @@ def _with_train(checked: CheckedData, train: Dataset, facts: np.ndarray) -> Chec
         loaded=replace(loaded, splits=splits),
         counts=checked.counts | {"train": counts},
         fingerprint=checked.fingerprint
-        | contents.image_fingerprint({"train": train}, {"train": facts["hash"]}),
+        | image_fingerprint("train", facts["hash"])
+        | label_fingerprint("train", train),
         facts=checked.facts | {"train": facts},
     )
 

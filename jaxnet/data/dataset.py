@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,8 @@ from jaxnet.formats.files import read_bytes
 from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.image.decoding import decode_image, decode_values, image_size
 from jaxnet.image.deep_pixels import PixelRange
+
+SPLITS = TRAIN, VALID, TEST = "train", "valid", "test"
 
 _IMAGES_PER_CHUNK = 4096
 
@@ -87,21 +89,32 @@ class LooseImages(Images):
 
 
 @dataclass(frozen=True)
-class _SomeImages(Images):
-    whole: Images
-    indices: Sequence[int]
+class _GatheredImages(Images):
+    """Images that lie in other `Images`, each with its index there."""
+
+    sources: Sequence[tuple[Images, int]]
 
     def __len__(self) -> int:
-        return len(self.indices)
+        return len(self.sources)
 
     def name(self, index: int) -> str:
-        return self.whole.name(self.indices[index])
+        images, own_index = self.sources[index]
+        return images.name(own_index)
 
     def read(self, index: int) -> bytes:
-        return self.whole.read(self.indices[index])
+        images, own_index = self.sources[index]
+        return images.read(own_index)
 
     def stamp(self, index: int) -> str:
-        return self.whole.stamp(self.indices[index])
+        images, own_index = self.sources[index]
+        return images.stamp(own_index)
+
+
+def _gather(sources: Sequence[tuple[Images, int]]) -> Images:
+    """Loose files stay `LooseImages`, so that they can be linked."""
+    if all(isinstance(images, LooseImages) for images, _ in sources):
+        return LooseImages([images.name(index) for images, index in sources])
+    return _GatheredImages(sources)
 
 
 class Labels:
@@ -161,16 +174,12 @@ class Labels:
         return result
 
     def checksum(self) -> int:
-        """A CRC-32 of all that training and scores depend on. Checkpoints store it, so it must not change."""
-        rows = self.all.rows
+        """A CRC-32 of the instances that count. Checkpoints store it, so it must not change."""
+        counted = self.counted
+        rows = counted.all.rows
         if not self.all.has_boxes:
             rows = np.hstack([rows, np.tile(np.array([0.5, 0.5, 1, 1], np.float32), (len(rows), 1))])
-        checksum = zlib.crc32(rows.tobytes(), zlib.crc32(self.counts.data))
-        if self.all.ignore.any():
-            checksum = zlib.crc32(self.all.ignore.tobytes(), checksum)
-        if self.drafts:
-            checksum = zlib.crc32(np.array(list(self.drafts), np.int64).tobytes(), checksum)
-        return checksum
+        return zlib.crc32(rows.tobytes(), zlib.crc32(counted.counts.data))
 
 
 def differ_only_in_case(names: Sequence[str]) -> bool:
@@ -235,8 +244,19 @@ class Dataset:
     def unlabelled(cls, images: Images) -> "Dataset":
         return cls(images, Labels([NO_INSTANCES] * len(images)), boxes=False, names=None)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["Dataset"]) -> "Dataset":
+        """Joins sets that have the same classes, and no masks."""
+        images = _gather([(part.images, index) for part in parts for index in range(len(part))])
+        labels = Labels(each for part in parts for each in part.labels)
+        return replace(parts[0], images=images, labels=labels)
+
     def __len__(self) -> int:
         return len(self.images)
+
+    @property
+    def image_names(self) -> list[str]:
+        return [self.images.name(index) for index in range(len(self))]
 
     def ground_truth(self, index: int) -> Any:
         """The image's mask file if the set has masks, and otherwise its `Instances`."""
@@ -246,25 +266,18 @@ class Dataset:
         return self.pick(range(min(count, len(self))))
 
     def pick(self, indices: Sequence[int]) -> "Dataset":
+        images = _gather([(self.images, index) for index in indices])
         labels = Labels(self.labels[index] for index in indices)
         masks = [self.masks[index] for index in indices] if self.masks else ()
-        return replace(self, images=_SomeImages(self.images, indices), labels=labels, masks=masks)
+        return replace(self, images=images, labels=labels, masks=masks)
 
+    def without(self, indices: Iterable[int]) -> "Dataset":
+        dropped = set(indices)
+        return self.pick([index for index in range(len(self)) if index not in dropped]) if dropped else self
 
-class Subset(NamedTuple):
-    """Some images of a data set, by their indices."""
-
-    dataset: Dataset
-    indices: Sequence[int]
-
-    def labels(self) -> Instances:
-        """Those of all its images, without the ignored ones."""
-        return Instances.concatenate([self.dataset.labels[index] for index in self.indices]).counted
-
-    def sample(self, count: int) -> "Subset":
+    def sample(self, count: int) -> "Dataset":
         """At most `count` of its images, spread evenly."""
-        positions = np.linspace(0, len(self.indices) - 1, min(count, len(self.indices))).round().astype(int)
-        return Subset(self.dataset, [self.indices[position] for position in positions])
+        return self.pick(np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int).tolist())
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Labels, Subset
+from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.data.scan import Scan
 from jaxnet.formats import limits
 from jaxnet.formats.class_names import match_names
@@ -34,37 +34,50 @@ _TABLE_SUFFIXES = (".json", ".xml", ".csv")
 
 
 def mark_drafts(
-    splits: Mapping[str, Subset], files: Iterable[str], reviewed: bool = False
-) -> tuple[dict[str, Subset], list[str]]:
+    splits: Mapping[str, Dataset], files: Iterable[str], reviewed: bool = False
+) -> dict[str, Dataset]:
     """Sets `drafted_by` of each image whose labels are still a model's.
 
     Args:
-        files: All files of the set, among which are those of any pre-labels.
+        files: All files of the set, among which are the records of any pre-labels.
         reviewed: Whether a person has checked all labels, so that none is a draft.
-
-    Returns:
-        The splits, and the images that left them since the set has the same photo with better labels.
     """
-    folders = _prelabel_folders(files)
-    beside = {folder: read_drafts(folder) for folder in folders}
-    elsewhere = [] if reviewed else list(cached_drafts())
-    has_marks = any(dataset.labels.drafts for dataset, _ in splits.values())
-    if not (beside or elsewhere or has_marks) or not all(dataset.boxes for dataset, _ in splits.values()):
-        return dict(splits), []
+    if reviewed:
+        return {split: _with_drafts(dataset, {}) for split, dataset in splits.items()}
+    beside = {folder: read_drafts(folder) for folder in _prelabel_folders(files)}
+    elsewhere = list(cached_drafts())
+    if not (beside or elsewhere) or not all(dataset.boxes for dataset in splits.values()):
+        return dict(splits)
+    return {
+        split: _with_drafts(dataset, dataset.labels.drafts | _recognised(dataset, beside, elsewhere))
+        for split, dataset in splits.items()
+    }
 
-    digests = {split: _digests(subset) for split, subset in splits.items()}
-    marked = {}
-    for split, (dataset, indices) in splits.items():
-        models = (
-            {}
-            if reviewed
-            else dataset.labels.drafts | _recognised(dataset, digests[split], beside, elsewhere)
-        )
-        labels = Labels(
-            replace(each, drafted_by=models.get(index)) for index, each in enumerate(dataset.labels)
-        )
-        marked[split] = Subset(replace(dataset, labels=labels), indices)
-    return _each_photo_once(marked, digests, folders)
+
+def _with_drafts(dataset: Dataset, models: Mapping[int, str]) -> Dataset:
+    marked = (replace(each, drafted_by=models.get(index)) for index, each in enumerate(dataset.labels))
+    return replace(dataset, labels=Labels(marked))
+
+
+def records_around(source: Path) -> list[str]:
+    """Where the record of a set of pre-labels lies, if only a part of that set is given."""
+    places = (folder / name for folder in source.absolute().parents[:2] for name in (RECORD, REVIEW_LIST))
+    return [str(place) for place in places if os.path.isfile(place)]
+
+
+def repeated_photos(datasets: Iterable[Dataset], files: Iterable[str]) -> set[str]:
+    """The spare copies of the photos that are among pre-labels.
+
+    Of each photo a corrected draft is kept, else its own labels, else a draft.
+    """
+    inside = tuple(os.path.join(folder, "") for folder in _prelabel_folders(files))
+    copies = defaultdict(list)
+    for dataset in datasets if inside else ():
+        for index, (image, digest) in enumerate(zip(dataset.image_names, _digests(dataset), strict=True)):
+            rank = (index in dataset.labels.drafts, not image.startswith(inside))
+            copies[digest].append((rank, image))
+    with_prelabels = (own for own in copies.values() if any(image.startswith(inside) for _, image in own))
+    return {image for own in with_prelabels for _, image in sorted(own)[1:]}
 
 
 def is_unchanged(xyxy: np.ndarray, class_ids: Sequence[int | None], dataset: Dataset, index: int) -> bool:
@@ -139,24 +152,20 @@ def _stems_with_labels(files: Sequence[str]) -> set[str]:
     return stems
 
 
-def _digests(subset: Subset) -> dict[int, str]:
-    read = subset.dataset.images.read
-    found = Scan().each("images for drafts", lambda index: file_digest(read(index)), subset.indices, "")
-    return dict(zip(subset.indices, found, strict=True))
+def _digests(dataset: Dataset) -> Iterator[str]:
+    read = dataset.images.read
+    return Scan().each("images for drafts", lambda index: file_digest(read(index)), range(len(dataset)), "")
 
 
 def _recognised(
-    dataset: Dataset,
-    digests: Mapping[int, str],
-    beside: Mapping[Path, list[Draft]],
-    elsewhere: list[list[Draft]],
+    dataset: Dataset, beside: Mapping[Path, list[Draft]], elsewhere: list[list[Draft]]
 ) -> dict[int, str]:
     """The model of each image that has a draft's labels.
 
     That the model found nothing in a background is no sign, unless other labels here come from the same set.
     """
     images = defaultdict(list)
-    for index, digest in digests.items():
+    for index, digest in enumerate(_digests(dataset)):
         images[digest].append(index)
         images[photo_name(dataset.images.name(index))].append(index)
 
@@ -192,23 +201,3 @@ def _has_labels_of(draft: Draft, dataset: Dataset, index: int) -> bool:
 
 def _has_two_decimals(labels: Instances) -> bool:
     return bool(np.allclose(labels.cxcywh, labels.cxcywh.round(2), rtol=0, atol=1e-6))
-
-
-def _each_photo_once(
-    splits: Mapping[str, Subset], digests: Mapping[str, Mapping[int, str]], folders: Sequence[Path]
-) -> tuple[dict[str, Subset], list[str]]:
-    """Of a photo among pre-labels, keeps a corrected draft, else its own labels, else a draft."""
-    inside = tuple(os.path.join(folder, "") for folder in folders)
-    copies = defaultdict(list)
-    for split, (dataset, indices) in splits.items():
-        for index in indices:
-            name = dataset.images.name(index)
-            rank = (index in dataset.labels.drafts, not name.startswith(inside))
-            copies[digests[split][index]].append((rank, name))
-    with_prelabels = (own for own in copies.values() if any(name.startswith(inside) for _, name in own))
-    repeats = {name for own in with_prelabels for _, name in sorted(own)[1:]}
-    kept = {
-        split: Subset(dataset, [index for index in indices if dataset.images.name(index) not in repeats])
-        for split, (dataset, indices) in splits.items()
-    }
-    return {split: subset for split, subset in kept.items() if subset.indices}, sorted(repeats)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset
+from jaxnet.data.dataset import SPLITS, Dataset
 from jaxnet.data.loader import prefetch
 from jaxnet.data.reading.in_place import open_data
 from jaxnet.errors import JaxnetError, NotFiniteError, StrPath, warn
@@ -23,7 +23,7 @@ from jaxnet.tasks.base import FileTask
 from jaxnet.tasks.classification import ClassificationTask, class_probabilities
 from jaxnet.tasks.detection import DetectionTask
 from jaxnet.tasks.registry import choose_task
-from jaxnet.tasks.scoring import COCO, SPLITS, score, scored_split, with_classes_of, without_drafts
+from jaxnet.tasks.scoring import COCO, score, scored_split, with_classes_of, without_drafts
 
 _TASKS = (DetectionTask, ClassificationTask)
 _CALIBRATION_IMAGES = 64

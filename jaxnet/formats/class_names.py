@@ -46,6 +46,21 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
     return matches
 
 
+def join_names(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
+    """`match_names` for labels that join others, where a wrong match would merge two classes for good."""
+    matches = zip(names, match_names(names, known), strict=True)
+    return [
+        match if match is not None and class_key(name) == class_key(known[match]) else None
+        for name, match in matches
+    ]
+
+
+def class_key(name: str) -> str:
+    """What all spellings of a class share. In a letter or a grade, such as `a` or `B-`, each sign counts."""
+    is_word = len(name) > 2 and name[0].isalnum() and name[-1].isalnum()
+    return _plain(name) if is_word else name
+
+
 def match_classes(model_names: Sequence[str], data_names: Sequence[str], data: StrPath) -> list[int | None]:
     """Returns the model's id for each class of a data set, or None for a class that the model lacks.
 

@@ -19,6 +19,8 @@ class Move(NamedTuple):
 
     def announce(self) -> None:
         """It names no file, so that a move that several files share is shown once."""
+        if self.prefix == "data/":  # CVAT writes its exports for Darknet's folder of this name
+            return
         place = os.path.abspath(self.folder)
         message = (
             f"the paths that start with {self.prefix} are out of date; their files are taken from {place}"

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Unpack
 
-from jaxnet.data.dataset import LabelRequirements, Subset
+from jaxnet.data.dataset import SPLITS, TRAIN, Dataset, LabelRequirements
 from jaxnet.data.reading.in_place import read_split
 from jaxnet.data.reading.options import Choices, FolderOptions
 from jaxnet.errors import JaxnetError, StrPath, printable
@@ -28,7 +28,6 @@ from jaxnet.projects.additions import Additions, find_additions
 from jaxnet.projects.cfg_changes import CfgChanges
 from jaxnet.projects.data_files import class_folder_names, copy_images, write_left_out
 from jaxnet.projects.folder import (
-    SPLITS,
     START_WEIGHTS,
     Manifest,
     ProjectFolder,
@@ -92,13 +91,13 @@ def _add(project: ProjectFolder, manifest: Manifest, folder: Path, choices: Choi
         return
 
     replaced = set(additions.replaced)
-    old_images = len(old["train"])
-    kept = [index for index in range(old_images) if old["train"].images.name(index) not in replaced]
-    train = [Subset(old["train"], kept)]
-    if "train" in additions.splits:
-        train.append(additions.splits["train"])
-    images = sum(len(subset.indices) for subset in train)
-    lengthened = manifest.changed(None, lengthened_schedule(spec, old_images, images)).read_cfg(project.cfg)
+    train = old[TRAIN].without(
+        index for index, image in enumerate(old[TRAIN].image_names) if image in replaced
+    )
+    if TRAIN in additions.splits:
+        train = Dataset.concatenate([train, additions.splits[TRAIN]])
+    schedule = lengthened_schedule(spec, len(old[TRAIN]), len(train))
+    lengthened = manifest.changed(None, schedule).read_cfg(project.cfg)
     with starting_next_run(project, manifest.dialect) as drafts:
         _write_net(drafts, project, lengthened, additions.names, train)
         _write_data(drafts, data, additions, classes, choices.link)
@@ -136,7 +135,7 @@ def _read_own_data(project: ProjectFolder, spec: NetSpec) -> DataFile:
 
 
 def _write_net(
-    drafts: Path, project: ProjectFolder, spec: NetSpec, names: Sequence[str], train: Sequence[Subset]
+    drafts: Path, project: ProjectFolder, spec: NetSpec, names: Sequence[str], train: Dataset
 ) -> None:
     """Drafts the cfg for this data, and starting weights that know all that the best ones did."""
     old_classes = spec.named_classes
@@ -158,7 +157,7 @@ def _write_net(
 def _write_data(drafts: Path, data: DataFile, additions: Additions, old_classes: int, link: bool) -> None:
     """Drafts the copies of the new images, the longer lists, and the `.data` file."""
     class_folders = None
-    if not any(subset.dataset.boxes for subset in additions.splits.values()):
+    if not any(dataset.boxes for dataset in additions.splits.values()):
         old_folders = read_names(data.path("labels"), old_classes)
         class_folders = [*old_folders, *class_folder_names(additions.names)[old_classes:]]
         write_lines(drafts / data.path("labels").name, map(printable, class_folders))
@@ -167,7 +166,7 @@ def _write_data(drafts: Path, data: DataFile, additions: Additions, old_classes:
     replaced = set(map(os.path.realpath, additions.replaced))
     class_count = str(len(additions.names)).encode()
     content = _CLASS_COUNT.sub(rb"\g<key>" + class_count, read_bytes(data.file, ".data file"))
-    for split, subset in additions.splits.items():
+    for split, dataset in additions.splits.items():
         lines = []
         if split in data:
             image_list = data.path(split)
@@ -179,7 +178,7 @@ def _write_data(drafts: Path, data: DataFile, additions: Additions, old_classes:
             image_list = unused_path(data.file.parent, f"{data.file.stem}-{split}", ".txt")
             content = content.rstrip() + f"\n{split} = {image_list.name}\n".encode()
         image_folder = unused_path(data.file.parent, f"{data.file.stem}-{split}", "")
-        with closing(copy_images(subset, drafts / image_folder.name, class_folders, link)) as copies:
+        with closing(copy_images(dataset, drafts / image_folder.name, class_folders, link)) as copies:
             lines += [copy.relative_to(drafts).as_posix() for copy in copies]
         write_lines(drafts / image_list.name, lines)
     with atomic_write(drafts / data.file.name) as file:

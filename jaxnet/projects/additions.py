@@ -1,9 +1,9 @@
 """What a folder brings to a project: images and the split that each joins, corrected labels, and classes."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,16 +11,17 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Labels, Subset
+from jaxnet.data.dataset import TEST, TRAIN, VALID, Dataset, Labels
+from jaxnet.data.digests import scan_images
 from jaxnet.data.drafts import is_unchanged, photo_name
 from jaxnet.data.grouped_split import choose_valid, connected
 from jaxnet.data.near_copies import Link, Tie
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices
-from jaxnet.data.scan import Scan
-from jaxnet.data.splitting import COPY_OF_SCORED, TRAIN, VALID, classes_of, joined, related_images, whole
+from jaxnet.data.scan import Scan, ScanCache
+from jaxnet.data.splitting import COPY_OF_SCORED, classes_of, log_drafts, related_images
 from jaxnet.errors import JaxnetError, warn
-from jaxnet.formats.class_names import list_names, match_names
+from jaxnet.formats.class_names import join_names, list_names
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.labels import are_same_boxes
 from jaxnet.image.boxes import pairwise_iou
@@ -43,7 +44,7 @@ class Additions(NamedTuple):
         left_out: A line for each file of the folder that is not used.
     """
 
-    splits: dict[str, Subset]
+    splits: dict[str, Dataset]
     replaced: list[str]
     names: tuple[str, ...]
     left_out: list[str]
@@ -54,20 +55,22 @@ def find_additions(
 ) -> Additions:
     """Reads a folder, and holds it against the project's `old` splits."""
     found = read_folder(folder, choices, is_for_adding=True)
-    new = joined(list(found.splits.values()))
+    new = Dataset.concatenate(list(found.splits.values()))
     if new.boxes != old[TRAIN].boxes:
-        cause = "has no boxes, but the project is a detector"
-        if not old[TRAIN].boxes:
-            cause = "has boxes, but the project is a classifier"
-        raise JaxnetError(f"{cause}; label the photos as the project's are", folder)
+        if new.boxes:
+            raise JaxnetError(
+                "has boxes, but the project is a classifier; sort the photos into folders", folder
+            )
+        cure = "label the photos, or give `--unlabelled background` if they show no object"
+        raise JaxnetError(f"has no boxes, but the project is a detector; {cure}", folder)
     class_ids, names = _project_class_ids(new, old_names)
     new = replace(new, labels=new.labels.with_classes(class_ids))
 
     # From here on, the project's images come first and the folder's follow.
-    both = joined([*map(whole, old.values()), whole(new)])
+    both = Dataset.concatenate([*old.values(), new])
     old_sides = [split for split, dataset in old.items() for _ in range(len(dataset))]
     sides = dict(enumerate(old_sides))
-    own_sides = [split for split, subset in found.splits.items() for _ in subset.indices]
+    own_sides = [split for split, dataset in found.splits.items() for _ in range(len(dataset))]
     given = dict(enumerate(own_sides, len(old_sides)))
 
     originals = _originals(both, len(old_sides))
@@ -84,7 +87,7 @@ def find_additions(
     labels = Labels(corrections.get(index, each) for index, each in enumerate(both.labels))
     dataset = replace(both, labels=labels)
     splits = {
-        split: Subset(dataset, sorted(index for index, side in placed.items() if side == split))
+        split: dataset.pick(sorted(index for index, side in placed.items() if side == split))
         for split in sorted(set(placed.values()))
     }
     replaced = [both.images.name(originals[index]) for index in corrections]
@@ -94,7 +97,7 @@ def find_additions(
 def _log_counts(sides: list[str], corrected: int, new_names: Sequence[str]) -> None:
     if sides or corrected:
         parts = [f"{sides.count(TRAIN)} more images to train on", f"{sides.count(VALID)} more to score"]
-        parts += [f"{sides.count('test')} more to test"] if "test" in sides else []
+        parts += [f"{sides.count(TEST)} more to test"] if TEST in sides else []
         parts += [f"corrected labels for {corrected}"] if corrected else []
         classes = f"new classes: {list_names(new_names)}" if new_names else "no new class"
         _log.info("Data: %s; %s", ", ".join(parts), classes)
@@ -115,8 +118,8 @@ def _project_class_ids(new: Dataset, old_names: tuple[str, ...]) -> tuple[np.nda
     class_ids = np.full(len(new.names), len(old_names))
     unused = []
     respelt = []
-    for own_id, (name, match) in enumerate(zip(new.names, match_names(new.names, old_names), strict=True)):
-        if match is not None and (name == old_names[match] or _are_words(name, old_names[match])):
+    for own_id, (name, match) in enumerate(zip(new.names, join_names(new.names, old_names), strict=True)):
+        if match is not None:
             class_ids[own_id] = match
             respelt += [f"{name} as {old_names[match]}"] if name != old_names[match] else []
         elif own_id in used:
@@ -131,20 +134,11 @@ def _project_class_ids(new: Dataset, old_names: tuple[str, ...]) -> tuple[np.nda
     return class_ids, tuple(names)
 
 
-def _are_words(*names: str) -> bool:
-    """In a letter or a grade, such as `a` or `B-`, the case and the signs are part of the meaning."""
-    return all(len(name) > 2 and name[0].isalnum() and name[-1].isalnum() for name in names)
-
-
 def _originals(both: Dataset, old_count: int) -> dict[int, int]:
     """For each of the folder's images that is in the project or earlier in the folder, that one."""
-
-    def digest(index: int) -> bytes:
-        pixels = np.ascontiguousarray(both.images.values(index))
-        return hashlib.sha256(pixels.data).digest() + repr(pixels.shape).encode()
-
-    scan = Scan()
-    digests = list(scan.each("images", digest, range(len(both)), b""))
+    with closing(ScanCache()) as cache:
+        scan = Scan(cache=cache)
+        digests = scan_images(both, 3, scan)["pixels"].tolist()
     scan.faults.raise_any()
     firsts = {each: index for index, each in reversed(list(enumerate(digests)))}
     namesakes = defaultdict(list)
@@ -259,7 +253,7 @@ def _place(
         placed |= dict.fromkeys(free, VALID)
     elif free:
         by_side = {side: [index for index in sides if sides[index] == side] for side in (TRAIN, VALID)}
-        trained, scored = (set(Subset(both, own).labels().class_ids.tolist()) for own in by_side.values())
+        trained, scored = (set().union(*classes_of(both, own).values()) for own in by_side.values())
         count = sum(map(len, by_side.values()))
         share = len(by_side[VALID]) / count
         valid = choose_valid(classes_of(both, free), likeness, share, seed, count, trained & scored).valid
@@ -270,8 +264,7 @@ def _place(
     for index in only_train:
         if placed.pop(index, TRAIN) == TRAIN or index not in copies:
             placed[index] = TRAIN
-    if drafts := len(placed.keys() & both.labels.drafts.keys()):
-        _log.info("Drafts: %d images have a model's labels uncorrected, and are only trained on", drafts)
+    log_drafts(len(placed.keys() & both.labels.drafts.keys()))
     return placed
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxnet.data.anchors import fit_anchors
-from jaxnet.data.dataset import Subset
+from jaxnet.data.dataset import Dataset
 from jaxnet.errors import JaxnetError
 from jaxnet.formats import limits
 from jaxnet.formats.cfg import ALEXEYAB, edit_cfg, read_sections
@@ -71,12 +71,11 @@ class CfgChanges:
             if head.scale_x_y < recipe.least_scale_x_y and has_linear_box_rows(self.spec, head):
                 self._set_layer(head, "scale_x_y", recipe.least_scale_x_y)
 
-    def make_room_for_boxes(self, recipe: type[Recipe], train: Iterable[Subset]) -> None:
+    def make_room_for_boxes(self, recipe: type[Recipe], train: Dataset) -> None:
         """Raises `max`, if the recipe goes by it, so that even a mosaic of the fullest image loses no box."""
         if "max" in recipe.unused_head_keys:
             return
-        counts = (subset.dataset.labels.counted.counts[list(subset.indices)] for subset in train)
-        needed = _IMAGES_IN_MOSAIC * max(int(each.max(initial=0)) for each in counts)
+        needed = _IMAGES_IN_MOSAIC * int(train.labels.counted.counts.max(initial=0))
         for head in self.spec.detectors:
             if head.loading.max_boxes < needed:
                 self._set_layer(head, "max", min(needed, limits.BOXES.most))

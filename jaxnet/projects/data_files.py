@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from jaxnet.data.dataset import Images, LooseImages, Subset
+from jaxnet.data.dataset import Dataset, Images, LooseImages
 from jaxnet.data.loader import prefetch
 from jaxnet.errors import printable, warn
 from jaxnet.formats.files import atomic_write, unused_paths, write_lines
@@ -25,7 +25,7 @@ def file_safe(name: str) -> str:
     return re.sub(r"[^\w-]", "_", name)
 
 
-def write_data_files(data: Path, splits: Mapping[str, Subset], names: tuple[str, ...], link: bool) -> None:
+def write_data_files(data: Path, splits: Mapping[str, Dataset], names: tuple[str, ...], link: bool) -> None:
     """Writes the `.data` file at `data`, and beside it all that it points to.
 
     Each file's name starts with the project's, since a relative path is tried from the current folder first,
@@ -34,11 +34,11 @@ def write_data_files(data: Path, splits: Mapping[str, Subset], names: tuple[str,
     out = data.parent
     project = data.stem
     # A classifier finds an image's class in its path, so each class gets a folder.
-    class_folders = None if splits["train"].dataset.boxes else class_folder_names(names)
+    class_folders = None if splits["train"].boxes else class_folder_names(names)
     entries: dict[str, object] = {"classes": len(names)}
-    for split, subset in splits.items():
+    for split, dataset in splits.items():
         entries[split] = f"{project}-{split}.txt"
-        with closing(copy_images(subset, out / f"{project}-{split}", class_folders, link)) as copies:
+        with closing(copy_images(dataset, out / f"{project}-{split}", class_folders, link)) as copies:
             write_lines(out / f"{project}-{split}.txt", [copy.relative_to(out).as_posix() for copy in copies])
 
     entries["names"] = f"{project}.names"
@@ -67,14 +67,13 @@ def class_folder_names(names: Sequence[str]) -> list[str]:
 
 
 def copy_images(
-    subset: Subset, folder: Path, class_folders: Sequence[str] | None, link: bool
+    dataset: Dataset, folder: Path, class_folders: Sequence[str] | None, link: bool
 ) -> Generator[Path, None, None]:
     """Copies each image on a thread, with a Darknet label file if it has boxes. Yields the copies' paths.
 
     Args:
         link: Makes hard links where it can. Label files are always the project's own, since they get edited.
     """
-    dataset = subset.dataset
 
     def copy(index_and_path: tuple[int, Path]) -> Path:
         index, path = index_and_path
@@ -85,7 +84,7 @@ def copy_images(
             write_labels(path.with_suffix(".txt"), dataset.labels[index])
         return path
 
-    return prefetch(copy, _destinations(subset, folder, class_folders), _COPIES_AHEAD)
+    return prefetch(copy, _destinations(dataset, folder, class_folders), _COPIES_AHEAD)
 
 
 def _make_link(images: Images, index: int, path: Path) -> bool:
@@ -100,15 +99,14 @@ def _make_link(images: Images, index: int, path: Path) -> bool:
 
 
 def _destinations(
-    subset: Subset, folder: Path, class_folders: Sequence[str] | None
+    dataset: Dataset, folder: Path, class_folders: Sequence[str] | None
 ) -> Iterator[tuple[int, Path]]:
     """Yields each image's index and the path of its copy."""
-    dataset, indices = subset
-    sources = [Path(dataset.images.name(index)) for index in indices]
+    sources = list(map(Path, dataset.image_names))
     stems = (printable(source.stem).replace("\\", "_") for source in sources)
     # The stems must differ, and not only the names: a.jpg and a.png would share a label file.
     label_files = unused_paths(folder, stems, ".txt")
-    for index, source, label_file in zip(indices, sources, label_files, strict=True):
+    for index, (source, label_file) in enumerate(zip(sources, label_files, strict=True)):
         suffix = source.suffix if source.suffix.lower() in IMAGE_SUFFIXES else ".jpg"
         parent = folder
         if class_folders:

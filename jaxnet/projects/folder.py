@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from jaxnet.choices import DIALECTS
+from jaxnet.data.dataset import SPLITS
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cfg import ALEXEYAB, as_written, read_sections
 from jaxnet.formats.datafile import MANIFEST, is_earlier_run, parent_of, read_data
@@ -23,7 +24,6 @@ from jaxnet.training.callbacks import Callback
 from jaxnet.training.run_record import RunRecord
 
 START_WEIGHTS = "start.weights"
-SPLITS = ("train", "valid", "test")
 
 _log = logging.getLogger("jaxnet")
 

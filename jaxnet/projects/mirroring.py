@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, Subset
+from jaxnet.data.dataset import Dataset
 from jaxnet.data.scan import Scan
 from jaxnet.formats.instances import Instances
 from jaxnet.projects.cfg_changes import CfgChanges
@@ -55,12 +55,11 @@ _CHANCE_OF_A_VOTE = 0.15  # between classes that are no mirror images
 _CHANCE_OF_A_FALSE_ALARM = 1e-3
 
 
-def keep_labels_true(changes: CfgChanges, train: Sequence[Subset], names: Sequence[str]) -> None:
+def keep_labels_true(changes: CfgChanges, train: Dataset, names: Sequence[str]) -> None:
     """Turns flipping off, and says why, if the class names or the pictures show that it changes a class."""
     if not changes.spec.options.augmentation.flip or changes.is_overridden("flip"):
         return
-    are_named = any(subset.dataset.names for subset in train)
-    reason = reason_in_names(names) if are_named else None
+    reason = reason_in_names(names) if train.names else None
     if not reason and (pair := mirrored_pair(train, len(names))):
         first, second = pair
         reason = f"the pictures of {names[first]!r} are mirror images of those of {names[second]!r}"
@@ -135,7 +134,7 @@ def _is_ideograph(name: str) -> bool:
     return unicodedata.east_asian_width(name[0]) == "W"
 
 
-def mirrored_pair(train: Sequence[Subset], classes: int) -> tuple[int, int] | None:
+def mirrored_pair(train: Dataset, classes: int) -> tuple[int, int] | None:
     """Two classes whose objects look like each other's mirror images, if there are such."""
     crops, class_ids, image_ids = _sample_crops(train, classes)
     present, starts, counts = np.unique(class_ids, return_index=True, return_counts=True)
@@ -179,12 +178,12 @@ def _chance_of_at_least(votes: int, crops: int) -> float:
     return sum(math.comb(crops, k) * chance**k * (1 - chance) ** (crops - k) for k in range(votes, crops + 1))
 
 
-def _sample_crops(train: Sequence[Subset], classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _sample_crops(train: Dataset, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Small grey pictures of some objects of each class, sorted by class, and the class and image of each."""
     chosen = _choose_objects(train, per_class=min(max(_MOST_CROPS // classes, 8), _CROPS_PER_CLASS))
     # An image that cannot be decoded gives none, and is reported by the checks before a training.
     none: list[tuple[int, np.ndarray]] = []
-    by_image = Scan().each("images", lambda each: _crops_of(*each), chosen, none)
+    by_image = Scan().each("images", lambda each: _crops_of(train, *each), chosen, none)
     found = [
         (class_id, image_id, crop) for image_id, crops in enumerate(by_image) for class_id, crop in crops
     ]
@@ -193,14 +192,12 @@ def _sample_crops(train: Sequence[Subset], classes: int) -> tuple[np.ndarray, np
     return np.array(crops), np.array(class_ids), np.array(image_ids)
 
 
-def _choose_objects(train: Sequence[Subset], per_class: int) -> list[tuple[Dataset, int, Instances]]:
+def _choose_objects(train: Dataset, per_class: int) -> list[tuple[int, Instances]]:
     """Random images, each with those of its objects that are wanted."""
-    images = [(subset.dataset, index) for subset in train for index in subset.indices]
     taken: Counter[int] = Counter()
     chosen = []
-    for position in np.random.default_rng(0).permutation(len(images)):
-        dataset, index = images[position]
-        labels = dataset.labels[index].counted
+    for index in np.random.default_rng(0).permutation(len(train)).tolist():
+        labels = train.labels[index].counted
         rows = []
         for class_id in set(labels.class_ids.tolist()):
             wanted = min(per_class - taken[class_id], _CROPS_PER_CLASS_AND_IMAGE)
@@ -208,7 +205,7 @@ def _choose_objects(train: Sequence[Subset], per_class: int) -> list[tuple[Datas
             taken[class_id] += len(own_rows)
             rows += own_rows
         if rows:
-            chosen.append((dataset, index, labels[rows]))
+            chosen.append((index, labels[rows]))
             if taken.total() >= _MOST_CROPS:
                 break
     return chosen

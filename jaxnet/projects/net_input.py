@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.dataset import Subset
+from jaxnet.data.dataset import Dataset
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats import limits
@@ -38,12 +38,12 @@ class Measurements(NamedTuple):
     boxes: np.ndarray
 
     @classmethod
-    def of(cls, train: Subset) -> "Measurements":
+    def of(cls, train: Dataset) -> "Measurements":
         scan = Scan()
-        sample = train.sample(_MEASURED_IMAGES).indices
-        images_px = np.array(list(scan.each("image sizes", train.dataset.images.size, sample, (1, 1))))
+        sample = train.sample(_MEASURED_IMAGES).images
+        images_px = np.array(list(scan.each("image sizes", sample.size, range(len(sample)), (1, 1))))
         scan.faults.raise_any()
-        boxes = train.labels().sides
+        boxes = train.labels.all.counted.sides
         return cls(images_px, boxes[boxes.all(axis=1)])
 
     @property
@@ -75,7 +75,7 @@ class NetInput(NamedTuple):
     values: dict[str, object]
 
 
-def choose_input(base: Base, train: Subset, size: int | None, overrides: Mapping[str, object]) -> NetInput:
+def choose_input(base: Base, train: Dataset, size: int | None, overrides: Mapping[str, object]) -> NetInput:
     """Chooses the input, and logs the reason. Under Darknet's recipe the base keeps its own by default.
 
     Args:
@@ -108,11 +108,10 @@ def choose_input(base: Base, train: Subset, size: int | None, overrides: Mapping
     return NetInput((width, height), values)
 
 
-def choose_pixel_range(train: Subset) -> PixelRange | None:
+def choose_pixel_range(train: Dataset) -> PixelRange | None:
     """The range that the images use, or None if they have 8 bits or fill their 16."""
-    images = train.dataset.images
-    sample = train.sample(_IMAGES_FOR_RANGE).indices
-    deep = (index for index in sample if is_deep(images.read(index), images.name(index)))
+    images = train.sample(_IMAGES_FOR_RANGE).images
+    deep = (index for index in range(len(images)) if is_deep(images.read(index), images.name(index)))
     ranges = [used_range(images.values(index)) for index in deep]
     ranges = [used for used in ranges if used.span]  # a blank frame says nothing of the others
     if not ranges:

@@ -8,10 +8,10 @@ from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from jaxnet.data.dataset import Subset
+from jaxnet.data.dataset import TEST, TRAIN, VALID, Dataset
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices, FolderOptions
-from jaxnet.data.splitting import joined, settle_splits, whole
+from jaxnet.data.splitting import COPY_OF_SCORED, settle_splits
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import require_writable, writing
@@ -94,12 +94,11 @@ def new_project(
 
     found = read_folder(Path(folder), choices)
     splits, copies = settle_splits(_pooled(found.splits) if resplit else found.splits, valid, seed)
-    left_out = [*found.left_out, *(f"{image}: {reason}" for image, reason in copies.items())]
-    class_names = splits["train"].dataset.names or _numbers_as_names(splits, found.stated_classes)
+    left_out = [*found.left_out, *(f"{image}: {COPY_OF_SCORED}" for image in copies)]
+    train = splits[TRAIN]
+    class_names = train.names or _numbers_as_names(splits, found.stated_classes)
     _log_counts(splits, len(class_names))
-    train = splits["train"]
-    has_boxes = train.dataset.boxes
-    start = Base.find(model, base, weights, has_boxes, recipe, dialect, overrides)
+    start = Base.find(model, base, weights, train.boxes, recipe, dialect, overrides)
     matches = start.match_classes(class_names)
 
     changes = CfgChanges(start.spec, start.inherited)
@@ -109,13 +108,12 @@ def new_project(
     if not start.spec.options.pixel_range and (pixel_range := choose_pixel_range(train)):
         changes.set_net({"pixel_range": str(pixel_range)})
     changes.adopt_recipe(start.recipe)
-    changes.make_room_for_boxes(start.recipe, [train])
-    keep_labels_true(changes, [train], class_names)
-    changes.set_net(choose_schedule(start, len(train.indices), epochs, len(class_names), overrides))
-    if anchors or (
-        start.is_default_detector and len(train.dataset.labels.all.counted) >= _ENOUGH_BOXES_FOR_ANCHORS
-    ):
-        mean_iou = changes.fit_anchors(train.labels(), net_input.size, seed)
+    changes.make_room_for_boxes(start.recipe, train)
+    keep_labels_true(changes, train, class_names)
+    changes.set_net(choose_schedule(start, len(train), epochs, len(class_names), overrides))
+    has_enough_boxes = len(found.splits[TRAIN].labels.all.counted) >= _ENOUGH_BOXES_FOR_ANCHORS
+    if anchors or (start.is_default_detector and has_enough_boxes):
+        mean_iou = changes.fit_anchors(train.labels.all.counted, net_input.size, seed)
         _log.info("Anchors: fitted to the boxes, with a mean IoU of %.2f", mean_iou)
 
     name = file_safe(out.resolve().name)
@@ -144,26 +142,20 @@ def _check_numbers(valid: float, seed: int, size: int | None, epochs: int | None
         limits.INPUT_SIDE.enforce(size, "an input of this --size", None)
 
 
-def _pooled(splits: Mapping[str, Subset]) -> dict[str, Subset]:
-    pool = [subset for split, subset in splits.items() if split != "test"]
-    return {"train": whole(joined(pool))} | {split: splits[split] for split in splits if split == "test"}
+def _pooled(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
+    pool = Dataset.concatenate([dataset for split, dataset in splits.items() if split != TEST])
+    return {TRAIN: pool, TEST: splits[TEST]} if TEST in splits else {TRAIN: pool}
 
 
-def _numbers_as_names(splits: Mapping[str, Subset], stated_classes: int) -> tuple[str, ...]:
-    highest = max(int(subset.dataset.labels.all.class_ids.max(initial=0)) for subset in splits.values())
+def _numbers_as_names(splits: Mapping[str, Dataset], stated_classes: int) -> tuple[str, ...]:
+    highest = max(int(dataset.labels.all.class_ids.max(initial=0)) for dataset in splits.values())
     return tuple(map(str, range(max(highest + 1, stated_classes))))
 
 
-def _log_counts(splits: Mapping[str, Subset], classes: int) -> None:
-    counts = {split: len(subset.indices) for split, subset in splits.items()}
-    test = f", {counts['test']} to test" if "test" in counts else ""
-    _log.info(
-        "Data: %d images to train on, %d to score%s, %d classes",
-        counts["train"],
-        counts["valid"],
-        test,
-        classes,
-    )
+def _log_counts(splits: Mapping[str, Dataset], classes: int) -> None:
+    parts = [f"{len(splits[TRAIN])} images to train on", f"{len(splits[VALID])} to score"]
+    parts += [f"{len(splits[TEST])} to test"] if TEST in splits else []
+    _log.info("Data: %s, %s", ", ".join(parts), "1 class" if classes == 1 else f"{classes} classes")
 
 
 def _require_empty(out: Path) -> None:
@@ -179,15 +171,15 @@ def _require_empty(out: Path) -> None:
 
 
 def _write_start(
-    path: Path, pretrained: Pretrained, spec: NetSpec, matches: Sequence[int | None], train: Subset
+    path: Path, pretrained: Pretrained, spec: NetSpec, matches: Sequence[int | None], train: Dataset
 ) -> None:
     start = carry_over(pretrained, spec, matches)
     if pretrained.is_whole:
         shape = spec.options.input_shape
         that_fit = max(defaults.CALIBRATION_PIXELS // (shape.width * shape.height), 2)
-        indices = train.sample(min(defaults.CALIBRATION_IMAGES, that_fit)).indices
+        sample = train.sample(min(defaults.CALIBRATION_IMAGES, that_fit)).images
         pixel_range = spec.options.pixel_range
-        decoded = (train.dataset.images.decode(index, shape.channels, pixel_range) for index in indices)
+        decoded = (sample.decode(index, shape.channels, pixel_range) for index in range(len(sample)))
         images = np.stack([stretch_to_bytes(image, shape.width, shape.height) for image in decoded])
         start = recalibrate_batch_norm(start, images)
     start.save(path, layers=len(pretrained.layers))  # a cut file stays cut

@@ -26,8 +26,6 @@ from jaxnet.metrics.coco import ImageMatches, coco_scores, match_image
 from jaxnet.metrics.matching import without_ignored
 from jaxnet.metrics.operating_points import best_point, operating_points
 
-SPLITS = ("train", "valid", "test")
-
 # A trained net has far fewer candidates in an image. An untrained one has all, and NMS would take minutes.
 _MOST_CANDIDATES = 30_000
 _CANDIDATES_PER_OBJECT = 30  # where that gives more
@@ -156,7 +154,7 @@ def without_drafts(dataset: Dataset, split: str, data: StrPath) -> Dataset:
         f"the labels of {len(drafts):,} of its {len(dataset):,} {split} images {cause}, so are not scored",
         data,
     )
-    return dataset.pick([index for index in range(len(dataset)) if index not in drafts])
+    return dataset.without(drafts)
 
 
 def unscored_classes(dataset: Dataset, names: Sequence[str]) -> list[str]:

@@ -23,7 +23,9 @@ from jaxnet.training.state import TrainState
 MAY_CHANGE = (MAX_BATCHES_KEY,)  # raising it is the usual way to train longer
 # In a fingerprint if `map50` picks the best weights and leaves classes out. A change only resets the best.
 SCORED_CLASSES = "the scored classes"
-_MAY_BE_UNRECORDED = ("the train masks", "the valid masks")  # not all stored runs have these
+_MAY_BE_UNRECORDED = tuple(  # not all stored runs have these
+    f"the {split} {what}" for split in ("train", "valid") for what in ("masks", "ignored objects and drafts")
+)
 _MOST_CHANGES_NAMED = 8
 # The keys of `[net]` that bear on a score, and those of a layer that do not.
 _NET_KEYS_OF_SCORING = ("width", "height", "channels", "letter_box", "pixel_range", "time_steps", "recipe")

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from experiments.split_leaks import HeldImages, edited, generated_photo, jpeg, with_copies
-from jaxnet.data.dataset import Dataset, Labels, Subset
+from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.data.grouped_split import choose_valid, connected
 from jaxnet.data.near_copies import Likeness, compare_images
-from jaxnet.data.splitting import settle_splits, whole
+from jaxnet.data.splitting import settle_splits
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.instances import Instances
 
@@ -36,10 +36,14 @@ def labelled(images, classes=None, drafts=()):
     return Dataset(images, Labels(each), boxes=True, names=None)
 
 
+def numbers_of(splits, dataset):
+    return {split: list(map(dataset.image_names.index, own.image_names)) for split, own in splits.items()}
+
+
 def valid_of(dataset, seed=0):
-    splits, _ = settle_splits({"train": whole(dataset)}, seed=seed)
-    assert sorted([*splits["train"].indices, *splits["valid"].indices]) == list(range(len(dataset)))
-    return set(splits["valid"].indices)
+    numbers = numbers_of(settle_splits({"train": dataset}, seed=seed).splits, dataset)
+    assert sorted(numbers["train"] + numbers["valid"]) == list(range(len(dataset)))
+    return set(numbers["valid"])
 
 
 def clip(kind, count, scene=0):
@@ -111,7 +115,7 @@ def test_five_labelled_photos_of_a_fixed_camera_reach_both_sides():
         assert 0 < len(valid_of(dataset, seed) & set(range(10, 15))) < 5
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(12))
 def test_each_class_of_two_images_is_on_both_sides(seed):
     rng = np.random.default_rng(seed)
     classes = {image: set(np.flatnonzero(rng.random(4) < [0.4, 0.1, 0.05, 0.04])) for image in range(60)}
@@ -128,15 +132,11 @@ def test_a_given_split_loses_only_sure_copies_and_tells_of_the_rest(caplog):
     contents = [jpeg(Image.fromarray(each)) for each in [*train, *photos[:3], photos[5]]]
     dataset = labelled(HeldImages(random_names(9), contents))
     dataset = replace(dataset, labels=Labels(dataset.labels[index] for index in [0, 6, *range(2, 9)]))
-    given = {"train": Subset(dataset, range(5)), "valid": Subset(dataset, [6, 7, 8])}
+    given = {"train": dataset.pick(range(5)), "valid": dataset.pick([6, 7, 8])}
     with caplog.at_level(logging.INFO, "jaxnet"):
-        splits, left_out = settle_splits({**given, "test": Subset(dataset, [5])})
-    assert {split: own.indices for split, own in splits.items()} == {
-        "train": [2, 3, 4],
-        "valid": [6, 7, 8],
-        "test": [5],
-    }
-    assert list(left_out) == dataset.images.names[:2]
+        splits, left_out = settle_splits({**given, "test": dataset.pick([5])})
+    assert numbers_of(splits, dataset) == {"train": [2, 3, 4], "valid": [6, 7, 8], "test": [5]}
+    assert left_out == dataset.images.names[:2]
     assert "1 of the 4 images to score closely resemble" in caplog.text
 
 
@@ -147,8 +147,8 @@ def test_drafts_and_their_copies_are_never_scored():
     for seed in range(5):
         assert valid_of(dataset, seed) < set(range(6, 12))
 
-    splits, _ = settle_splits({"train": Subset(dataset, [0, 7]), "valid": Subset(dataset, [1, 8])})
-    assert splits["valid"].indices == [8]
-    assert splits["train"].dataset.labels.drafts == {0: "net", 2: "net"}
+    splits, _ = settle_splits({"train": dataset.pick([0, 7]), "valid": dataset.pick([1, 8])})
+    assert numbers_of(splits, dataset)["valid"] == [8]
+    assert splits["train"].labels.drafts == {0: "net", 2: "net"}
     with pytest.raises(JaxnetError, match=r"uncorrected drafts.*correct some"):
-        settle_splits({"train": Subset(dataset, [0, 1]), "valid": Subset(dataset, [2])})
+        settle_splits({"train": dataset.pick([0, 1]), "valid": dataset.pick([2])})

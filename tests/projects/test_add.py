@@ -206,6 +206,8 @@ def test_backgrounds_are_added_and_unassigned_train_is_honoured():
     old_valid = set(labels_of(project.data, "valid"))
     for file in list(photo_folder(Path("empty"), NAMES, first=10).glob("*.txt")):
         file.unlink()
+    with pytest.raises(jaxnet.JaxnetError, match="--unlabelled background"):
+        jaxnet.add_to_project("made", "empty")
     jaxnet.add_to_project("made", "empty", unlabelled="background", unassigned="train")
     train = labels_of(project.data, "train")
     assert [number for number, each in train.items() if not len(each)] == list(range(10, 20))

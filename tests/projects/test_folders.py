@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import shutil
 import stat
 import tempfile
 import zipfile
@@ -152,7 +153,7 @@ def test_two_tasks_of_cvat_take_the_splits_of_their_folders(new):
         files[f"{task}/train.txt"] = f"data/obj_train_data/{image}"
     output = new(files | {"cfg/coco.data": "train = /gone/list.txt\nnames = /gone/coco.names"})
     assert [list(made(split)) for split in ("train", "valid")] == [["a.png"], ["b.png"]]
-    assert output.count("out of date") == 1
+    assert "out of date" not in output
 
 
 @pytest.mark.parametrize(
@@ -565,6 +566,31 @@ def zipped(tmp_path, monkeypatch):
 
     yield write_zip
     assert not list((tmp_path / "temporary").iterdir())
+
+
+@pytest.mark.parametrize("top", [("made", "."), (".", "made")])
+def test_a_zipped_project_gives_its_present_labels(new, top):
+    new(labelled("a.png b.png c.png"))
+    jaxnet.add_to_project("made", write(Path("fixed"), labelled("a.png") | {"a.txt": "0 0.5 0.5 0.25 0.25"}))
+    shutil.make_archive("project", "zip", *top)
+    assert "eft out" not in new({}, source="project.zip", out="again")
+    _, splits = project_content(Path("again/again.data"))
+    assert sorted(box[3] for own in splits.values() for (box,) in own.values()) == [0.25, 0.5, 0.5]
+
+
+def test_two_label_files_may_spell_a_class_in_two_ways(new):
+    def objects(*crowds):
+        box = {"category_id": 1, "bbox": [10, 5, 20, 10]}
+        return [box | {"image_id": image, "iscrowd": is_crowd} for image, is_crowd in crowds]
+
+    content = {
+        "categories": [{"id": 1, "name": "motorcycle"}],
+        "images": [{"id": stem, "file_name": f"{stem}.png"} for stem in "ab"],
+        "annotations": objects(("a", 0), ("b", 0), ("b", 1)),
+    }
+    new(labelled("a.png b.png") | {"classes.txt": "motorbike", "all.json": json.dumps(content)})
+    assert Path("made/made.names").read_text() == "motorbike\n"
+    assert len(list(Path("made").rglob("b.jaxnet"))) == 1
 
 
 def test_a_zip_is_read_as_it_is(new, zipped):

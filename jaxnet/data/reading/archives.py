@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
-from jaxnet.data.dataset import Images, Subset, file_stamp
+from jaxnet.data.dataset import Dataset, Images, file_stamp
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import writing
@@ -48,7 +48,7 @@ class ZippedImages(Images):
 
 
 @contextmanager
-def unpacked(path: Path) -> Iterator[tuple[Path, Callable[[Subset], Subset]]]:
+def unpacked(path: Path) -> Iterator[tuple[Path, Callable[[Dataset], Dataset]]]:
     """Yields a temporary folder with the zip's files, and a function that makes its images outlast it."""
     with _reading(path):
         archive = zipfile.ZipFile(path, metadata_encoding="utf-8")  # it closes with its last image
@@ -61,12 +61,12 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Callable[[Subset], Subset]]]:
         for member in members:
             _unpack(archive, member, folder, path)
 
-        def in_archive(subset: Subset) -> Subset:
-            images = [subset.dataset.images.name(index) for index in range(len(subset.dataset))]
+        def in_archive(dataset: Dataset) -> Dataset:
+            images = dataset.image_names
             if outside := next((image for image in images if image not in files), None):
                 raise JaxnetError(f"names {outside}, which is no image of its own; {_UNPACK_IT}", path)
             zipped = ZippedImages(path, archive, [files[image] for image in images])
-            return Subset(replace(subset.dataset, images=zipped), subset.indices)
+            return replace(dataset, images=zipped)
 
         try:
             yield folder, in_archive

@@ -6,10 +6,10 @@ from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from jaxnet.data.dataset import Dataset, Labels, LooseImages
+from jaxnet.data.dataset import TEST, Dataset, Labels, LooseImages
 from jaxnet.data.reading.contents import Contents
 from jaxnet.data.reading.given_splits import assign_splits, members_by_folders, members_by_label_files
-from jaxnet.data.reading.inventory import TEST, is_for_backgrounds, is_for_masks, split_in_path, stem_of
+from jaxnet.data.reading.inventory import is_for_backgrounds, is_for_masks, split_in_path, stem_of
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.reading.pairing import Labelling, Matches, choose_labelling, join_downloads, settle_namesakes

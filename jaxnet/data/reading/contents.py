@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from jaxnet.data.dataset import TRAIN
 from jaxnet.data.reading.descriptions import ClassLists, Description, warn_of_missing
 from jaxnet.data.reading.given_splits import Members, members_by_folders
 from jaxnet.data.reading.image_index import ImageIndex, find_split_lists, read_image_list
-from jaxnet.data.reading.inventory import TRAIN, Inventory, kind_of
+from jaxnet.data.reading.inventory import Inventory, kind_of
 from jaxnet.data.reading.left_out import ReadingLog
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.sources.entries import LABEL_SUFFIXES

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from jaxnet.data.dataset import LabelRequirements
-from jaxnet.data.reading.inventory import SPLITS, TEST, TRAIN, place_of, split_in_name
+from jaxnet.data.dataset import SPLITS, TEST, TRAIN, LabelRequirements
+from jaxnet.data.reading.inventory import place_of, split_in_name
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.sources.entries import expand, is_tfds
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.annotations import Annotation
-from jaxnet.formats.class_names import ClassList, match_names, read_class_list
+from jaxnet.formats.class_names import ClassList, join_names, match_names, read_class_list
 from jaxnet.formats.datafile import DataFile, Entry, has_data_keys, is_data_file, read_data
 from jaxnet.formats.files import read_text
 
@@ -48,8 +48,9 @@ class Description:
         return os.path.dirname(self.file)
 
     @property
-    def has_keypoints(self) -> bool:
-        return self.data.has_keypoints
+    def names_files(self) -> list[str]:
+        keys = (key for key in ("names", "labels") if key in self.data)
+        return [os.path.abspath(self.data.locate(self.data.value(key))) for key in keys]
 
     @property
     def is_tfds(self) -> bool:
@@ -192,6 +193,10 @@ class ClassLists:
 
         listed = self._listed(annotations, own)
         matches = dict(zip(own, match_names(own, listed), strict=True))
+        for declared in set(declarations):  # a file may spell the listed classes in its own way
+            for name, match in zip(declared, join_names(declared, listed), strict=True):
+                if matches[name] is None:
+                    matches[name] = match
         names = (*listed, *(name for name in own if matches[name] is None))
         positions = {name: class_id for class_id, name in enumerate(names)}
         return names, {name: positions[name] if match is None else match for name, match in matches.items()}

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.dataset import Dataset, LabelRequirements, Subset
+from jaxnet.data.dataset import SPLITS, TEST, TRAIN, VALID, Dataset, LabelRequirements
 from jaxnet.data.digests import exact_copies, scan_images
-from jaxnet.data.drafts import mark_drafts
+from jaxnet.data.drafts import mark_drafts, records_around, repeated_photos
 from jaxnet.data.reading.archives import unpacked
 from jaxnet.data.reading.boxes import read_boxes
 from jaxnet.data.reading.class_folders import read_classes
 from jaxnet.data.reading.contents import Contents, gather_contents
 from jaxnet.data.reading.descriptions import ClassLists, Description, choose_descriptions, describe_file
 from jaxnet.data.reading.given_splits import Members, assign_splits, members_by_folders
-from jaxnet.data.reading.inventory import SPLITS, TEST, TRAIN, VALID, Inventory, kind_of, stem_of
+from jaxnet.data.reading.inventory import Inventory, kind_of, stem_of
 from jaxnet.data.reading.label_formats import read_label_files
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
@@ -32,14 +32,12 @@ from jaxnet.data.sources.entries import (
     read_packed_split,
     requirements_without_a_net,
 )
-from jaxnet.data.sources.image_files import files_under
+from jaxnet.data.sources.image_files import files_under, visible_entries
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats import limits
 from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile, Entry, project_data_file
-from jaxnet.formats.draft_records import RECORD
 from jaxnet.formats.files import read_lines
-from jaxnet.formats.label_sets import REVIEW_LIST
 from jaxnet.image.video_files import is_video
 
 _SIGNS_OF_BOXES = (Reason.UNKNOWN_LABELS, Reason.NO_IMAGE, Reason.FAULTY)
@@ -56,7 +54,7 @@ class LabelledSet(NamedTuple):
         left_out: A line for each file that is not used, with the reason.
     """
 
-    splits: dict[str, Subset]
+    splits: dict[str, Dataset]
     stated_classes: int
     left_out: list[str]
 
@@ -73,8 +71,14 @@ def read_folder(source: Path, choices: Choices, is_for_adding: bool = False) -> 
         with closing(ScanCache()) as cache:
             return _read_set(source, choices, is_for_adding, cache)
     with unpacked(source) as (folder, in_archive):
-        found = _read_set(folder, choices, is_for_adding, cache=None)
+        found = _read_set(_project_in(folder) or folder, choices, is_for_adding, cache=None)
         return found._replace(splits={split: in_archive(own) for split, own in found.splits.items()})
+
+
+def _project_in(folder: Path) -> Path | None:
+    """The `.data` file of a project that was zipped, with or without its own folder."""
+    entries = visible_entries(folder)
+    return project_data_file(Path(entries[0]) if len(entries) == 1 else folder)
 
 
 def read_entry(
@@ -106,7 +110,7 @@ def read_entry(
 
 def _in_order_of(dataset: Dataset, files: list[str]) -> Dataset:
     """A list may name an image twice, or name its VOC file. A resumed run needs the same order."""
-    images = [dataset.images.name(index) for index in range(len(dataset))]
+    images = dataset.image_names
     if kind_of(files[0]) == "images":
         indices = {image: index for index, image in enumerate(images)}
         return dataset.pick([indices[file] for file in files if file in indices])
@@ -153,16 +157,20 @@ def _read_set(source: Path, choices: Choices, is_for_adding: bool, cache: ScanCa
             _require_classes(datasets[TRAIN], source)
 
     splits = _decode(datasets, log, cache)
-    files = [*inventory.of_kind("others", "labels"), *_files_around(source)]
-    splits, repeats = mark_drafts(splits, files, choices.reviewed)
+    files = [*inventory.of_kind("others", "labels"), *records_around(source)]
+    splits = mark_drafts(splits, files, choices.reviewed)
+    repeats = repeated_photos(splits.values(), files)
     log.leave_out(Reason.PRELABELLED, repeats)
-    log.use(dataset.images.name(index) for dataset, indices in splits.values() for index in indices)
+    splits = _without_images(splits, repeats)
+    log.use(image for dataset in splits.values() for image in dataset.image_names)
+    if not choices.names:
+        log.use(file for description in descriptions for file in description.names_files)
     _leave_out_the_rest(inventory, log)
     if not choices.skip_bad or TRAIN not in splits:
         log.raise_faults()
     log.raise_doubts()
-    if TRAIN in splits and splits[TRAIN].dataset.names:
-        log.note("Classes", list_names(splits[TRAIN].dataset.names or ()))
+    if TRAIN in splits and splits[TRAIN].names:
+        log.note("Classes", list_names(splits[TRAIN].names or ()))
     log.report()
     _require_labels(splits, source, is_for_adding)
     stated_classes = max((description.data.classes or 0 for description in descriptions), default=0)
@@ -200,16 +208,16 @@ def _read_loose(
         if not labelled:
             log.raise_faults()
             _refuse_empty_label_file(contents, log)
-            _require_images(contents, log)
+            _require_images(contents)
             _refuse_unused_labels(log)
         if labelled or needs_boxes:
             return read_boxes(contents, matches, found.faults, choices, log, Scan(cache=cache))
 
-    _require_images(contents, log)
+    _require_images(contents)
     return read_classes(contents, choices, log)
 
 
-def _require_images(contents: Contents, log: ReadingLog) -> None:
+def _require_images(contents: Contents) -> None:
     if not contents.inventory.of_kind("images"):
         cure = "correct the path, or put them beside their labels"
         if contents.inventory.of_kind("archives"):
@@ -251,7 +259,7 @@ def _require_classes(train: Dataset, source: Path) -> None:
 
 def _tell_of_outside_images(datasets: dict[str, Dataset], source: Path, log: ReadingLog) -> None:
     """A path in a list or a label file may lead anywhere. That is usual only if a single file was given."""
-    images = (dataset.images.name(index) for dataset in datasets.values() for index in range(len(dataset)))
+    images = (image for dataset in datasets.values() for image in dataset.image_names)
     if outside := [image for image in images if log.shown(image) == image]:
         text = f"{len(outside):,} are taken from outside {log.top}, such as {outside[0]}"
         if source.is_dir():
@@ -260,19 +268,7 @@ def _tell_of_outside_images(datasets: dict[str, Dataset], source: Path, log: Rea
             log.note("Images", text)
 
 
-def with_drafts_marked(dataset: Dataset, data: DataFile) -> Dataset:
-    """Marks the labels that are still a model's in a split of a `.data` file, as `read_folder` does."""
-    splits, _ = mark_drafts({VALID: Subset(dataset, range(len(dataset)))}, _files_around(data.file))
-    return splits[VALID].dataset if splits else dataset
-
-
-def _files_around(source: Path) -> list[str]:
-    """Where the record of a set of pre-labels lies, if only a part of that set is given."""
-    places = (folder / name for folder in source.absolute().parents[:2] for name in (RECORD, REVIEW_LIST))
-    return [str(place) for place in places if os.path.isfile(place)]
-
-
-def _decode(datasets: dict[str, Dataset], log: ReadingLog, cache: ScanCache | None) -> dict[str, Subset]:
+def _decode(datasets: dict[str, Dataset], log: ReadingLog, cache: ScanCache | None) -> dict[str, Dataset]:
     """Decodes each image. Returns the splits that have sound ones.
 
     An image of `train` that has a copy in another split is left out. Where all have, that split is.
@@ -292,7 +288,16 @@ def _decode(datasets: dict[str, Dataset], log: ReadingLog, cache: ScanCache | No
             is_used[loser] &= ~is_copy
 
     used = {split: np.flatnonzero(is_used[split]).tolist() for split in datasets}
-    return {split: Subset(dataset, used[split]) for split, dataset in datasets.items() if used[split]}
+    return {split: dataset.pick(used[split]) for split, dataset in datasets.items() if used[split]}
+
+
+def _without_images(splits: dict[str, Dataset], images: set[str]) -> dict[str, Dataset]:
+    """A split that has no other image goes too."""
+    kept = {
+        split: dataset.without(index for index, image in enumerate(dataset.image_names) if image in images)
+        for split, dataset in splits.items()
+    }
+    return {split: dataset for split, dataset in kept.items() if len(dataset)}
 
 
 def _leave_out_the_rest(inventory: Inventory, log: ReadingLog) -> None:
@@ -306,13 +311,13 @@ def _leave_out_the_rest(inventory: Inventory, log: ReadingLog) -> None:
     log.leave_out(Reason.ARCHIVE, inventory.of_kind("archives"))
 
 
-def _require_labels(splits: dict[str, Subset], source: Path, is_for_adding: bool) -> None:
+def _require_labels(splits: dict[str, Dataset], source: Path, is_for_adding: bool) -> None:
     if TRAIN not in splits:
         raise JaxnetError("no image is left to train on; see what was left out, and why", source)
-    for split, subset in splits.items():
-        is_flat = (subset.labels().sides == 0).any(axis=1)
+    for split, dataset in splits.items():
+        is_flat = (dataset.labels.all.counted.sides == 0).any(axis=1)
         if is_flat.all() and not is_for_adding:
-            cause = f"none of the {len(subset.indices)} images of {split} has a labelled box"
+            cause = f"none of the {len(dataset)} images of {split} has a labelled box"
             raise JaxnetError(
                 f"{cause}; label some, or add --classifier to use the folders as classes", source
             )
@@ -351,8 +356,7 @@ def _read_packed_set(
     log.note("Format", "tensorflow-datasets" if is_tfds(data, TRAIN) else "shards")
     log.use(class_lists.used)
     for dataset in datasets.values():
-        names = (dataset.images.name(index) for index in range(len(dataset)))
-        log.use({os.path.abspath(name.rpartition(".tar/")[0] + ".tar") for name in names})
+        log.use({os.path.abspath(name.rpartition(".tar/")[0] + ".tar") for name in dataset.image_names})
     return datasets
 
 

@@ -7,15 +7,8 @@ from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from jaxnet.data.reading.inventory import (
-    TEST,
-    TRAIN,
-    VALID,
-    is_only_a_split,
-    split_in_name,
-    split_in_path,
-    stem_of,
-)
+from jaxnet.data.dataset import TEST, TRAIN, VALID
+from jaxnet.data.reading.inventory import is_only_a_split, split_in_name, split_in_path, stem_of
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
 from jaxnet.errors import JaxnetError, warn

@@ -8,16 +8,18 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack
 
-from jaxnet.data.dataset import Dataset, LabelRequirements, LooseImages, Subset
-from jaxnet.data.reading.folder import read_entry, read_folder, with_drafts_marked
-from jaxnet.data.reading.inventory import TRAIN, VALID, kind_of, label_folders
+from jaxnet.data.dataset import TRAIN, VALID, Dataset, LabelRequirements, LooseImages
+from jaxnet.data.digests import image_count, image_fingerprint, scan_images
+from jaxnet.data.drafts import mark_drafts, records_around
+from jaxnet.data.reading.folder import read_entry, read_folder
+from jaxnet.data.reading.inventory import kind_of, label_folders
 from jaxnet.data.reading.options import Choices, FolderOptions
-from jaxnet.data.scan import Scan
+from jaxnet.data.scan import Scan, ScanCache
 from jaxnet.data.sources.entries import data_splits, is_shard, list_files, read_packed_split
 from jaxnet.data.sources.image_files import (
     are_many,
@@ -25,7 +27,7 @@ from jaxnet.data.sources.image_files import (
     read_darknet_labels,
     warn_of_unlabelled,
 )
-from jaxnet.data.splitting import settle_splits
+from jaxnet.data.splitting import hold_out, settle_splits
 from jaxnet.errors import Faults, JaxnetError, StrPath, combined, warn
 from jaxnet.formats.class_names import list_names, read_class_list
 from jaxnet.formats.datafile import READING_KEYS, DataFile, Entry, is_data_file, read_data
@@ -47,12 +49,7 @@ def read_dataset(source: StrPath, **options: Unpack[FolderOptions]) -> dict[str,
     Returns:
         `train`, and `valid` and `test` if the set has its own. Each has `images`, `labels` and `names`.
     """
-    found = read_folder(Path(source), Choices(**options))
-    return _as_datasets(found.splits)
-
-
-def _as_datasets(splits: Mapping[str, Subset]) -> dict[str, Dataset]:
-    return {split: dataset.pick(indices) for split, (dataset, indices) in splits.items()}
+    return read_folder(Path(source), Choices(**options)).splits
 
 
 @dataclass(frozen=True)
@@ -70,22 +67,29 @@ class FolderData(DataFile):
         return names
 
 
-def open_data(source: StrPath | DataFile, for_training: bool = False) -> DataFile:
+def open_data(
+    source: StrPath | DataFile, for_training: bool = False, run: Mapping[str, str] | None = None
+) -> DataFile:
     """Opens anything that `--data` takes.
 
     Args:
         for_training: Whether a folder that has no split of its own gets the one that `jaxnet new` would
             make. Otherwise all its images are both `train` and `valid`.
+        run: The fingerprint of a model's training. A folder that was split for it is split so again.
     """
     if isinstance(source, DataFile):
         return source
     if is_data_file(source):
         return read_data(source)
     with _explaining_flags(source):
-        splits = read_folder(Path(source), Choices()).splits
-    if for_training or VALID in splits:
-        splits = settle_splits(splits).splits
-    datasets = _as_datasets(splits)
+        datasets = read_folder(Path(source), Choices()).splits
+    if for_training or VALID in datasets:
+        datasets = settle_splits(datasets).splits
+    elif run and (held_out := _split_of_run(datasets[TRAIN], run)):
+        _log.info(
+            "Split: as in the model's training, which held out %d of these images", len(held_out[VALID])
+        )
+        datasets = held_out
     entries = {split: Entry([f"the {split} split"]) for split in datasets}
     if VALID not in datasets:
         _log.info("Split: none is given, so all images are used, even those that a model was trained on")
@@ -94,6 +98,18 @@ def open_data(source: StrPath | DataFile, for_training: bool = False) -> DataFil
     if names := datasets[TRAIN].names:
         entries["classes"] = Entry([str(len(names))])
     return FolderData(Path(source), entries, names or None, datasets=datasets)
+
+
+def _split_of_run(dataset: Dataset, run: Mapping[str, str]) -> dict[str, Dataset] | None:
+    """The default split of these images, if its `valid` has the very files that the run scored."""
+    if image_count(run) != len(dataset):
+        return None
+    with suppress(JaxnetError), closing(ScanCache()) as cache:  # what cannot be split was not trained on
+        splits, _ = hold_out(dataset)
+        hashes = scan_images(splits[VALID], 3, Scan(cache=cache))["hash"]
+        if image_fingerprint(VALID, hashes).items() <= run.items():
+            return splits
+    return None
 
 
 def read_splits(data: DataFile, wanted: LabelRequirements, scan: Scan | None = None) -> dict[str, Dataset]:
@@ -155,7 +171,7 @@ def _read_any_format(data: DataFile, split: str, wanted: LabelRequirements, scan
         dataset = _with_classes_of_net(read_entry(data, split, files, wanted, scan), wanted, data.file)
     # Drafts matter where they would be scored. A project has marked its own already.
     may_hide_drafts = split != TRAIN and not (data.is_made_by_new or data.as_in_darknet or scan.faults)
-    return with_drafts_marked(dataset, data) if may_hide_drafts else dataset
+    return mark_drafts({split: dataset}, records_around(data.file))[split] if may_hide_drafts else dataset
 
 
 def _read_darknet_list(

@@ -7,14 +7,13 @@ from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from jaxnet.data.dataset import TEST, TRAIN, VALID
 from jaxnet.data.drafts import superseded_drafts
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.sources.image_files import visible_entries, visible_files
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.labels import LABEL_FOLDERS, in_matching_folders, is_class_list
 from jaxnet.image.decoding import IMAGE_SUFFIXES
-
-SPLITS = TRAIN, VALID, TEST = "train", "valid", "test"
 
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), TRAIN),

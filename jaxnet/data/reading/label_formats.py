@@ -139,7 +139,7 @@ class _Reader:
 
 def _has_keypoints(contents: Contents) -> bool:
     """As a description says, or else as a sample of the text files shows."""
-    if any(description.has_keypoints for description in contents.descriptions):
+    if any(description.data.has_keypoints for description in contents.descriptions):
         return True
     files = [file for file in contents.label_files if file.lower().endswith(".txt")]
     lines: list[str] = []
@@ -176,13 +176,11 @@ def why_unused(file: str, index: ImageIndex) -> Reason:
         return Reason.NO_LABELS
     is_plain_text = file.lower().endswith(".txt")
     is_of_a_folder = index.has_folder(stem_of(file))
-    if (is_plain_text and not is_of_a_folder and _LINE_OF_NUMBERS.match(text)) or Path(
-        file
-    ).parent.name == "Label":
+    is_of_open_images = Path(file).parent.name == "Label"
+    if is_of_open_images or (is_plain_text and not is_of_a_folder and _LINE_OF_NUMBERS.match(text)):
         return Reason.NO_IMAGE
-    if "\0" in text or (
-        not is_plain_text and _KEY_OF_SHAPES.search(text)
-    ):  # what is no text may hold anything
+    is_binary = "\0" in text  # then it may hold anything
+    if is_binary or (not is_plain_text and _KEY_OF_SHAPES.search(text)):
         return Reason.UNKNOWN_LABELS
     has_namesake = index.has_namesake(file)
     words = set(re.findall(r"[^\s\"',;:/\\<>=]+", text))

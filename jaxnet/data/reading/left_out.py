@@ -32,7 +32,7 @@ class Reason(Enum):
     UNREADABLE = "not readable, and not needed"
     NOT_NAMED = "outside the shards that the set names"
     JOINED = "copies of an image, whose boxes are joined"
-    PRELABELLED = "a repeat of what is here twice, once as a model's pre-labels"
+    PRELABELLED = "results of `detect`, or a second copy of a photo that it has labelled"
     MASK = "masks of other images"
     PAINTED = "pictures on which `detect` has drawn"
     SUPERSEDED = "another file is used for the same purpose"

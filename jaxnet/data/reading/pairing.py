@@ -16,6 +16,7 @@ from jaxnet.data.reading.options import Choices, telling_word
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats import box_lines
 from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.class_names import class_key
 from jaxnet.formats.files import clean_path
 
 Matches = dict[Annotation, list[str]]  # the images that each annotation may be of
@@ -163,11 +164,10 @@ def _agree(first: Labelling, second: Labelling) -> bool:
         return False
     shorter_side_px = max(min(first.annotation.size), min(second.annotation.size))
     tolerance = max(_SAME_BOX, _SAME_BOX_PX / shorter_side_px if shorter_side_px > 0 else 0)
-    # The Open Images toolkit spells a name with spaces or with underscores.
-    names = np.array([name.replace("_", " ") for name in second.annotation.names])
+    names = np.array(list(map(class_key, second.annotation.names)))
     compares_names = first.annotation.is_numbered == second.annotation.is_numbered
     for name, row in zip(first.annotation.names, first.rows, strict=True):
         is_same = (np.abs(second.rows - row[None]) <= tolerance).all(axis=1)
-        if not (is_same & (names == name.replace("_", " ")) if compares_names else is_same).any():
+        if not (is_same & (names == class_key(name)) if compares_names else is_same).any():
             return False
     return True
