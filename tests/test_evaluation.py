@@ -180,7 +180,7 @@ def test_a_folder_that_a_training_split_is_scored_on_its_held_out_part(project):
     for split in ("train", "valid"):
         assert model.evaluate("obj", split=split, devices=1)["images"] == counts[split].images < 4
 
-    for image in Path("obj").glob("*.png"):  # as many images, but others
+    for image in Path("train.txt").read_text().split():  # as many images, but others
         Image.open(image).point(lambda value: value // 2).save(image)
     assert model.evaluate("obj", devices=1)["images"] == 4
 
