@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from jaxnet.data.dataset import Dataset, Images
-from jaxnet.data.splitting import settle_splits
+from jaxnet.data.splitting.splits import settle_splits
 
 COPIES = 3
 

@@ -200,11 +200,7 @@ def without_scored_images(checked: CheckedData, run_folder: Path | None) -> Chec
     train = loaded.splits["train"]
     for split in ("valid", "test"):
         facts = checked.facts
-        if (
-            split not in loaded.file
-            or split not in facts
-            or loaded.splits.get(split) is loaded.splits["train"]
-        ):
+        if split not in facts or loaded.splits.get(split) is loaded.splits["train"]:
             continue
         is_copy = exact_copies(facts["train"], facts[split])
         if not is_copy.any():

@@ -13,8 +13,11 @@ from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.data.scan import Scan
 from jaxnet.formats import limits
 from jaxnet.formats.class_names import match_names
-from jaxnet.formats.draft_records import (
+from jaxnet.formats.files import read_bytes
+from jaxnet.formats.instances import Instances
+from jaxnet.formats.prelabels import (
     RECORD,
+    REVIEW_LIST,
     Draft,
     cached_drafts,
     file_digest,
@@ -22,9 +25,6 @@ from jaxnet.formats.draft_records import (
     is_untouched,
     read_drafts,
 )
-from jaxnet.formats.files import read_bytes
-from jaxnet.formats.instances import Instances
-from jaxnet.formats.label_sets import REVIEW_LIST
 
 _ROUNDING_PX = 1.01  # a tool may cut a corner to whole pixels
 _ROUNDING = 1e-3  # or write three decimals

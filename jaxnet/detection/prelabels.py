@@ -17,10 +17,9 @@ from jaxnet.detection.detector import Detector
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats import limits
 from jaxnet.formats.annotations import Annotation
-from jaxnet.formats.draft_records import write_record
 from jaxnet.formats.files import atomic_write, read_bytes, require_writable, unused_paths, write_lines
-from jaxnet.formats.label_sets import LAYOUTS, REVIEW_COLUMNS, REVIEW_LIST
 from jaxnet.formats.labels import is_class_list
+from jaxnet.formats.prelabels import LAYOUTS, REVIEW_COLUMNS, REVIEW_LIST, write_record
 from jaxnet.formats.results import write_table
 from jaxnet.image.decoding import IMAGE_SUFFIXES, list_images, read_image
 from jaxnet.image.drawing import save_picture

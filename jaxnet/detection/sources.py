@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jaxnet.errors import JaxnetError
-from jaxnet.formats.label_sets import REVIEW_LIST
+from jaxnet.formats.prelabels import REVIEW_LIST
 from jaxnet.image.decoding import list_files
 from jaxnet.image.drawing import is_painted
 from jaxnet.image.file_types import IMAGE_SUFFIXES

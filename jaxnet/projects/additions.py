@@ -14,12 +14,12 @@ import numpy as np
 from jaxnet.data.dataset import TEST, TRAIN, VALID, Dataset, Labels
 from jaxnet.data.digests import scan_images
 from jaxnet.data.drafts import is_unchanged, photo_name
-from jaxnet.data.grouped_split import choose_valid, connected
-from jaxnet.data.near_copies import Link, Tie
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.scan import Scan, ScanCache
-from jaxnet.data.splitting import COPY_OF_SCORED, classes_of, log_drafts, related_images
+from jaxnet.data.splitting.groups import choose_valid, connected
+from jaxnet.data.splitting.near_copies import Link, Tie
+from jaxnet.data.splitting.splits import COPY_OF_SCORED, classes_of, log_drafts, related_images
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.class_names import join_names, list_names
 from jaxnet.formats.instances import Instances

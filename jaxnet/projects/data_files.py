@@ -28,8 +28,7 @@ def file_safe(name: str) -> str:
 def write_data_files(data: Path, splits: Mapping[str, Dataset], names: tuple[str, ...], link: bool) -> None:
     """Writes the `.data` file at `data`, and beside it all that it points to.
 
-    Each file's name starts with the project's, since a relative path is tried from the current folder first,
-    where a plain `train.txt` could be another project's.
+    Each file's name starts with the project's, by which `DataFile.is_made_by_new` knows it.
     """
     out = data.parent
     project = data.stem

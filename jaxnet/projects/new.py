@@ -11,7 +11,7 @@ import numpy as np
 from jaxnet.data.dataset import TEST, TRAIN, VALID, Dataset
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices, FolderOptions
-from jaxnet.data.splitting import COPY_OF_SCORED, settle_splits
+from jaxnet.data.splitting.splits import COPY_OF_SCORED, settle_splits
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.files import require_writable, writing

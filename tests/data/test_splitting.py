@@ -9,9 +9,9 @@ from PIL import Image
 
 from experiments.split_leaks import HeldImages, edited, generated_photo, jpeg, with_copies
 from jaxnet.data.dataset import Dataset, Labels
-from jaxnet.data.grouped_split import choose_valid, connected
-from jaxnet.data.near_copies import Likeness, compare_images
-from jaxnet.data.splitting import settle_splits
+from jaxnet.data.splitting.groups import choose_valid, connected
+from jaxnet.data.splitting.near_copies import Likeness, compare_images
+from jaxnet.data.splitting.splits import settle_splits
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.instances import Instances
 

@@ -12,8 +12,8 @@ from PIL import Image
 from jaxnet import JaxnetError
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices
-from jaxnet.formats import coco, cvat, label_studio, labelme, voc, yolo
 from jaxnet.formats.annotations import Convention, read_xml, summarize_formats
+from jaxnet.formats.datasets import coco, cvat, label_studio, labelme, voc, yolo
 from jaxnet.formats.instances import Ignore
 from tests.projects.layouts import write
 

@@ -27,7 +27,7 @@ from jaxnet.data.sources.image_files import (
     read_darknet_labels,
     warn_of_unlabelled,
 )
-from jaxnet.data.splitting import hold_out, settle_splits
+from jaxnet.data.splitting.splits import hold_out, settle_splits
 from jaxnet.errors import Faults, JaxnetError, StrPath, combined, warn
 from jaxnet.formats.class_names import list_names, read_class_list
 from jaxnet.formats.datafile import READING_KEYS, DataFile, Entry, is_data_file, read_data

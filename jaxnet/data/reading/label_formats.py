@@ -16,11 +16,12 @@ from jaxnet.data.reading.inventory import is_only_a_split, kind_of, place_of, st
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError
-from jaxnet.formats import box_lines, box_tables, coco, cvat, label_studio, labelme, limits, tracks, voc, yolo
+from jaxnet.formats import limits
 from jaxnet.formats.annotations import Annotation, read_json, read_xml
+from jaxnet.formats.datasets import box_lines, box_tables, coco, cvat, label_studio, labelme, mot, voc, yolo
 from jaxnet.formats.files import read_lines, reading
-from jaxnet.formats.label_sets import REVIEW_COLUMNS
 from jaxnet.formats.labels import sidecar_path
+from jaxnet.formats.prelabels import REVIEW_COLUMNS
 
 # For each suffix, how a file is loaded, and each format's test of the content and its parser.
 _Format = tuple[Callable[[Any], bool], Callable[[Any, str], list[Annotation]]]
@@ -120,8 +121,8 @@ class _Reader:
     def _read_text(
         self, file: str, class_list: Callable[[], Sequence[str] | None]
     ) -> list[Annotation] | Reason:
-        may_be_of_a_clip = tracks.is_ground_truth(file) or stem_of(file) in self._folder_names
-        if may_be_of_a_clip and (frames := tracks.parse_tracks(file, self._images_by_folder, class_list)):
+        may_be_of_a_clip = mot.is_ground_truth(file) or stem_of(file) in self._folder_names
+        if may_be_of_a_clip and (frames := mot.parse_tracks(file, self._images_by_folder, class_list)):
             return frames
         if not self._index.has_namesake(file):
             reason = why_unused(file, self._index)
@@ -159,7 +160,7 @@ def _is_unrelated(file: str, contents: Contents) -> bool:
 def _extras(files: Sequence[str]) -> set[str]:
     """The captions and keypoints beside COCO's instances, and MOT's detections and excerpts."""
     coco_folders = {os.path.dirname(file) for file in files if stem_of(file).startswith("instances_")}
-    mot_folders = {os.path.dirname(file) for file in files if tracks.is_ground_truth(file)}
+    mot_folders = {os.path.dirname(file) for file in files if mot.is_ground_truth(file)}
     return {
         file
         for file in files

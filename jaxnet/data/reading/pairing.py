@@ -14,9 +14,9 @@ from jaxnet.data.reading.image_index import ImageIndex, narrowed
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices, telling_word
 from jaxnet.errors import JaxnetError, warn
-from jaxnet.formats import box_lines
 from jaxnet.formats.annotations import Annotation
 from jaxnet.formats.class_names import class_key
+from jaxnet.formats.datasets import box_lines
 from jaxnet.formats.files import clean_path
 
 Matches = dict[Annotation, list[str]]  # the images that each annotation may be of

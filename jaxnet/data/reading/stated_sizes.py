@@ -12,7 +12,7 @@ from jaxnet.data.dataset import LooseImages
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.annotations import Annotation
-from jaxnet.formats.box_conventions import OnImage, settle_conventions
+from jaxnet.formats.datasets.box_conventions import OnImage, settle_conventions
 from jaxnet.formats.labels import labels_from_xyxy
 from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.file_types import SIDEWAYS, UPRIGHT, exif_orientation, upright_boxes

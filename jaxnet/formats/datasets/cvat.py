@@ -79,9 +79,8 @@ def _bounding_box(shape: Element) -> tuple[Corners, Shape | None]:
         return [float(shape.attrib[key]) for key in keys]
 
     if shape.tag == "polygon":
-        return corners_around(
-            [point.split(",") for point in shape.attrib["points"].split(";")]
-        ), Shape.POLYGON
+        points = [point.split(",") for point in shape.attrib["points"].split(";")]
+        return corners_around(points), Shape.POLYGON
     if shape.tag == "mask":
         return Convention.SIZE.corners(*numbers("left", "top", "width", "height")), Shape.MASK
 

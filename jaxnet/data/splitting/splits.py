@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.data.dataset import SPLITS, TRAIN, VALID, Dataset
-from jaxnet.data.grouped_split import Choice, choose_valid, connected
-from jaxnet.data.near_copies import Likeness, Tie, compare_images
+from jaxnet.data.splitting.groups import Choice, choose_valid, connected
+from jaxnet.data.splitting.near_copies import Likeness, Tie, compare_images
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.labels import are_same_boxes

@@ -152,10 +152,8 @@ def _bounding_box(region: dict[str, Any]) -> tuple[Corners, Shape | None]:
     if "points" in region:
         corners, shape = corners_around(region["points"]), Shape.POLYGON
     elif "radiusX" in region:
-        corners, shape = (
-            turned_ellipse(*pixels("x", "y"), *pixels("radiusX", "radiusY"), angle),
-            Shape.ELLIPSE,
-        )
+        corners = turned_ellipse(*pixels("x", "y"), *pixels("radiusX", "radiusY"), angle)
+        shape = Shape.ELLIPSE
     else:
         left, top = pixels("x", "y")
         width, height = pixels("width", "height")

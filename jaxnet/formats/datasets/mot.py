@@ -119,7 +119,7 @@ def _add_mot_box(annotation: Annotation, row: _Row) -> None:
 
 
 def _class_name(annotation: Annotation, class_id: int) -> str:
-    most = len(annotation.classes) or limits.KEYS["classes"]
+    most = len(annotation.classes) or limits.UNNAMED_CLASSES.most
     if not 1 <= class_id <= most:
         raise ValueError(f"class {class_id} is not one of 1 to {most}; correct it, or the list of names")
     return annotation.classes[class_id - 1] if annotation.classes else str(class_id - 1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.data.near_copies import Likeness, Link, Tie
+from jaxnet.data.splitting.near_copies import Likeness, Link, Tie
 
 Group = list[int]
 

@@ -45,9 +45,8 @@ def parse_voc(root: Element, file: str) -> list[Annotation]:
 def _bounding_box(item: Element, degrees: float) -> tuple[Corners, Shape | None]:
     if item.find("bndbox") is None:
         if points := item.findall("polygon/pt"):  # as MIT's LabelMe writes them, and CVAT after it
-            return corners_around(
-                [(_number(each, "x"), _number(each, "y")) for each in points]
-            ), Shape.POLYGON
+            outline = [(_number(each, "x"), _number(each, "y")) for each in points]
+            return corners_around(outline), Shape.POLYGON
         if item.find("robndbox") is not None:  # roLabelImg's, with its angle in radians
             numbers = (_number(item, f"robndbox/{tag}") for tag in ("cx", "cy", "w", "h", "angle"))
             return turned_box(*numbers), Shape.ORIENTED

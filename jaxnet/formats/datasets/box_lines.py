@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from jaxnet.errors import Faults, JaxnetError
 from jaxnet.formats.annotations import Annotation, Convention, Shape, corners_around, ignore_of, object_lines
+from jaxnet.formats.datasets.mot import VISDRONE, add_visdrone_box, visdrone_classes
 from jaxnet.formats.instances import Ignore
-from jaxnet.formats.tracks import VISDRONE, add_visdrone_box, visdrone_classes
 
 OPEN_IMAGES = "Open Images toolkit"
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"

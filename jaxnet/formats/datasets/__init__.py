@@ -1,0 +1,1 @@
+"""The formats in which tools and public sets store labels. Each parser gives `Annotation`s."""
