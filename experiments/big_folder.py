@@ -3,11 +3,8 @@
     python -m experiments.big_folder 5000 50000
 
 The images lie in subfolders of 100 with the same names in each, as the frames of many videos do.
-The small set is converted again and again while another process converts the large one, so both meet the
-same load on the machine.
 """
 
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -49,20 +46,18 @@ def measure(folder: Path, *flags: str) -> tuple[float, float]:
 
 
 def main() -> None:
-    small_count, large_count = map(int, sys.argv[1:])
-    with tempfile.TemporaryDirectory() as top, multiprocessing.get_context("spawn").Pool(1) as pool:
-        small, large = Path(top, "small"), Path(top, "large")
-        write_set(small, small_count)
-        write_set(large, large_count)
-        large_run = pool.apply_async(measure, [large])
-        small_runs = [measure(small)]
-        while not large_run.ready():
-            small_runs.append(measure(small))
-        for count, runs in ((small_count, small_runs), (large_count, [large_run.get()])):
-            seconds, megabytes = np.mean(runs, axis=0)
-            print(f"{count:,} images: {seconds:.2f} CPU s, {megabytes:.0f} MB, {len(runs)} runs", flush=True)
-        _, megabytes = measure(small, "--link")
-        print(f"{small_count:,} images, linked: {megabytes:.0f} MB", flush=True)
+    for count in map(int, sys.argv[1:]):
+        with tempfile.TemporaryDirectory() as top:
+            folder = Path(top, "set")
+            write_set(folder, count)
+            for flags in ([], ["--link"]):
+                seconds, megabytes = measure(folder, *flags)
+                print(
+                    f"{count:,} images",
+                    *flags,
+                    f"take {seconds:.1f} CPU s and {megabytes:.0f} MB",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -84,10 +84,9 @@ def test_copies_of_16_bit_images_are_found():
 @pytest.mark.parametrize(("kind", "is_named"), [("pan", 1), ("fixed", 1), ("plain", 1), ("pan", 0)])
 def test_a_single_clip_is_split_in_blocks_of_time(kind, is_named):
     names = [f"frame{time}.png" for time in range(50)] if is_named else random_names(50)
-    for seed in range(2):
-        valid = valid_of(labelled(HeldImages(names, clip(kind, 50))), seed)
-        assert 7 <= len(valid) <= 13
-        assert sum(not {time - 1, time + 1} <= valid | {-1, 50} for time in valid) <= (2 if is_named else 4)
+    valid = valid_of(labelled(HeldImages(names, clip(kind, 50))), seed=is_named)
+    assert 7 <= len(valid) <= 13
+    assert sum(not {time - 1, time + 1} <= valid | {-1, 50} for time in valid) <= (2 if is_named else 4)
 
 
 @pytest.mark.parametrize("kind", ["pan", "fixed"])

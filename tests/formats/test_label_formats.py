@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import jaxnet
 from jaxnet import JaxnetError
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices
@@ -31,7 +32,7 @@ def read(tmp_path):
             content = io.BytesIO()
             Image.new("RGB", SIZE, (number, 0, 0)).save(content, "png")
             write(tmp_path, {image: content.getvalue()})
-        dataset = read_folder(write(tmp_path, files), Choices()).splits["train"].dataset
+        dataset = jaxnet.read_dataset(write(tmp_path, files))["train"]
         found = {}
         for index in range(len(dataset)):
             labels = dataset.labels[index]

@@ -71,7 +71,7 @@ def test_the_size_that_the_warning_names_is_enough(new):
 def test_epochs_become_updates_of_a_batch_that_the_set_fills(new):
     options = new(epochs=30).options
     assert options.batch <= 8
-    assert options.max_batches * options.batch == 30 * 8
+    assert options.max_batches * options.batch == 30 * 7  # each of three classes has an image to score
 
 
 @pytest.mark.parametrize("base", ["yolo.cfg", "yolov4-tiny.cfg", "yolov7-tiny.cfg"])

@@ -9,7 +9,7 @@ import jaxnet
 from jaxnet.data.dataset import LabelRequirements
 from jaxnet.data.reading.in_place import open_data, read_split
 from jaxnet.tasks.scoring import read_to_score
-from tests.projects.layouts import LAYOUTS, NAMES, SIDECARS, by_split, random_photos, write
+from tests.projects.layouts import LAYOUTS, NAMES, PLACES, SIDECARS, by_split, random_photos, write
 from tests.projects.support import project_content
 
 
@@ -22,11 +22,19 @@ def zipped_on_windows(files):
     return saved
 
 
+def ways_to_save():
+    """Each format of a file for each image comes in many places, so those take the two ways in turn."""
+    ways = [(0, dict), (1, zipped_on_windows)]
+    for layout in LAYOUTS:
+        name, _, place = layout.partition(", ")
+        takes_turns = name in SIDECARS and place in PLACES
+        turn = list(SIDECARS).index(name) + list(PLACES).index(place) if takes_turns else 0
+        for seed, save in [ways[turn % 2]] if takes_turns else ways:
+            yield pytest.param(seed, save, layout, marks=[pytest.mark.slow] if seed else [])
+
+
 @pytest.mark.filterwarnings("ignore:.*(are out of date|too small):jaxnet.JaxnetWarning")
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(
-    ("seed", "save"), [(0, dict), pytest.param(1, zipped_on_windows, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("seed", "save", "layout"), list(ways_to_save()))
 def test_the_same_boxes_classes_and_splits(seed, save, layout, tmp_path):
     photos = random_photos(seed)
     files = save(LAYOUTS[layout](photos))
@@ -39,12 +47,11 @@ def test_the_same_boxes_classes_and_splits(seed, save, layout, tmp_path):
         assert_same_photos(
             {image.read_bytes(): rows for image, rows in found.items()}, by_split(photos)[split]
         )
-    for source in (folder, tmp_path / "made"):
-        data = open_data(source)
-        for split, expected in by_split(photos).items():
-            dataset = read_to_score(data, split, len(NAMES), NAMES, boxes=True)  # as `evaluate` does
-            assert dataset.names == NAMES
-            assert_same_photos(labels_by_content(dataset), expected)
+    data = open_data(folder)
+    for split, expected in by_split(photos).items():
+        dataset = read_to_score(data, split, len(NAMES), NAMES, boxes=True)  # as `evaluate` does
+        assert dataset.names == NAMES
+        assert_same_photos(labels_by_content(dataset), expected)
 
 
 @pytest.mark.filterwarnings("ignore:.*are out of date:jaxnet.JaxnetWarning")

@@ -176,7 +176,8 @@ def _read_boxes(classes: int | None, scan: Scan, sample: _Sample) -> Instances:
 def _read_class(classes: int | None, sample: _Sample) -> Instances:
     member = sample.class_id
     text = " ".join(line for _, line in sample.lines(member)) if member else ""
-    if not re.fullmatch(r"\d{1,9}", text) or (classes and int(text) >= classes):
+    classes = classes or limits.UNNAMED_CLASSES.most
+    if not re.fullmatch(r"\d{1,9}", text) or int(text) >= classes:
         message = f"needs a .cls member that holds one class number below classes={classes}"
         raise JaxnetError(message, sample.path(member or sample.image), kind="class member")
     return Instances.of_image(int(text))
