@@ -11,8 +11,6 @@ from PIL import Image
 
 import jaxnet
 from jaxnet import JaxnetError
-from jaxnet.data.reading.folder import read_folder
-from jaxnet.data.reading.options import Choices
 from jaxnet.formats.annotations import Convention, read_xml, summarize_formats
 from jaxnet.formats.datasets import coco, cvat, label_studio, labelme, voc, yolo
 from jaxnet.formats.instances import Ignore
