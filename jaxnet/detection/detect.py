@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
@@ -230,6 +231,12 @@ class Pipeline:
         """The detections in a single image."""
         (found,) = self.each([image], read_image)
         return found
+
+    def warm_up(self) -> None:
+        """Compiles the net and imports the tracker's solver. A live source would lose seconds to each."""
+        self.one(np.zeros((64, 64, 3), np.uint8))
+        if self.following:
+            import_module("scipy.optimize")
 
     def paired(
         self, images: Iterable[ImageLike], note: Callable[[Any], Note]

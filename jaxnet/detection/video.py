@@ -38,7 +38,6 @@ Source = StrPath | int | Iterable[ImageLike]
 
 _FRAMES_AHEAD = 2
 _END_OF_VIDEO = np.empty(0)
-_BLANK_FRAME = np.zeros((64, 64, 3), np.uint8)
 _OUTLINE_BATCH = 4  # frames
 _LEAST_BOX_SLOTS = 16
 _GREEN = (0, 255, 0)
@@ -236,7 +235,7 @@ def process_clip(
     """
     require_replaceable(out, WRITTEN_VIDEO, [source] if isinstance(source, str | os.PathLike) else [])
     if isinstance(source, str | Integral) and may_be_live(str(source)):
-        pipeline.one(_BLANK_FRAME)  # compiles the net, during which frames would be lost
+        pipeline.warm_up()
     spans = deque[Span]()  # of the frames that are decoded and not yet searched
     failures: list[JaxnetError] = []
     with ExitStack() as stack:
