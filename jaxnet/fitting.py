@@ -35,10 +35,10 @@ from jaxnet.tasks.scoring import in_model_order
 from jaxnet.training.callbacks import Callback
 from jaxnet.training.chart import Chart
 from jaxnet.training.history import Update
-from jaxnet.training.loop import RunSettings, train
+from jaxnet.training.loop import train
 from jaxnet.training.progress import ProgressBar
 from jaxnet.training.run_record import holds_checkpoint
-from jaxnet.training.validation import EarlyStopping
+from jaxnet.training.timetable import EarlyStopping, RunSettings
 
 _log = logging.getLogger("jaxnet")
 

@@ -19,8 +19,8 @@ from jaxnet.projects.folder import KeepsManifest, Manifest, ProjectFolder, same_
 from jaxnet.training.callbacks import Callback
 from jaxnet.training.chart import CHART, Chart
 from jaxnet.training.history import Update
-from jaxnet.training.loop import RunSettings
 from jaxnet.training.progress import running_mean
+from jaxnet.training.timetable import RunSettings
 
 _SAVE_EVERY = 100
 # Darknet keeps numbered weights at the longer interval in a run that is at least so long.

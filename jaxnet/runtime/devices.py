@@ -51,6 +51,13 @@ def warn_of_unused_card() -> None:
         warn(f"WSL2 offers a graphics card, but JAX runs on the CPU; if it is an NVIDIA card, {cure}")
 
 
+def describe_devices(count: int) -> str:
+    """For a message, such as `8 x Tesla T4 of 2 hosts`."""
+    kind = jax.local_devices()[0].device_kind
+    devices = f"{count} x {kind}" if count > 1 else kind
+    return f"{devices} of {jax.process_count()} hosts" if jax.process_count() > 1 else devices
+
+
 def require_devices(count: int) -> None:
     """Raises unless this host has so many devices."""
     present = jax.local_device_count()

@@ -41,7 +41,6 @@ class FileTask(Task, ABC, Generic[Split]):
         resize: How an image is resized to the net, for an export's metadata.
         unused_options: The keys of `[net]` that the task has no use for, with their neutral values.
         own_keys: The keys of `[net]` that the task can train with, although other tasks refuse them.
-        evaluation_options: The fields of `EvaluationOptions` that `report_with_options` follows.
     """
 
     name: ClassVar[str]
@@ -51,7 +50,6 @@ class FileTask(Task, ABC, Generic[Split]):
     resize: ClassVar[str] = "none"
     unused_options: ClassVar[Mapping[str, float]] = ALL_AUGMENTATIONS
     own_keys: ClassVar[tuple[str, ...]] = ()
-    evaluation_options: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
@@ -177,20 +175,13 @@ class FileTask(Task, ABC, Generic[Split]):
         """The scores of `jaxnet.evaluate`."""
 
     @classmethod
-    def report_with_options(
-        cls, model: Model, valid: Split, devices: int | None, data: DataFile, options: EvaluationOptions
-    ) -> dict[str, Any]:
-        """Calls `report`. A task with `evaluation_options` overrides this to pass them on."""
-        return cls.report(model, valid, devices)
-
-    @classmethod
     def evaluate(
         cls, model: Model, data: DataFile, split: str, devices: int | None, options: EvaluationOptions
     ) -> dict[str, Any]:
         """Reads a split, and returns its scores and, as the last entry, its size."""
-        options.require_only(cls.evaluation_options, cls.name, model.spec.file)
+        options.require_only((), cls.name, model.spec.file)
         samples = cls.read_for(model, data, split)
-        return {**cls.report_with_options(model, samples, devices, data, options), cls.unit: len(samples)}
+        return {**cls.report(model, samples, devices), cls.unit: len(samples)}
 
     @classmethod
     def read_for(cls, model: Model, data: DataFile, split: str) -> Split:

@@ -49,7 +49,6 @@ class ClassificationTask(ImageTask):
     score_names = ("top1",)
     resize = "centre_crop"
     unused_options = DETECTORS_ONLY
-    evaluation_options = ("plots", "crops")
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
@@ -101,11 +100,14 @@ class ClassificationTask(ImageTask):
         return smooth_one_hot(class_id, self.spec.classes, self.spec.options.augmentation.label_smooth_eps)
 
     @classmethod
-    def report_with_options(
-        cls, model: Model, valid: Dataset, devices: int | None, data: DataFile, options: EvaluationOptions
+    def evaluate(
+        cls, model: Model, data: DataFile, split: str, devices: int | None, options: EvaluationOptions
     ) -> dict[str, Any]:
+        options.require_only(("plots", "crops"), cls.name, model.spec.file)
+        images = cls.read_for(model, data, split)
         top = data.count("top") or _USUAL_TOP
-        return cls.report(model, valid, devices, options.plots, options.crops, top)
+        scores = cls.report(model, images, devices, options.plots, options.crops, top)
+        return {**scores, cls.unit: len(images)}
 
     @classmethod
     def report(

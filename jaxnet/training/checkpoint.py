@@ -17,10 +17,9 @@ from jaxnet.formats.weights import Header
 from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import file_blocks
-from jaxnet.training.run_record import MAX_BATCHES_KEY, Fingerprint, Progress, open_checkpoint, read_array
+from jaxnet.training.run_record import Fingerprint, Progress, open_checkpoint, read_array
 from jaxnet.training.state import TrainState
 
-MAY_CHANGE = (MAX_BATCHES_KEY,)  # raising it is the usual way to train longer
 # In a fingerprint if `map50` picks the best weights and leaves classes out. A change only resets the best.
 SCORED_CLASSES = "the scored classes"
 _MAY_BE_UNRECORDED = tuple(  # not all stored runs have these
@@ -106,7 +105,14 @@ def changed_keys(old: Fingerprint, new: Fingerprint) -> list[str]:
     return [key for key in {**old, **new} if old.get(key) != new.get(key) and key not in passed_over]
 
 
-def changes_the_scores(key: str) -> bool:
+def scores_alike(old: Fingerprint | None, new: Fingerprint) -> bool:
+    """Whether the same weights get the same score in both runs. A checkpoint of version 1 has no `old`."""
+    if (old or {}).get(SCORED_CLASSES) != new.get(SCORED_CLASSES):
+        return False
+    return not (old and any(map(_changes_the_scores, changed_keys(old, new))))
+
+
+def _changes_the_scores(key: str) -> bool:
     """Whether the same weights may score otherwise after a change of this entry."""
     *_, option = key.split()
     if key.startswith("[net]"):

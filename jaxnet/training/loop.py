@@ -5,9 +5,10 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -16,10 +17,10 @@ from jaxnet.data.loader import Batch
 from jaxnet.errors import JaxnetError, NotFiniteError, warn
 from jaxnet.network.model import Model, fresh_header
 from jaxnet.network.weights import Variables
-from jaxnet.runtime.devices import warn_of_unused_card
+from jaxnet.runtime.devices import describe_devices, warn_of_unused_card
 from jaxnet.training import hosts
 from jaxnet.training.background import wait_for
-from jaxnet.training.callbacks import Callback, CallbackList, EndReason, RunEnd, RunStart
+from jaxnet.training.callbacks import CallbackList, EndReason, RunEnd, RunStart
 from jaxnet.training.checkpoint import cfg_fingerprint
 from jaxnet.training.history import Update
 from jaxnet.training.run_folder import RunFolder, lock_folder, new_run_id
@@ -27,39 +28,12 @@ from jaxnet.training.signals import Abandoned, StopRequest, abandonable, deferre
 from jaxnet.training.state import StepInputs, StepResult
 from jaxnet.training.steps_by_shape import StepsByShape
 from jaxnet.training.task import Task
-from jaxnet.training.validation import ScoringSchedule, scoring_interval
+from jaxnet.training.timetable import RunSettings, Timetable, is_due
 
 _log = logging.getLogger("jaxnet")
 
-_MAX_SECONDS_BETWEEN_SAVES = 300
 # Losses are read this many updates late, so that the next batches are on the device before a step ends.
 _UPDATES_IN_FLIGHT = 2
-_UPDATES_FORESEEN = 500  # an input size is queued for compiling so long before its first use
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunSettings:
-    """The arguments of `jaxnet.fit` that the loop needs, and four that serve Darknet's command line.
-
-    Attributes:
-        patience: Only makes scores frequent enough for `EarlyStopping`, which is among the callbacks.
-        supersede: Moves aside a run that these weights do not continue, where otherwise it is refused.
-        keep_every: Updates between two weights files that are named by their iteration, or 0 for none.
-        score_epochs: Epochs between two scores. With 0, only the last update is scored.
-    """
-
-    steps: int | None
-    out: Path | None
-    seed: int
-    devices: int | None
-    clear: bool
-    accept_changes: bool
-    save_every: int
-    callbacks: Sequence[Callback]
-    patience: int | None = None
-    supersede: bool = False
-    keep_every: int = 0
-    score_epochs: int = 4
 
 
 def train(model: Model, task: Task, settings: RunSettings) -> Model:
@@ -102,35 +76,26 @@ class _Run:
         self.callbacks = CallbackList(settings.callbacks if hosts.is_first() else ())
         self.folder: RunFolder | None = None
         if out:
-            self.folder = RunFolder(
-                out,
-                model,
-                self.recipe.loss_columns,
-                task,
-                self.fingerprint,
-                settings.keep_every,
-                lambda path: self.callbacks.call("on_save", path),
-            )
+            on_save = partial(self.callbacks.call, "on_save")
+            self.folder = RunFolder(out, model, task, settings, self.fingerprint, on_save)
 
         seen = model.seen
         state = step.initial_state(task.into_training(model.variables))
         if self.folder and not settings.clear:
-            state = self.folder.resume(state, settings.accept_changes, settings.supersede)
+            state = self.folder.resume(state)
             seen = self.folder.progress.seen
         self.seen, state = hosts.broadcast_from_first(seen, state)
         self.state = self.steps.default.replicate(state)
 
-        self.last_iteration = self._last_iteration()
-        self.scoring = self._scoring_schedule()
+        is_watched = hosts.decision_of_first(bool(self.folder or settings.callbacks))
+        self.timetable = Timetable(self.options, task, settings, self.iteration, is_watched)
         was_ended = bool(self.folder and self.folder.progress.stop_reason)
         self.ended_earlier = hosts.decision_of_first(was_ended and not settings.accept_changes)
         self.hosts_stop_at: int | None = None  # the iteration at which all hosts stop after a signal to one
         self.in_flight: deque[tuple[Update, StepResult]] = deque()
         self.has_reported = False
-        self.foreseen = self.iteration  # the input sizes up to this iteration are compiled or queued
         self.skipped = 0
         self.unsaved: list[Update] = []
-        self.saved_at = time.monotonic()
 
     @property
     def iteration(self) -> int:
@@ -140,6 +105,10 @@ class _Run:
     @property
     def _has_reached_max_batches(self) -> bool:
         return 0 < self.options.max_batches <= self.iteration
+
+    @property
+    def _is_at_last_iteration(self) -> bool:
+        return self.iteration == self.timetable.last_iteration
 
     def run(self) -> Model:
         is_only_host = jax.process_count() == 1  # other hosts would wait for an update that is abandoned
@@ -163,11 +132,11 @@ class _Run:
         self._end_if_asked(self.iteration)
         self._announce()
         first = self.iteration
-        planned = None if self.last_iteration is None else self.last_iteration - first
+        last = self.timetable.last_iteration
+        planned = None if last is None else last - first
         devices = jax.local_devices()[: self.steps.default.step.layout.devices // jax.process_count()]
-        with closing(
-            self.task.batches_for(devices, first, self.steps.own_rows, self.steps.memory)
-        ) as batches:
+        batches = self.task.batches_for(devices, first, self.steps.own_rows, self.steps.memory)
+        with closing(batches):
             self._train_on(itertools.islice(batches, planned), stop)
         if self.iteration > first or planned == 0:
             self._finish(first, was_stopped=self._is_stopping(stop))
@@ -193,10 +162,9 @@ class _Run:
         """Makes this iteration the last if a callback has asked for the end. All hosts call it together."""
         if not hosts.decision_of_first(self.callbacks.stop_reason is not None):
             return False
-        if iteration != self.last_iteration:
+        if iteration != self.timetable.last_iteration:
             _log.info("Stopping early: %s", self.callbacks.stop_reason or "a callback of host 0 ended it")
-        self.last_iteration = iteration
-        self.scoring = self.scoring and replace(self.scoring, last_iteration=iteration)
+        self.timetable.last_iteration = iteration
         return True
 
     def _raise_callback_error(self) -> None:
@@ -210,7 +178,7 @@ class _Run:
             id=self.folder.progress.id if self.folder else new_run_id(),
             resumes=bool(self.folder and self.folder.resumes),
             iteration=self.iteration,
-            last_iteration=self.last_iteration,
+            last_iteration=self.timetable.last_iteration,
             updates_per_epoch=self.task.samples / self.options.rows or None,
             unit=self.task.unit,
             score_names=self.task.score_names,
@@ -232,27 +200,16 @@ class _Run:
 
     def _compile_and_try_scoring(self) -> None:
         """Sets the first step compiling, if its batch can be foreseen, and tries the scoring meanwhile."""
-        may_start = self.iteration != self.last_iteration and jax.process_count() == 1
+        may_start = not self._is_at_last_iteration and jax.process_count() == 1
         batch = self.task.batch_like(self.iteration + 1) if may_start else None
         with self.steps.notice_of_compiling(batch) if batch else nullcontext():
             if batch:
                 compilation = self.steps.start_compiling(self.state, batch)
                 if not self.steps.compiles_beside_work:
                     wait_for(compilation)
-            if self.scoring and hosts.is_first():
+            if self.timetable.is_scored and hosts.is_first():
                 with suppress(NotFiniteError):
                     self.task.try_scoring(self.start)
-
-    def _expect_coming_sizes(self, batch: Batch) -> None:
-        """Under multi-scale training, has the steps compiled in the order in which they will be needed."""
-        if not (self.task.size_at(self.iteration) and self.steps.compiles_beside_work):
-            return
-        horizon = self.iteration + _UPDATES_FORESEEN
-        horizon = min(horizon, self.last_iteration or horizon)
-        for iteration in range(self.foreseen + 1, horizon + 1):
-            if size := self.task.size_at(iteration):
-                self.steps.expect(size, self.state, batch)
-        self.foreseen = horizon
 
     def _train_on(self, batches: Iterator[Batch], stop: StopRequest) -> None:
         """Runs an update for each batch, until they end, a signal comes or a callback raises."""
@@ -262,10 +219,11 @@ class _Run:
             asked_at = time.monotonic()
             for batch in batches:
                 self._start_update(batch, time.monotonic() - asked_at, self._wants_to_stop(stop))
-                self._expect_coming_sizes(batch)
+                last = self.timetable.last_iteration
+                self.steps.foresee(self.task.size_at, self.iteration, last, self.state, batch)
                 self._after_update()
                 asked_at = time.monotonic()
-                if self.iteration == self.last_iteration:
+                if self._is_at_last_iteration:
                     return
                 if self._all_hosts_stop_now(stop):
                     if self._is_stopping(stop) and jax.process_count() == 1:
@@ -298,7 +256,7 @@ class _Run:
 
     def _finish(self, first: int, was_stopped: bool) -> None:
         """Saves what is not yet saved of a call that began at iteration `first`."""
-        last_update_has_saved = first < self.iteration == self.last_iteration
+        last_update_has_saved = self.iteration > first and self._is_at_last_iteration
         if not last_update_has_saved:
             self._save(final=not was_stopped)
         if self.skipped:
@@ -308,28 +266,27 @@ class _Run:
             return
         self.folder.finish()
         if was_stopped:
-            _log.info(
-                "Stopped and saved at iteration %d; the same command goes on from there", self.iteration
-            )
+            cure = "the same command goes on from there"
+            _log.info("Stopped and saved at iteration %d; %s", self.iteration, cure)
 
     def _start_update(self, batch: Batch, waited: float, stop_requested: bool) -> None:
         """Hands one batch to the devices, and does not wait for the result."""
         iteration = self.iteration + 1
         learning_rate = self.recipe.learning_rate(iteration, self.settings.seed)
-        if _is_due(iteration, self.task.forget_every):
+        if is_due(iteration, self.task.forget_every):
             self.state = self.steps.default.reset_carry(self.state)
         inputs = StepInputs(learning_rate, self.settings.seed, iteration, self.seen)
         self.state, result = self.steps(self.state, batch, inputs, stop_requested)
         self.seen += self.options.rows
-        epoch, epochs = self._epoch_and_epochs(iteration)
+        epoch, epochs = self.timetable.epoch_and_epochs(iteration)
         update = Update(
             iteration=iteration,
-            last_iteration=self.last_iteration,
+            last_iteration=self.timetable.last_iteration,
             loss=math.nan,  # until the result is read
             learning_rate=learning_rate,
             images=len(batch.inputs) * jax.process_count(),
             waited=waited,
-            next_scored=self.scoring.next_scored(iteration) if self.scoring else None,
+            next_scored=self.timetable.next_scored(iteration),
             epoch=epoch,
             epochs=epochs,
         )
@@ -337,17 +294,10 @@ class _Run:
 
     def _after_update(self) -> None:
         """Scores and saves if either is due, and reports the updates that the devices have had time for."""
-        iteration = self.iteration
-        is_last = iteration == self.last_iteration
-        save_is_due = (
-            _is_due(iteration, self.settings.save_every)
-            or _is_due(iteration, self.settings.keep_every)
-            or time.monotonic() - self.saved_at > _MAX_SECONDS_BETWEEN_SAVES
-        )
-        if self.scoring and iteration == self.scoring.next_scored(iteration):
+        if self.iteration == self.timetable.next_scored(self.iteration):
             self._score_and_save()
-        elif is_last or (save_is_due and self.folder):
-            self._save(final=is_last)
+        elif self._is_at_last_iteration or (self.folder and self.timetable.is_save_due(self.iteration)):
+            self._save(final=self._is_at_last_iteration)
         # The first result is shown at once, since the user has waited for the compiler.
         self._catch_up(leave=_UPDATES_IN_FLIGHT if self.has_reported else 0)
 
@@ -359,11 +309,11 @@ class _Run:
                 update = replace(update, scores=self._score())
         except BaseException:  # a bad image in the validation set must not cost the weights
             self._report(update)
-            self._save(final=self.iteration == self.last_iteration)
+            self._save(final=self._is_at_last_iteration)
             raise
         self._report(update)
         self._end_if_asked(self.iteration)
-        self._save(final=self.iteration == self.last_iteration)
+        self._save(final=self._is_at_last_iteration)
 
     def _score(self) -> Mapping[str, float]:
         """The scores, or none if the net's output is not finite, as young running statistics can make it."""
@@ -381,7 +331,7 @@ class _Run:
             stop_reason = self.callbacks.stop_reason if final and not self._has_reached_max_batches else None
             self.folder.save(self._model(), self._separate_average(), state, self.unsaved, final, stop_reason)
         self.unsaved = []
-        self.saved_at = time.monotonic()
+        self.timetable.note_save()
 
     def _catch_up(self, leave: int) -> None:
         """Waits for the updates in flight and reports them, but for the newest `leave`."""
@@ -399,9 +349,8 @@ class _Run:
             self.in_flight.clear()
             raise self._divergence_error(update.iteration)
         terms = {name: float(result.losses[name]) for name in self.recipe.loss_columns}
-        return replace(
-            update, loss=float(result.losses["loss"]), loss_terms=terms, skipped=not result.applied
-        )
+        loss = float(result.losses["loss"])
+        return replace(update, loss=loss, loss_terms=terms, skipped=not result.applied)
 
     def _report(self, update: Update) -> None:
         self.has_reported = True
@@ -436,47 +385,15 @@ class _Run:
             header=fresh_header(self.start.spec.dialect, self.seen),
             source=None,
             threshold=None,
+            tile_threshold=None,
         )
-
-    def _last_iteration(self) -> int | None:
-        """The iteration at which this call of `train` stops, or None if it goes on until the batches end."""
-        limits = []
-        if self.options.max_batches:
-            limits.append(self.options.max_batches)
-        if self.settings.steps is not None:
-            limits.append(self.iteration + self.settings.steps)
-        return min(limits, default=None)
-
-    def _scoring_schedule(self) -> ScoringSchedule | None:
-        """None if there is no score, or nobody to make use of it."""
-        settings = self.settings
-        has_audience = hosts.decision_of_first(bool(self.folder or settings.callbacks))
-        if not (self.task.score_names and has_audience):
-            return None
-        interval = scoring_interval(
-            settings.score_epochs, self.task.samples, self.options.rows, settings.patience
-        )
-        return ScoringSchedule(interval, self.options.schedule.burn_in, self.last_iteration)
-
-    def _epoch_and_epochs(self, iteration: int) -> tuple[int | None, int | None]:
-        """As `Update` has them. The few updates by which a run overshoots count towards its last epoch."""
-        if not self.task.samples:
-            return None, None
-        epoch = math.ceil(iteration * self.options.rows / self.task.samples)
-        if not self.options.max_batches:
-            return epoch, None
-        epochs = max(round(self.options.max_batches * self.options.rows / self.task.samples), 1)
-        return min(epoch, epochs), epochs
 
     def _announce(self) -> None:
         warn_of_unused_card()
-        kind = jax.local_devices()[0].device_kind
-        count = self.steps.default.step.layout.devices
-        devices = f"{count} x {kind}" if count > 1 else kind
-        if jax.process_count() > 1:
-            devices += f" of {jax.process_count()} hosts"
+        devices = describe_devices(self.steps.default.step.layout.devices)
         verb = "Resuming" if self.folder and self.folder.resumes else "Training"
-        until = "until stopped" if self.last_iteration is None else f"to {self.last_iteration}"
+        last = self.timetable.last_iteration
+        until = "until stopped" if last is None else f"to {last}"
         what = f"{self.start.spec.file.name} on {devices} in {self.start.precision}"
         _log.info("%s %s, from iteration %d %s", verb, what, self.iteration, until)
 
@@ -487,8 +404,3 @@ class _Run:
             cure += ", and go on with --accept-changes or start anew with --clear. "
             cure += self.folder.describe_last_save()
         return JaxnetError(f"{cause}; {cure}", self.start.spec.file)
-
-
-def _is_due(iteration: int, every: int) -> bool:
-    """An interval of 0 stands for never."""
-    return every > 0 and iteration % every == 0

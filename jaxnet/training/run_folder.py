@@ -19,15 +19,14 @@ from jaxnet.formats.files import DRAFTS, require_writable, unused_path, writing
 from jaxnet.metrics.scores import SCORES
 from jaxnet.network.model import Model
 from jaxnet.network.weights import write_layers
+from jaxnet.recipes.base import choose_recipe
 from jaxnet.training.chart import CHART
 from jaxnet.training.checkpoint import (
-    MAY_CHANGE,
-    SCORED_CLASSES,
     Checkpoint,
     changed_keys,
-    changes_the_scores,
     describe_changes,
     read_checkpoint,
+    scores_alike,
     weights_checksum,
     write_checkpoint,
 )
@@ -35,6 +34,7 @@ from jaxnet.training.history import HISTORY, History, Update
 from jaxnet.training.run_record import (
     CHECKPOINT,
     EARLIER_CHECKPOINT,
+    MAX_BATCHES_KEY,
     DamagedCheckpointError,
     Fingerprint,
     Progress,
@@ -43,6 +43,7 @@ from jaxnet.training.run_record import (
 )
 from jaxnet.training.state import TrainState
 from jaxnet.training.task import Task
+from jaxnet.training.timetable import RunSettings, is_due
 
 _log = logging.getLogger("jaxnet")
 
@@ -131,18 +132,17 @@ class RunFolder:
         self,
         path: Path,
         start: Model,
-        loss_columns: Sequence[str],
         task: Task,
+        settings: RunSettings,
         fingerprint: Fingerprint,
-        keep_every: int,
         on_save: Callable[[Path], object],
     ) -> None:
         self._path = path
         self._start = start
         self._score_names = task.score_names
-        self._columns = (*loss_columns, *task.score_names)
+        self._columns = (*choose_recipe(start.spec).loss_columns, *task.score_names)
+        self._settings = settings
         self._fingerprint = fingerprint
-        self._keep_every = keep_every
         self._on_save = on_save
         self._history: History | None = None  # opened by the first save
         self._damaged_checkpoint: Path | None = None
@@ -160,25 +160,23 @@ class RunFolder:
             names=task.names_to_keep,
         )
 
-    def resume(self, fresh: TrainState, accept_changes: bool, supersede: bool) -> TrainState:
-        """The stored state, once it is known to be this run's, or `fresh` if there is none.
-
-        `RunSettings` explains the two options.
-        """
+    def resume(self, fresh: TrainState) -> TrainState:
+        """The stored state, once it is known to be this run's, or `fresh` if there is none."""
         if not holds_checkpoint(self._path):
             return fresh
         checkpoint = self._newest_sound_checkpoint()
         try:
-            self._require_same_run(checkpoint.progress, accept_changes)
+            self._require_same_run(checkpoint.progress)
         except JaxnetError:
-            if not supersede:
+            if not self._settings.supersede:
                 raise
             self._supersedes = True
             return fresh
         stored = checkpoint.progress
         own = self.progress
         self.progress = replace(stored, fingerprint=own.fingerprint, names=own.names, id=stored.id or own.id)
-        if stored.best is not None and not self._scores_are_comparable(stored):
+        is_scored_alike = self._score_names and scores_alike(stored.fingerprint, self._fingerprint)
+        if stored.best is not None and not is_scored_alike:
             self.progress = replace(self.progress, best=None, scores_from=stored.iteration + 1)
             self.has_stale_best = True
         self.resumes = True
@@ -213,7 +211,7 @@ class RunFolder:
         if updates and self._is_best(updates[-1]):
             self._write_weights(model, "best")
             best = updates[-1].scores[self._score_names[0]]
-        if updates and self._keep_every and model.iteration % self._keep_every == 0:
+        if updates and is_due(model.iteration, self._settings.keep_every):
             self._write_weights(model, str(model.iteration))
         if final:
             self._write_weights(model, "final")
@@ -272,14 +270,6 @@ class RunFolder:
         name = self._score_names[0]
         return SCORES[name].sign * (update.scores[name] - self.progress.best) >= 0
 
-    def _scores_are_comparable(self, stored: Progress) -> bool:
-        """Whether the stored run was scored as this one will be."""
-        changed = changed_keys(stored.fingerprint, self._fingerprint) if stored.fingerprint else []
-        has_same_classes = (stored.fingerprint or {}).get(SCORED_CLASSES) == self._fingerprint.get(
-            SCORED_CLASSES
-        )
-        return bool(self._score_names) and has_same_classes and not any(map(changes_the_scores, changed))
-
     def _rename_stale_best(self) -> None:
         best = self._weights_path("best")
         if self.has_stale_best and best.exists():
@@ -304,7 +294,7 @@ class RunFolder:
         warn(f"{cause}, so {effect}", newest)
         return checkpoint
 
-    def _require_same_run(self, stored: Progress, accept_changes: bool) -> None:
+    def _require_same_run(self, stored: Progress) -> None:
         """Raises if the stored run has another cfg, starting weights, batch size or fingerprint."""
         holds = f"holds a run at iteration {stored.iteration}"
         if stored.stem != self.progress.stem:
@@ -323,7 +313,8 @@ class RunFolder:
             return
         changed = changed_keys(stored.fingerprint, self._fingerprint)
         changes = describe_changes(stored.fingerprint, self._fingerprint)
-        if not accept_changes and any(key not in MAY_CHANGE for key in changed):
+        # Raising `max_batches` is the usual way to train longer.
+        if not self._settings.accept_changes and any(key != MAX_BATCHES_KEY for key in changed):
             cause = f"{holds}, and its cfg or data has changed since: {changes}"
             cure = "restore that, or pass --accept-changes (accept_changes=True) to go on with it"
             error = ChangedRunError(f"{cause}; {cure}; or {_USE_ANOTHER_FOLDER}", self._path)
@@ -376,7 +367,7 @@ class RunFolder:
                 stems.add(read_checkpoint(self._path / CHECKPOINT).progress.stem)
         for stem, label in itertools.product(stems, ("last", "best", "final", "ema")):
             yield self._weights_path(label, stem)
-        if self._keep_every:
+        if self._settings.keep_every:
             for file in self._path.iterdir():
                 numbered = re.fullmatch(rf"{re.escape(self.progress.stem)}_(\d+)\.weights", file.name)
                 if numbered and int(numbered[1]) > self.progress.iteration:

@@ -3,6 +3,7 @@
 It needs several under multi-scale training, or if ready batches vary in size.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 
@@ -23,6 +24,8 @@ from jaxnet.training.parallel_step import ParallelStep
 from jaxnet.training.state import StepInputs, StepResult, TrainState
 from jaxnet.training.step import TrainStep
 
+_UPDATES_FORESEEN = 500  # an input size is queued for compiling so long before its first use
+
 
 class StepsByShape:
     """Call it like a `ParallelStep`. It makes one for each shape of batch, when that shape first comes.
@@ -39,6 +42,7 @@ class StepsByShape:
         self.memory = MemoryPlan()
         self._by_shape: dict[tuple[int, ...], ParallelStep] = {}
         self._expected_sizes: set[tuple[int, int]] = set()
+        self._foreseen = 0  # the input sizes up to this iteration are compiled or queued
         self._queue = compiler_queue()
         self._notices_shown: set[str] = set()
 
@@ -62,7 +66,25 @@ class StepsByShape:
         """
         return ParallelStep(self._planned_step(state, batch)).start_compiling(state, batch)
 
-    def expect(self, size: tuple[int, int], state: TrainState, batch: Batch) -> None:
+    def foresee(
+        self,
+        size_at: Callable[[int], tuple[int, int] | None],
+        iteration: int,
+        last_iteration: int | None,
+        state: TrainState,
+        batch: Batch,
+    ) -> None:
+        """Under multi-scale training, has the steps compiled in the order in which they will be needed."""
+        if not (size_at(iteration) and self.compiles_beside_work):
+            return
+        horizon = iteration + _UPDATES_FORESEEN
+        horizon = min(horizon, last_iteration or horizon)
+        for coming in range(max(self._foreseen + 1, iteration), horizon + 1):
+            if size := size_at(coming):
+                self._expect(size, state, batch)
+        self._foreseen = horizon
+
+    def _expect(self, size: tuple[int, int], state: TrainState, batch: Batch) -> None:
         """Queues the step for a batch like this one at another `(width, height)`, and returns at once."""
         if size in self._expected_sizes:
             return
