@@ -50,7 +50,7 @@ from .network.model import Model as Model
 from .network.single_layer import layer as layer
 from .network.spec import NetSpec as NetSpec
 from .network.spec import read_cfg as read_cfg
-from .network.summary import summarize as summarize
+from .network.spec import summarize as summarize
 from .prediction import SavedPrediction as SavedPrediction
 from .prediction import predict as predict
 from .prediction import save_predictions as save_predictions

@@ -107,6 +107,14 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def blank_chart(monkeypatch):
+    """Drawing the chart takes longer than training a tiny net. A test of the chart puts the real one back."""
+    monkeypatch.setattr(
+        "jaxnet.training.chart.draw_chart", lambda columns, title, path: path.write_bytes(b"")
+    )
+
+
+@pytest.fixture
 def write_cfg(tmp_path):
     """Writes a cfg from words: `[net] width=8 [maxpool]` becomes three lines."""
 

@@ -64,16 +64,9 @@ def _evaluate(arguments: argparse.Namespace) -> "jaxnet.Scores":
         crops=arguments.crops,
         tile=arguments.tile,
     )
-    changes_model = (
-        arguments.cfg or arguments.weights or arguments.names or arguments.set or arguments.dialect
-    )
-    is_folder = (
-        arguments.model and Path(arguments.model).is_dir()
-    )  # `Project` imports JAX; an export does not
-    if is_folder and not changes_model and jaxnet.Project.is_at(arguments.model):
-        project = jaxnet.Project.open(arguments.model)
-        if flags.is_own(arguments.data, project.data):
-            return project.evaluate(precision=arguments.precision, **options)
+    changes = (arguments.cfg, arguments.weights, arguments.names, arguments.set, arguments.dialect)
+    if not any(changes) and (project := flags.project_on_own_data(arguments)):
+        return project.evaluate(precision=arguments.precision, **options)
     model, data = flags.load_model(arguments, arguments.names)
     return jaxnet.evaluate(model, flags.required_data(data), **options)
 

@@ -129,18 +129,7 @@ def load_model(
     if is_named_by_folder:
         names = None
     if jaxnet.is_export(_model_name(arguments)) and arguments.command in _COMMANDS_FOR_EXPORTS:
-        if getattr(arguments, "profile", None):
-            raise JaxnetError("is an export, which runs as it is; leave out --profile", arguments.model)
-        overrides = dict(arguments.set)
-        export = jaxnet.load(
-            arguments.model,
-            arguments.weights,
-            names,
-            arguments.precision,
-            arguments.dialect,
-            overrides=overrides,
-        )
-        return export, data
+        return _load_export(arguments, names), data
     files = model_files(arguments)
     if files.weights is None and not files.project:
         raise JaxnetError("--cfg needs --weights; or give --model, which stands for both")
@@ -153,10 +142,28 @@ def load_model(
     return model, data or files.data
 
 
+def _load_export(arguments: argparse.Namespace, names: Path | None) -> "jaxnet.Model | Any":
+    """`load` refuses the other flags that an export cannot follow."""
+    if getattr(arguments, "profile", None):
+        raise JaxnetError("is an export, which runs as it is; leave out --profile", arguments.model)
+    precision, dialect, overrides = arguments.precision, arguments.dialect, dict(arguments.set)
+    return jaxnet.load(arguments.model, arguments.weights, names, precision, dialect, overrides=overrides)
+
+
 def required_data(data: Path | None) -> Path:
     if data is None:
         raise JaxnetError("give --data, since only a project brings its own")
     return data
+
+
+def project_on_own_data(arguments: argparse.Namespace) -> "jaxnet.Project | None":
+    """The project that `--model` names, unless `--data` names other data."""
+    # `Project` imports JAX, which an export must not.
+    is_folder = arguments.model and os.path.isdir(arguments.model)
+    if not (is_folder and jaxnet.Project.is_at(arguments.model)):
+        return None
+    project = jaxnet.Project.open(arguments.model)
+    return project if is_own(arguments.data, project.data) else None
 
 
 def is_own(given: Path | None, own: Path) -> bool:

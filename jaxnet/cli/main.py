@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from typing import NamedTuple, NoReturn
 
 import jaxnet
-from jaxnet.cli import detect, evaluate, export, flags, hosts, output, predict, projects, tools, train
+from jaxnet.cli import detect, evaluate, flags, hosts, output, predict, projects, tools, train
 from jaxnet.cli.darknet import main as darknet
 from jaxnet.errors import JaxnetError, explain_lack_of_memory
 
@@ -40,7 +40,7 @@ _COMMANDS = {
     "generate": _Command(predict.generate, predict.generate_arguments),
     "evaluate": _Command(evaluate.evaluate, evaluate.evaluate_arguments),
     "import": _Command(tools.import_model, tools.import_arguments),
-    "export": _Command(export.export, export.export_arguments),
+    "export": _Command(tools.export, tools.export_arguments),
     "summary": _Command(tools.summary, flags.add_model),
     "preview": _Command(tools.preview, tools.preview_arguments),
     "pack": _Command(tools.pack, tools.pack_arguments),

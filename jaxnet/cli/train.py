@@ -177,10 +177,7 @@ def _named_project(arguments: argparse.Namespace) -> "jaxnet.Project | None":
         return jaxnet.Project.open(arguments.project)
     if arguments.cfg:
         return jaxnet.Project.of_cfg(arguments.cfg)
-    if not jaxnet.Project.is_at(arguments.model):
-        return None
-    project = jaxnet.Project.open(arguments.model)
-    return project if flags.is_own(arguments.data, project.data) else None
+    return flags.project_on_own_data(arguments)
 
 
 def _fit_options(arguments: argparse.Namespace) -> "jaxnet.FitOptions":

@@ -22,8 +22,7 @@ from jaxnet.image.resize import BilinearNeighbours
 from jaxnet.layers.base import Shape
 from jaxnet.network.compiled import CompiledNetwork, Method
 from jaxnet.network.module import Network, network_in
-from jaxnet.network.spec import NetSpec
-from jaxnet.network.summary import summarize
+from jaxnet.network.spec import NetSpec, summarize
 from jaxnet.network.weights import Variables, initial_variables, read_layers, write_layers
 from jaxnet.runtime.compiler import enable_compile_cache
 from jaxnet.runtime.devices import Precisions, choose_precisions

@@ -61,7 +61,7 @@ def retire(drafts: Path, files: Sequence[Path]) -> None:
 
 def settle_interrupted_revision(project: Path, run_files: RunFiles) -> None:
     """Completes or undoes what a killed command left. One that is still at work is left alone."""
-    if _binding_folders(project) or os.path.lexists(project / _DRAFTS):
+    if _binding_folders(project) or any(os.path.lexists(project / name) for name in (_DRAFTS, _LOCK)):
         with writing(project), _locked(project) as is_locked:
             if is_locked:
                 _settle(project, run_files)

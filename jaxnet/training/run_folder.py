@@ -57,7 +57,7 @@ class ChangedRunError(JaxnetError):
     """The stored run had another cfg, data or seed.
 
     Attributes:
-        only_data: Whether nothing but its images and labels has changed.
+        only_data: Whether its images or labels have changed, and besides only the flags that order them.
     """
 
     only_data = False
@@ -318,7 +318,9 @@ class RunFolder:
             cause = f"{holds}, and its cfg or data has changed since: {changes}"
             cure = "restore that, or pass --accept-changes (accept_changes=True) to go on with it"
             error = ChangedRunError(f"{cause}; {cure}; or {_USE_ANOTHER_FOLDER}", self._path)
-            error.only_data = all(key.startswith(("the train ", "the valid ")) for key in changed)
+            besides_flags = [key for key in changed if not key.startswith("--")]
+            of_data = [key.startswith(("the train ", "the valid ")) for key in besides_flags]
+            error.only_data = bool(of_data) and all(of_data)
             raise error
         if changed:
             _log.info("Changed since the last save: %s", changes)

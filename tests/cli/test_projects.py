@@ -12,6 +12,8 @@ import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.projects.folder import ProjectFolder
 
+pytestmark = pytest.mark.usefixtures("blank_chart")
+
 BRIEFLY = ["--devices", "1", "--steps", "2"]
 
 

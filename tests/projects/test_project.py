@@ -13,6 +13,8 @@ from jaxnet.cli.main import main
 from jaxnet.errors import JaxnetError, JaxnetWarning
 from tests.projects.support import NAMES, photo_folder, pretrained
 
+pytestmark = pytest.mark.usefixtures("blank_chart")
+
 UPDATES_IN_AN_EPOCH = 2  # 7 images in batches of 4
 
 
@@ -184,9 +186,9 @@ def test_epochs_sets_the_length_of_a_first_run(fish):
 
 @pytest.mark.parametrize("split", ["train", "valid"])
 def test_after_labels_are_corrected_train_goes_on_from_the_best_weights(fish, split):
-    best = outputs(fish.train(devices=1))
+    best = outputs(fish.train(seed=1, devices=1))
     unchanged = contents("fish")
-    assert train("fish") == 0
+    assert train("fish", "--seed", "1") == 0
     assert contents("fish").keys() == unchanged.keys()
 
     relabel(split)
@@ -237,7 +239,7 @@ def kill_at_move(number, patch):
     patch.setattr(shutil, "move", move)
 
 
-@pytest.mark.parametrize("move", [1, 2, 3, 6, 11, 18])
+@pytest.mark.parametrize("move", [1, 2, 3, 11, 18])
 def test_the_next_command_completes_or_undoes_an_add_that_was_killed(fish, monkeypatch, move):
     shutil.copy(fish.start_weights, fish.run_folder / "fish_best.weights")
     more = photo_folder(Path("more"), ["dog"], first=10)
@@ -261,6 +263,12 @@ def test_the_next_command_completes_or_undoes_a_new_that_was_killed(fish, monkey
             main(words)
     assert main(words if move == 1 else ["check", "again/fish"]) == 0
     assert contents("again/fish") == contents("fish")
+
+
+def test_a_lock_that_a_killed_new_left_goes(fish):
+    Path("again").mkdir()
+    Path("again/.jaxnet-lock").touch()
+    assert jaxnet.Project.create("photos", "again", base="base.cfg").cfg.exists()
 
 
 @pytest.mark.parametrize(

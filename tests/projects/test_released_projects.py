@@ -15,6 +15,8 @@ import jaxnet
 from jaxnet.cli.main import main
 from tests.support import ROOT, assert_same_training
 
+pytestmark = pytest.mark.usefixtures("blank_chart")
+
 RUN = Path("tiles/tiles-backup")
 PHOTO = "tiles/tiles-valid/1.png"
 

@@ -3,13 +3,11 @@ import sys
 import pytest
 
 import jaxnet
-from jaxnet.training import chart
 
 
 @pytest.fixture(autouse=True)
-def blank_chart(monkeypatch):
-    """Drawing the chart takes longer than training a tiny net. A test of the chart puts the real one back."""
-    monkeypatch.setattr(chart, "draw_chart", lambda columns, title, path: path.write_bytes(b""))
+def blank_chart(blank_chart):
+    """For each test of this folder."""
 
 
 @pytest.fixture

@@ -131,12 +131,6 @@ def test_a_valid_image_that_breaks_during_the_run_costs_no_weights(start):
     assert jaxnet.load("net.cfg", "run/net_last.weights").iteration == len(history()) == 3
 
 
-def test_a_bad_batch_costs_no_earlier_update(start):
-    with pytest.raises(jaxnet.JaxnetError, match="batch 3 of the data"):
-        fit(start, data=[*random_batches(start.spec, 2), None])
-    assert jaxnet.load("net.cfg", "run/net_last.weights").iteration == 2
-
-
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

@@ -53,7 +53,7 @@ def test_an_exception_in_on_update_is_raised_after_a_save(start, at, error):
     assert Path("run/net_final.weights").exists() == (at == 6)
 
 
-def test_an_exception_in_the_users_batches_is_raised_after_a_save(start):
+def test_a_fault_in_the_users_batches_is_raised_after_a_save(start):
     def batches():
         yield from random_batches(start.spec, 2)
         raise ConnectionError
@@ -61,6 +61,9 @@ def test_an_exception_in_the_users_batches_is_raised_after_a_save(start):
     with pytest.raises(ConnectionError):
         fit(start, data=batches())
     assert saved_iteration() == 2
+    with pytest.raises(jaxnet.JaxnetError, match="batch 3 of the data"):
+        fit(start, data=[*random_batches(start.spec, 2), None])
+    assert saved_iteration() == 4
 
 
 def test_a_closed_terminal_saves_and_a_run_under_nohup_goes_on(start, monkeypatch, request):
