@@ -57,7 +57,7 @@ def scores(monkeypatch):
 
 @pytest.fixture
 def own_valid(project):
-    Path("obj/e.png").write_bytes(Path("obj/a.png").read_bytes() + b"more")
+    Image.new("RGB", (64, 48), "teal").save("obj/e.png")
     Path("obj/e.txt").write_text("0 .5 .5 .2 .2")
     Path("valid.txt").write_text("obj/e.png")
     Path("obj.data").write_text("classes = 2\ntrain = train.txt\nvalid = valid.txt\nbackup = run")

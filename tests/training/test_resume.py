@@ -1,5 +1,6 @@
 """A run survives kills, full disks and damage, and is not mixed with another."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -19,7 +20,7 @@ from jaxnet.cli.main import main
 from jaxnet.training.chart import draw_chart
 from jaxnet.training.checkpoint import read_checkpoint
 from jaxnet.training.run_record import VERSION
-from tests.support import ROOT, assert_same_training
+from tests.support import FAULTS, ROOT, assert_same_training
 from tests.training.support import content, fit, history
 
 KILLS = int(os.environ.get("JAXNET_KILLS", 3))
@@ -44,6 +45,15 @@ sys.exit(main(sys.argv[2:]))
 
 def weights(path):
     return Path(path, "net_final.weights").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """The weights of six updates in one call."""
+    folder = tmp_path_factory.mktemp("unbroken")
+    with contextlib.chdir(FAULTS / "clean"):
+        fit(jaxnet.load("net.cfg", "net.weights"), 6, out=None).save(folder / "net_final.weights")
+    return weights(folder)
 
 
 @pytest.mark.parametrize(
@@ -81,8 +91,7 @@ def test_killed_again_and_again_it_ends_as_an_unbroken_run(project, recipe, roun
 
 
 @pytest.mark.parametrize("room", range(6))
-def test_a_full_disk_loses_no_earlier_save(start, monkeypatch, room):
-    fit(start, 6, out="whole")
+def test_a_full_disk_loses_no_earlier_save(start, unbroken, monkeypatch, room):
     fit(start, 3)
     real = os.fsync
     calls = iter(range(99))
@@ -97,19 +106,18 @@ def test_a_full_disk_loses_no_earlier_save(start, monkeypatch, room):
         fit(start, 1)
     assert jaxnet.load("net.cfg", "run/net_last.weights").iteration == 3
     fit(start, 6 - read_checkpoint(Path("run/resume.npz")).progress.iteration)
-    assert weights("run") == weights("whole")
+    assert weights("run") == unbroken
     assert [row["iteration"] for row in history()] == list("123456")
 
 
 @pytest.mark.parametrize("spoil", [lambda b: b[:900], lambda b: b"", lambda b: b[:9000] + b"?!" + b[9002:]])
-def test_a_damaged_state_gives_way_to_the_one_before(start, spoil):
-    fit(start, 6, out="whole")
+def test_a_damaged_state_gives_way_to_the_one_before(start, unbroken, spoil):
     fit(start, 4, save_every=2)
     damaged = spoil(Path("run/resume.npz").read_bytes())
     Path("run/resume.npz").write_bytes(damaged)
     with pytest.warns(jaxnet.JaxnetWarning, match=r"resume.npz: .*damaged.*iteration 2"):
         fit(jaxnet.load("net.cfg", "run/net_last.weights"), 4)
-    assert weights("run") == weights("whole")
+    assert weights("run") == unbroken
     assert Path("run/resume-damaged.npz").read_bytes() == damaged
     assert read_checkpoint(Path("run/resume-before.npz")).progress.iteration == 2
 
