@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 import jaxnet
-from jaxnet.checking.contents import mask_fingerprint
 from jaxnet.cli.main import main
+from jaxnet.data.digests import mask_fingerprint
 from jaxnet.data.scan import Scan
 from jaxnet.errors import NotFiniteError
 from jaxnet.tasks.detection import DetectionTask
