@@ -1,7 +1,6 @@
 """`jaxnet.evaluate`: the scores of a model on labelled data. An exported model is scored without JAX."""
 
 import logging
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict, cast
@@ -95,7 +94,7 @@ def evaluate(
         require_writable(options.plots)
     if options.report:
         require_page_writable(options.report)
-    data_file = open_data(data, run=_fingerprint_of_training(model))
+    data_file = open_to_score(model, data)
     _require_split(data_file, split)
     if isinstance(model, Detector) or model.spec.detectors:
         scores = _evaluate_detector(as_detector(model), data_file, split, devices, options)
@@ -109,14 +108,13 @@ def evaluate(
     return cast(Scores, scores)
 
 
-def _fingerprint_of_training(model: AnyModel) -> Mapping[str, str] | None:
-    """That of the run in whose folder the model's weights lie."""
-    if isinstance(model, Detector) or not model.source:
-        return None
-    with suppress(JaxnetError):  # a damaged checkpoint stops no scoring
-        if run := RunRecord.read(model.source.parent):
-            return run.fingerprint
-    return None
+def open_to_score(model: AnyModel, data: StrPath | DataFile) -> DataFile:
+    """`open_data`, which keeps the split of the run in whose folder the model's weights lie."""
+    run = None
+    if not isinstance(model, Detector) and model.source:
+        with suppress(JaxnetError):  # a damaged checkpoint stops no scoring
+            run = RunRecord.read(model.source.parent)
+    return open_data(data, run=run.fingerprint if run else None)
 
 
 def _require_split(data: DataFile, split: str) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxnet.data.reading.in_place import open_data
 from jaxnet.detection.net_detector import NetDetector, last_head
 from jaxnet.detection.selection import NMS_LIMIT, SCORE_THRESHOLD, require_fractions
 from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.evaluation import open_to_score
 from jaxnet.export.measuring import ExportData, ExportFigures, judge_reduced_form, most_objects
 from jaxnet.extras import require
 from jaxnet.formats.datafile import DataFile, data_beside
@@ -72,7 +72,7 @@ def export_onnx(
     own_threshold = next(each for each in (threshold, model.threshold, SCORE_THRESHOLD) if each is not None)
     require_fractions(own_threshold, nms)
     least_score = min(COCO.score, own_threshold) if threshold is None else threshold
-    data_file = None if data is None else open_data(data)
+    data_file = None if data is None else open_to_score(model, data)
     metadata = replace(
         _metadata(model, own_threshold, nms),
         precision="int8" if int8 else "float16" if half else "float32",
