@@ -200,8 +200,8 @@ def test_a_mutated_export_is_read_or_refused(tmp_path):
     path = layouts.write(tmp_path, {photo.name: photo.content}) / photo.name
 
     def read():
-        (subset,) = read_folder(tmp_path, Choices()).splits.values()
-        boxes = subset.labels().cxcywh
+        (dataset,) = read_folder(tmp_path, Choices()).splits.values()
+        boxes = dataset.labels.all.cxcywh
         assert ((boxes >= 0) & (boxes <= 1)).all()
 
     as_json, as_xml, as_text, as_table = map(path.with_suffix, (".json", ".xml", ".txt", ".csv"))
