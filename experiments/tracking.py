@@ -18,8 +18,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 import jaxnet
-from jaxnet.detection.following import Following, Tally
 from jaxnet.detection.selection import suppress_across_classes
+from jaxnet.detection.tracking.clips import ClipTracker
+from jaxnet.detection.tracking.tally import Tally
 from jaxnet.image.boxes import areas, cxcywh_to_xyxy, pairwise_intersection, pairwise_iou
 
 SIZE = (768, 576)
@@ -39,7 +40,7 @@ def follow(
 ) -> Iterator[tuple[jaxnet.Detections, Tally]]:
     """As `detect` does, given each frame's index and detections."""
     timed = ((None, found, index, index / rate) for index, found in frames)
-    return ((tracked, tally) for _, tracked, tally in Following(0.25, LINE, ZONE).clip(timed, rate, live))
+    return ((tracked, tally) for _, tracked, tally in ClipTracker(0.25, LINE, ZONE).track(timed, rate, live))
 
 
 class Traffic(NamedTuple):

@@ -7,10 +7,6 @@ from .data.dataset import Dataset as Dataset
 from .data.packing import pack as pack
 from .data.reading.in_place import read_dataset as read_dataset
 from .data.reading.options import FolderOptions as FolderOptions
-from .detection.counting import Event as Event
-from .detection.counting import LineCounter as LineCounter
-from .detection.counting import Occupancy as Occupancy
-from .detection.counting import ZoneCounter as ZoneCounter
 from .detection.detect import DetectOptions as DetectOptions
 from .detection.detect import detect as detect
 from .detection.detect import detect_all as detect_all
@@ -21,8 +17,12 @@ from .detection.haar.cascade import load_cascade as load_cascade
 from .detection.job import DetectionJob as DetectionJob
 from .detection.job import SavedSource as SavedSource
 from .detection.prelabels import save_labels as save_labels
-from .detection.tracking import TrackedDetections as TrackedDetections
-from .detection.tracking import Tracker as Tracker
+from .detection.tracking.counters import Event as Event
+from .detection.tracking.counters import LineCounter as LineCounter
+from .detection.tracking.counters import Occupancy as Occupancy
+from .detection.tracking.counters import ZoneCounter as ZoneCounter
+from .detection.tracking.tracker import TrackedDetections as TrackedDetections
+from .detection.tracking.tracker import Tracker as Tracker
 from .detection.video import Frame as Frame
 from .detection.video import detect_frames as detect_frames
 from .detection.video import detect_video as detect_video

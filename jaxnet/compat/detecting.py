@@ -15,7 +15,7 @@ from jaxnet.detection.detect import Pipeline, detect
 from jaxnet.detection.detections import Detections, draw_boxes
 from jaxnet.detection.job import RESULT_JSON
 from jaxnet.detection.job import result_json as result_json
-from jaxnet.detection.video import Reading, draw_labels, draw_nothing, process_clip
+from jaxnet.detection.video import ReadOptions, draw_labels, draw_nothing, process_clip
 from jaxnet.errors import JaxnetError, JaxnetWarning, StrPath, warn
 from jaxnet.formats.cfg import PJREDDIE
 from jaxnet.formats.files import clean_path, write_lines
@@ -146,7 +146,7 @@ def demo_frames(
         draw: Whether the video and the pictures get their bounding boxes.
     """
     pipeline = Pipeline(model, threshold, devices=devices)
-    frames = process_clip(pipeline, source, Reading(), out, draw_labels if draw else draw_nothing)
+    frames = process_clip(pipeline, source, ReadOptions(), out, draw_labels if draw else draw_nothing)
     with closing(frames):
         for number, (pixels, result) in enumerate(frames, 1):
             detections = result.detections

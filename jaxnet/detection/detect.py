@@ -12,11 +12,12 @@ from PIL import Image
 
 from jaxnet.detection.detections import Detections, ImageFile
 from jaxnet.detection.detector import Detector
-from jaxnet.detection.following import Following, Tally
-from jaxnet.detection.places import Shapes
 from jaxnet.detection.selection import Classes, Thresholds, choose_classes, suppress_across_classes
 from jaxnet.detection.tiles import Tiled
-from jaxnet.detection.tracking import SAME_OBJECT, one_box_each
+from jaxnet.detection.tracking.clips import ClipTracker
+from jaxnet.detection.tracking.places import Shapes
+from jaxnet.detection.tracking.tally import Tally
+from jaxnet.detection.tracking.tracker import SAME_OBJECT, one_box_each
 from jaxnet.errors import JaxnetError
 from jaxnet.image.boxes import pairwise_iou
 from jaxnet.image.decoding import ImageLike, ImageReader, Item, read_image
@@ -208,7 +209,7 @@ class Pipeline:
         self.tile = tile
         self.chosen_ids = None if classes is None else choose_classes(classes, detector.class_names)
         tracks = track or line is not None or zone is not None
-        self.following = Following(threshold, line, zone) if tracks else None
+        self.tracker = ClipTracker(threshold, line, zone) if tracks else None
         self._agnostic_nms = agnostic_nms
         self._devices = devices
         self._for_labels = for_labels
@@ -218,8 +219,8 @@ class Pipeline:
         limits = self.limits
         if self._for_labels:
             limits = limits._replace(score=min(limits.score, _FAINT_SCORE))
-        if self.following:
-            limits = limits._replace(score=min(limits.score, self.following.faint_score))
+        if self.tracker:
+            limits = limits._replace(score=min(limits.score, self.tracker.faint_score))
         for (found,) in self.detector.detections(items, read, [limits], self._devices):
             if self.chosen_ids:
                 found = found[np.isin(found.class_ids, self.chosen_ids)]
@@ -235,7 +236,7 @@ class Pipeline:
     def warm_up(self) -> None:
         """Compiles the net and imports the tracker's solver. A live source would lose seconds to each."""
         self.one(np.zeros((64, 64, 3), np.uint8))
-        if self.following:
+        if self.tracker:
             import_module("scipy.optimize")
 
     def paired(
@@ -256,7 +257,7 @@ class Pipeline:
     def untracked(self, with_faint: Detections) -> FrameResult:
         """The result for an image on its own, from what `each` has given."""
         found = with_faint
-        if self.following or self._for_labels:  # which need one box for each object
+        if self.tracker or self._for_labels:  # which need one box for each object
             found = one_box_each(found[found.scores > self.limits.score])
         return FrameResult(found, with_faint)
 
@@ -266,12 +267,12 @@ class Pipeline:
         """Yields the note and the result of each frame of one clip, tracked and counted if that is asked for.
 
         Args:
-            rate, live: As in `Following.clip`.
+            rate, live: As in `ClipTracker.track`.
         """
-        if not self.following:
+        if not self.tracker:
             for note, found, span in frames:
                 yield note, self.untracked(found)._replace(span=span)
             return
         timed = (((note, found, span), found, span.number, span.start) for note, found, span in frames)
-        for (note, found, span), tracked, tally in self.following.clip(timed, rate, live):
+        for (note, found, span), tracked, tally in self.tracker.track(timed, rate, live):
             yield note, FrameResult(tracked, found, tally, span)

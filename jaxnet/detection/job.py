@@ -1,6 +1,7 @@
 """Detection over files, folders and videos, into labelled copies, a `result.json`, counts and pre-labels."""
 
 import itertools
+import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,15 +15,14 @@ from PIL import Image
 
 from jaxnet.choices import RECONNECT_SECONDS
 from jaxnet.data.loader import prefetch
-from jaxnet.detection.count_files import CountFiles
-from jaxnet.detection.counting import Counts
 from jaxnet.detection.detect import AnyModel, DetectOptions, FrameResult, Pipeline
 from jaxnet.detection.detections import Detections, ImageFile
-from jaxnet.detection.following import Tally
-from jaxnet.detection.places import Shapes
-from jaxnet.detection.prelabels import PrelabelSet, writing_prelabels
+from jaxnet.detection.prelabels import PrelabelSet
 from jaxnet.detection.sources import Sources, in_frame_order
-from jaxnet.detection.video import Frame, Reading, draw_labels, draw_outlines, process_clip
+from jaxnet.detection.tracking.counters import Counts
+from jaxnet.detection.tracking.places import Shapes
+from jaxnet.detection.tracking.tally import CountFiles, Tally
+from jaxnet.detection.video import Frame, ReadOptions, draw_labels, draw_outlines, process_clip
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.formats.results import NewNames, json_list
@@ -34,8 +34,11 @@ from jaxnet.image.streams import may_be_live
 from jaxnet.image.video import DEFAULT_RATE, Span
 from jaxnet.image.video_writing import suffix_for
 
+log = logging.getLogger("jaxnet")
+
 RESULT_JSON = OutputKind.json_list_of("a result.json of detections", rb'"frame_id"')
 
+_LIVE_SET_SIZE = 600  # pre-labels in one folder. A set is held in memory, and a camera's would have no end
 _PICTURES_AHEAD = 16
 _BLANK_SIDE = 32  # pixels
 _TIME_DECIMALS = 3
@@ -78,7 +81,7 @@ class DetectionJob:
     Attributes:
         sources: Each image as a `Path`, and each video as a string.
         passed_over: What else the folders hold.
-        result_file, prelabels: What `run` has written. The second is None unless asked for.
+        result_file, prelabels: What `run` has written. The second is the latest set, if any was asked for.
     """
 
     def __init__(
@@ -107,9 +110,9 @@ class DetectionJob:
         self._pipeline = Pipeline(
             model, threshold, track=track, line=line, zone=zone, for_labels=bool(labels), **options
         )
-        self._reading = Reading(stride, reconnect)
+        self._reading = ReadOptions(stride, reconnect)
         has_videos = any(isinstance(source, str) for source in self.sources)
-        self._images_are_frames = bool(self._pipeline.following) or (stride > 1 and not has_videos)
+        self._images_are_frames = bool(self._pipeline.tracker) or (stride > 1 and not has_videos)
         self._names = NewNames(Path(out))
         self._json = json
         self._label_format = labels
@@ -164,10 +167,10 @@ class DetectionJob:
         return self._count_files.events_file
 
     def _new_count_files(self) -> CountFiles:
-        following = self._pipeline.following
+        tracker = self._pipeline.tracker
         names = self._pipeline.detector.class_names
         chosen = [names[class_id] for class_id in self._pipeline.chosen_ids or ()]
-        return CountFiles(self._names, following.places if following else (), chosen)
+        return CountFiles(self._names, tracker.places if tracker else (), chosen)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -178,11 +181,14 @@ class DetectionJob:
             self.result_file = Path(self._json) if self._json else self._names.claim("result", ".json")
             self._add_frame = stack.enter_context(result_json(self.result_file))
             if self._label_format:
-                folder = self._names.claim("prelabels", "")
-                detector = self._pipeline.detector
-                self.prelabels = stack.enter_context(writing_prelabels(folder, self._label_format, detector))
+                self.prelabels = self._new_prelabels()
+                stack.callback(lambda: self.prelabels and self.prelabels.close())  # whichever is the latest
             stack.callback(self._count_files.close)
             yield
+
+    def _new_prelabels(self) -> PrelabelSet:
+        assert self._label_format
+        return PrelabelSet(self._names.claim("prelabels", ""), self._label_format, self._pipeline.detector)
 
     def _save_pictures(self, images: Sequence[Path], on_source: OnSource) -> None:
         ahead = 1 if self._pipeline.tile else _PICTURES_AHEAD  # images that need tiles are large
@@ -248,7 +254,8 @@ class DetectionJob:
 
     def _save_video(self, source: str, on_source: OnSource, on_frame: OnFrame | None) -> None:
         name = shown_name(source)
-        out = self._names.claim(output_stem(source), suffix_for(may_be_live(source)))
+        live = may_be_live(source)
+        out = self._names.claim(output_stem(source), suffix_for(live))
         next_label_time = 0  # frames that are closer than a second would teach little
         failure = None
         try:
@@ -260,8 +267,7 @@ class DetectionJob:
                     self._record(result, name)
                     second = int(round(frame.time, _TIME_DECIMALS))
                     if self.prelabels and second >= next_label_time:
-                        labels = self._pipeline.untracked(result.with_faint)
-                        self.prelabels.add_frame(pixels, f"{out.stem}-{frame.index:06}", name, labels)
+                        self._prelabel(pixels, result, f"{out.stem}-{frame.index:06}", name, live)
                         next_label_time = second + 1
                     if on_frame:
                         on_frame(name, frame)
@@ -272,6 +278,16 @@ class DetectionJob:
         finally:  # Ctrl-C is how a camera ends
             self._count_files.end_clip()
             on_source(SavedSource(name, out if out.exists() else None, error=failure))
+
+    def _prelabel(self, pixels: np.ndarray, result: FrameResult, stem: str, source: str, live: bool) -> None:
+        assert self.prelabels
+        if live and self.prelabels.size >= _LIVE_SET_SIZE:
+            self.prelabels.close()
+            log.info(f"Wrote {self.prelabels.size} model-labelled images to {self.prelabels.folder}")
+            self.prelabels = self._new_prelabels()
+        self.prelabels.add_frame(pixels, stem, source, self._pipeline.untracked(result.with_faint))
+        if live:
+            self.prelabels.checkpoint()
 
     def _record(self, result: FrameResult, source: str) -> None:
         self._add_frame(result.detections, source, result.span)

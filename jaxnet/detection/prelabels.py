@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Unpack
 from unicodedata import normalize
@@ -26,6 +27,7 @@ from jaxnet.image.drawing import save_picture
 
 # Where a list of images would be misread: control codes, backslashes, quotes, and some starts and ends.
 _UNSAFE_IN_A_STEM = re.compile(r"""[\x00-\x1f\x7f\\"\ud800-\udfff]|^[\s.#~']|[\s.']$""")
+_CHECKPOINT_SHARE = 0.05  # of the time, at most
 
 
 class Prelabel(NamedTuple):
@@ -62,18 +64,22 @@ def save_labels(
         raise JaxnetError("save_labels copies image files; give it their paths, or their folder")
     files = [file for source in sources for file in list_images(source)]
     pipeline = Pipeline(model, threshold, for_labels=True, **options)
-    with writing_prelabels(Path(out), format, pipeline.detector) as prelabels:
+    with closing(PrelabelSet(Path(out), format, pipeline.detector)) as prelabels:
         for file, found in zip(files, pipeline.each(files, read_image), strict=True):
             prelabels.add_file(file, pipeline.untracked(found))
     return {each.image: each.certainty for each in prelabels.least_certain_first()}
 
 
 class PrelabelSet:
-    """A set that is being written. Made by `writing_prelabels`."""
+    """A set that is being written into a new or empty folder. Close it however the run ends."""
 
     def __init__(self, folder: Path, format: str, detector: Detector) -> None:
         if format not in LAYOUTS:
             raise JaxnetError(f"the formats of labels are {', '.join(LAYOUTS)}, not {format!r}")
+        if os.path.lexists(folder) and not (folder.is_dir() and not os.listdir(folder)):
+            cause = "exists already, and labels are never written among others"
+            raise JaxnetError(f"{cause}; name a new folder", folder)
+        require_writable(folder)
         self.folder = folder
         self.review_list = folder / REVIEW_LIST
         self._layout = LAYOUTS[format]
@@ -82,6 +88,11 @@ class PrelabelSet:
         self._prelabels: list[Prelabel] = []
         self._stems: list[str] = []  # `_label_files` reads each as it comes
         self._label_files = unused_paths(folder / self._layout.image_folder, self._stems, ".txt")
+        self._checkpoint_due = 0.0
+
+    @property
+    def size(self) -> int:
+        return len(self._prelabels)
 
     def add_file(self, image: Path, result: FrameResult) -> None:
         """The copy keeps each byte, so that `add` knows an image that the project has already."""
@@ -100,21 +111,33 @@ class PrelabelSet:
         copied = (each for each in self._prelabels if each.image.exists())  # Ctrl-C may have stopped the last
         return sorted(copied, key=lambda each: each.certainty)
 
-    def finish(self) -> None:
-        """Writes the labels, their record and the lists, if there is any image."""
+    def checkpoint(self) -> None:
+        """Writes the labels so far, so that they outlast a kill. A large set passes over some calls."""
+        start = time.monotonic()
+        if start >= self._checkpoint_due:
+            self._write_labels()
+            self._checkpoint_due = start + (time.monotonic() - start) / _CHECKPOINT_SHARE
+
+    def close(self) -> None:
+        """Writes the labels and their record."""
+        if annotations := self._write_labels():
+            images = self.folder / self._layout.image_folder
+            write_record(self.folder, images, self._model, annotations, self._classes)
+
+    def _write_labels(self) -> list[Annotation]:
+        """Writes and returns them. The lists are written too, if there is any image."""
         prelabels = self.least_certain_first()
         if not prelabels:
-            return
+            return []
         annotations = [self._annotation(each) for each in prelabels]
         self._layout.write(self.folder, annotations, self._classes)
-        images = self.folder / self._layout.image_folder
-        write_record(self.folder, images, self._model, annotations, self._classes)
         write_lines(self.folder / "classes.txt", self._classes)
         rows = [
             (each.image.name, round(each.certainty, 3), len(each.detections), each.source)
             for each in prelabels
         ]
         write_table(self.review_list, [REVIEW_COLUMNS, *rows])
+        return annotations
 
     def _enter(self, copy: Path, source: str, result: FrameResult) -> None:
         clipped = result.detections.clipped()
@@ -133,18 +156,3 @@ class PrelabelSet:
         stem = _UNSAFE_IN_A_STEM.sub("_", normalize("NFC", own_stem))
         self._stems.append(f"{stem}-image" if is_class_list(f"{stem}.txt") else stem)
         return next(self._label_files).with_suffix(suffix)
-
-
-@contextmanager
-def writing_prelabels(folder: Path, format: str, detector: Detector) -> Iterator[PrelabelSet]:
-    """Yields an empty set in a new or empty folder. After Ctrl-C or a mistake, it has the images so far."""
-    prelabels = PrelabelSet(folder, format, detector)
-    if os.path.lexists(folder) and not (folder.is_dir() and not os.listdir(folder)):
-        raise JaxnetError(
-            "exists already, and labels are never written among others; name a new folder", folder
-        )
-    require_writable(folder)
-    try:
-        yield prelabels
-    finally:
-        prelabels.finish()

@@ -19,19 +19,19 @@ import numpy as np
 
 from jaxnet.choices import RECONNECT_SECONDS
 from jaxnet.data.loader import lookahead, prefetch
-from jaxnet.detection.counting import Counts, Event, Occupancy
 from jaxnet.detection.detect import AnyModel, DetectOptions, FrameResult, Pipeline, is_one_image
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.following import Tally
-from jaxnet.detection.places import Shapes
 from jaxnet.detection.sources import in_frame_order
+from jaxnet.detection.tracking.counters import Counts, Event, Occupancy
+from jaxnet.detection.tracking.places import Shapes
+from jaxnet.detection.tracking.tally import Tally
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.outputs import require_replaceable
 from jaxnet.image.addresses import shown_name
 from jaxnet.image.decoding import ImageLike, list_images, read_image
 from jaxnet.image.deep_pixels import PixelRange
-from jaxnet.image.streams import LiveVideo, may_be_live, open_footage
-from jaxnet.image.video import DEFAULT_RATE, Footage, OnSpan, Span
+from jaxnet.image.streams import LiveVideo, may_be_live, open_video
+from jaxnet.image.video import DEFAULT_RATE, OnSpan, Span, VideoReader
 from jaxnet.image.video_writing import WRITTEN_VIDEO, VideoWriter, writing_video
 
 Source = StrPath | int | Iterable[ImageLike]
@@ -88,7 +88,7 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How a clip is read. `detect_frames` explains the fields."""
 
     stride: int = 1
@@ -152,7 +152,7 @@ def detect_frames(
         JaxnetError: After the last frame, if a file is cut or damaged, or a live source has not come back.
     """
     pipeline = Pipeline(model, threshold, track=track, line=line, zone=zone, **options)
-    reading = Reading(stride, reconnect, rate)
+    reading = ReadOptions(stride, reconnect, rate)
     with closing(process_clip(pipeline, source, reading, None if out is None else Path(out))) as frames:
         for pixels, result in frames:
             yield Frame.of(pixels, result)
@@ -227,7 +227,7 @@ def draw_nothing(frames: Iterator[ClipFrame], ahead: int) -> Iterator[DrawnFrame
 
 
 def process_clip(
-    pipeline: Pipeline, source: Source, reading: Reading, out: Path | None, draw: Draw = draw_labels
+    pipeline: Pipeline, source: Source, reading: ReadOptions, out: Path | None, draw: Draw = draw_labels
 ) -> Generator[ClipFrame, None, None]:
     """Yields each frame of a clip with its result. An error of the source comes after all its frames.
 
@@ -242,7 +242,7 @@ def process_clip(
         clip = stack.enter_context(_open_clip(source, reading, pipeline.detector.pixel_range))
         drops_frames = isinstance(clip, LiveVideo)
         decoded = stack.enter_context(closing(clip.frames(spans.append)))
-        if isinstance(clip, Footage) and not clip.live:
+        if isinstance(clip, VideoReader) and not clip.live:
             decoded = stack.enter_context(closing(_decode_ahead(decoded)))
         pairs = _detect_in_frames(pipeline, _until_failure(decoded, failures), clip.live)
         timed = ((pixels, found, spans.popleft()) for pixels, found in stack.enter_context(closing(pairs)))
@@ -297,14 +297,16 @@ def _detect_in_frames(
 
 
 class ImageSequence:
-    """Images in the place of `Footage`. They are fetched on the caller's thread, as a camera's SDK may need.
+    """Images in place of a `VideoReader`. They are fetched on the caller's thread, as an SDK may need.
 
     An iterable without a length counts as live, so that no frame waits for a batch to fill.
     """
 
     pixel_aspect = Fraction(1)
 
-    def __init__(self, images: Iterable[ImageLike], reading: Reading, pixel_range: PixelRange | None) -> None:
+    def __init__(
+        self, images: Iterable[ImageLike], reading: ReadOptions, pixel_range: PixelRange | None
+    ) -> None:
         self.live = not isinstance(images, Sized)
         self.rate = reading.rate or DEFAULT_RATE
         self._images = images
@@ -319,15 +321,15 @@ class ImageSequence:
 
 @contextmanager
 def _open_clip(
-    source: Source, reading: Reading, pixel_range: PixelRange | None
-) -> Iterator[Footage | ImageSequence]:
+    source: Source, reading: ReadOptions, pixel_range: PixelRange | None
+) -> Iterator[VideoReader | ImageSequence]:
     if isinstance(source, str | os.PathLike) and os.path.isdir(source):
         source = in_frame_order(list_images(source))
     if isinstance(source, str | os.PathLike | int | np.integer):
         if reading.rate is not None:
             raise JaxnetError("a video has a frame rate of its own; leave out rate", shown_name(str(source)))
-        with open_footage(str(source), pixel_range, reading.stride, reading.reconnect) as footage:
-            yield footage
+        with open_video(str(source), pixel_range, reading.stride, reading.reconnect) as video:
+            yield video
     elif is_one_image(source) or not isinstance(source, Iterable):
         kinds = "a video's path, a stream's address, a camera's number, a folder or an iterable of images"
         raise JaxnetError(f"a source of frames is {kinds}, not one {type(source).__name__}")

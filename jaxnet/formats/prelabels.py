@@ -39,6 +39,7 @@ class Layout(NamedTuple):
     Attributes:
         image_folder: Where the images belong, below the set's folder.
         write: Takes the set's folder, each image's annotation with its file's name, and the class names.
+            It may be called again as the set grows, and then keeps the label file of each earlier image.
     """
 
     image_folder: str
@@ -48,7 +49,8 @@ class Layout(NamedTuple):
 def _write_darknet(folder: Path, annotations: Sequence[Annotation], classes: Sequence[str]) -> None:
     for annotation in annotations:
         label_file = (folder / _DARKNET_IMAGES / annotation.image).with_suffix(".txt")
-        write_lines(label_file, _darknet_lines(annotation, classes))
+        if not label_file.exists():
+            write_lines(label_file, _darknet_lines(annotation, classes))
     write_lines(folder / "train.txt", (f"{_DARKNET_IMAGES}/{each.image}" for each in annotations))
     write_lines(folder / "obj.names", classes)
     write_lines(folder / "obj.data", [f"classes = {len(classes)}", "names = obj.names", "train = train.txt"])
@@ -102,7 +104,9 @@ def _write_coco(folder: Path, annotations: Sequence[Annotation], classes: Sequen
 def _write_voc(folder: Path, annotations: Sequence[Annotation], classes: Sequence[str]) -> None:
     stems = [Path(annotation.image).stem for annotation in annotations]
     for stem, annotation in zip(stems, annotations, strict=True):
-        write_lines(folder / "Annotations" / f"{stem}.xml", [_voc_xml(annotation)])
+        label_file = folder / "Annotations" / f"{stem}.xml"
+        if not label_file.exists():
+            write_lines(label_file, [_voc_xml(annotation)])
     write_lines(folder / "ImageSets" / "Main" / f"{_SUBSET}.txt", stems)
     write_lines(folder / "labelmap.txt", (f"{name}:::" for name in classes))  # no colour, parts or actions
 

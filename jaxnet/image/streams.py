@@ -22,7 +22,7 @@ from jaxnet.formats.files import writing
 from jaxnet.image.addresses import is_address, path_of, shown_name, with_quoted_login
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.image.file_types import IMAGE_SUFFIXES
-from jaxnet.image.video import Footage, Span, Video
+from jaxnet.image.video import Span, Video, VideoReader
 from jaxnet.image.video_files import VIDEO_SUFFIXES, is_camera
 
 log = logging.getLogger("jaxnet")
@@ -39,7 +39,6 @@ _CLOCK_SLACK = 0.1  # how far a frame's time may be from that of its arrival
 _STAMP_SLACK = 3  # the same, if the stream gives its frames times
 _LEAST_STEP = 0.001
 
-_NEWEST_SHARE = 0.05  # of the latest interval between frames, in the running mean of them
 _MOST_WAITING = 8  # frames
 _MOST_DAMAGED = 50  # frames in a row
 _DECODER_THREADS = 3  # each one more holds back a frame
@@ -55,9 +54,9 @@ def may_be_live(source: str) -> bool:
 
 
 @contextmanager
-def open_footage(
+def open_video(
     source: str, pixel_range: PixelRange | None, stride: int, reconnect: float
-) -> Iterator[Footage]:
+) -> Iterator[VideoReader]:
     """Opens a file, an address or a camera.
 
     Args:
@@ -159,10 +158,10 @@ class _Backlog:
         return self._end
 
 
-class LiveVideo(Footage):
+class LiveVideo(VideoReader):
     """A camera or a stream. A thread keeps up with it, and connects again when it breaks off.
 
-    The frames' numbers count all that have arrived, and their times run on through a break.
+    The frames' numbers count all that have arrived. They run on through a break, as the times do.
     """
 
     live = True
@@ -187,7 +186,6 @@ class LiveVideo(Footage):
         self._count = 0
         self._origin = self._last_arrival = time.monotonic()  # of the first frame and of the latest
         self._start = 0.0  # of the latest frame
-        self._interval = 1 / self.rate  # the mean of those between arrivals
         self._caught_up_at = 0.0  # before then, the frames that come are old
 
     def _stored_frames(self) -> Generator[tuple[np.ndarray, Span], None, None]:
@@ -251,7 +249,7 @@ class LiveVideo(Footage):
             self._capture.release()
             seconds_left = deadline - time.monotonic()
             if seconds_left <= 0:
-                cause = f"broke off after {count} frames, and has not come back in {self._reconnect:g} s"
+                cause = f"broke off after {self._start:.0f} s, and has not come back in {self._reconnect:g} s"
                 raise JaxnetError(
                     f"{cause}; check the camera, or raise --reconnect to wait longer", self.name
                 )
@@ -273,7 +271,7 @@ class LiveVideo(Footage):
             if last_stamp is None:
                 self._begin_connection()
             else:
-                step = stamp - last_stamp if has_stamps and stamp > last_stamp else self._mean_interval()
+                step = stamp - last_stamp if has_stamps and stamp > last_stamp else 1 / self.rate
                 if comes_in_segments:  # each of several seconds, which are to be played and not skipped
                     self._stop.wait(min(self._origin + self._start + step - time.monotonic(), 1))
                 self._advance(step, _STAMP_SLACK if has_stamps else _CLOCK_SLACK)
@@ -300,14 +298,10 @@ class LiveVideo(Footage):
         if not self._count:
             self._origin = time.monotonic()
             return
-        log.info(f"{self.name}: connected again after {time.monotonic() - self._last_arrival:.1f} s")
+        pause = time.monotonic() - self._last_arrival
+        log.info(f"{self.name}: connected again after {pause:.1f} s")
+        self._count += int(pause * self.rate)
         self._start = max(time.monotonic() - self._origin, self._start + 1 / self.rate)
-
-    def _mean_interval(self) -> float:
-        """Takes in that before the frame at hand. A stall counts only as a somewhat long one."""
-        latest = min(time.monotonic() - self._last_arrival, 3 * self._interval)
-        self._interval += _NEWEST_SHARE * (latest - self._interval)
-        return self._interval
 
     def _advance(self, step: float, slack: float) -> None:
         """Times a frame by the source's own step, which no burst disturbs, but keeps near to the clock."""

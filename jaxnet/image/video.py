@@ -47,7 +47,7 @@ class Span(NamedTuple):
 OnSpan = Callable[[Span], None]
 
 
-class Footage(ABC):
+class VideoReader(ABC):
     """Upright RGB frames that OpenCV decodes, to be read once.
 
     Attributes:
@@ -115,8 +115,8 @@ def _pixel_aspect(capture: cv2.VideoCapture) -> Fraction:
     return Fraction(height, width) if is_turned else Fraction(width, height)
 
 
-class Video(Footage):
-    """Footage that has an end. It gives every frame that can be decoded, also those after a damaged one.
+class Video(VideoReader):
+    """A video that has an end. It gives every frame that can be decoded, also those after a damaged one.
 
     Args:
         source: A path, or else the address that `capture` has open.

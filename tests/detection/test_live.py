@@ -20,6 +20,7 @@ from PIL import Image
 
 import jaxnet
 from jaxnet.cli.main import main
+from jaxnet.formats.prelabels import is_untouched, read_drafts
 from jaxnet.image import streams
 from jaxnet.image.video_writing import writing_video
 from tests.detection.blobs import BlobDetector, paint, path
@@ -33,6 +34,7 @@ def blobs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jaxnet.cli.detect._load_model_or_cascade", lambda arguments: BlobDetector())
     monkeypatch.setattr(streams, "_OLDEST_FRAME", 60)  # a loaded machine may pause for longer than usual
+    monkeypatch.setattr(streams, "_PAUSES", (0.01,))
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 
@@ -81,7 +83,6 @@ def camera(monkeypatch):
     """Camera 0 gives the next of `films` each time it is opened, and a frame whenever the net is free."""
 
     monkeypatch.setattr(streams, "_CLOCK_SLACK", 1e9)  # so that the times do not depend on the machine
-    monkeypatch.setattr(streams, "_NEWEST_SHARE", 0)
 
     def plug_in(*films):
         films = iter(films)
@@ -101,13 +102,19 @@ def camera(monkeypatch):
                 return self.frame is not None
 
             def retrieve(self):
-                return is_free.acquire(timeout=0.5) or True, self.frame[..., ::-1].copy()
+                return is_free.acquire(timeout=60), self.frame[..., ::-1].copy()
 
         def take(self, take=streams.LiveVideo._take):
             is_free.release()
             return take(self)
 
+        def end_thread(self, timeout=None, end_thread=streams.LiveVideo._end_thread):
+            self._stop.set()
+            is_free.release()
+            end_thread(self, timeout)
+
         monkeypatch.setattr(cv2, "VideoCapture", Capture)
+        monkeypatch.setattr(streams.LiveVideo, "_end_thread", end_thread)
         monkeypatch.setattr(streams.LiveVideo, "_take", take)
 
     return plug_in
@@ -137,14 +144,14 @@ def test_a_stream_that_closes_or_hangs_is_joined_again_and_at_last_given_up(serv
 
     host = serve([film(50), (), film(100, hangs=True), film(150)])
     frames = []
-    with pytest.raises(jaxnet.JaxnetError, match="has not come back in 2 s"):
-        for frame in jaxnet.detect_frames(BlobDetector(), f"http://{host}/video", reconnect=2):
+    with pytest.raises(jaxnet.JaxnetError, match="has not come back in 1 s"):
+        for frame in jaxnet.detect_frames(BlobDetector(), f"http://{host}/video", reconnect=1):
             frames.append(frame)
             has_come[frame.pixels[0, 0, 0]].set()
     is_over.set()
     assert {frame.pixels[0, 0, 0] for frame in frames} == {50, 100, 150}
     assert (np.diff([(frame.index, frame.time) for frame in frames], axis=0) > 0).all()
-    assert frames[-1].time > 1  # which takes in the hang
+    assert frames[-1].time > 1 and frames[-1].index > 25  # which take in the hang
 
 
 def test_a_slow_loop_gets_the_newest_frame(serve):
@@ -180,21 +187,39 @@ def test_counts_outlast_a_break_and_giving_up_is_a_failure(camera, capsys):
     assert "--reconnect" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
-def test_a_signal_leaves_all_files(camera, monkeypatch, name):
+@pytest.fixture(params=["SIGINT", "SIGTERM", "SIGHUP"])
+def send_signal(request):
+    number = getattr(signal, request.param)
+    usual = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+    before = signal.signal(number, usual)  # a background job may ignore it
+
+    def send():
+        assert signal.getsignal(number) is not signal.SIG_DFL  # which would end the tests
+        signal.raise_signal(number)
+
+    yield send
+    assert signal.signal(number, before) == usual
+
+
+def test_a_signal_leaves_the_files_of_darknets_demo(camera, monkeypatch, send_signal):
+    frames = itertools.count()
+    demo = "jaxnet.cli.darknet.detector"
+    monkeypatch.setattr(f"{demo}.DarknetArguments.load_model", lambda arguments: BlobDetector())
+    monkeypatch.setattr(f"{demo}._print_demo_objects", lambda *_: next(frames) == 3 and send_signal())
+    camera(CROSSING)
+    words = "detector demo obj.data net.cfg net.weights -c 0 -out_filename a.mp4 -json_file_output a.json"
+    assert main(words.split()) == 130
+    assert (count_frames("a.mp4"), len(json.loads(Path("a.json").read_text()))) == (4, 3)
+
+
+def test_a_signal_leaves_all_files(camera, monkeypatch, send_signal):
     def on_frame(printer, video, frame):
         if frame.counts:
-            signal.raise_signal(number)
+            send_signal()
 
-    number = getattr(signal, name)
-    usual = signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL
-    before = signal.signal(number, usual)  # a background job may ignore it
     monkeypatch.setattr("jaxnet.cli.detect._Printer.on_frame", on_frame)
     camera(CROSSING)
-    try:
-        assert main(["detect", "0", "--line=0.5,0,0.5,1", "--save-labels=darknet"]) == 130
-    finally:
-        assert signal.signal(number, before) == usual
+    assert main(["detect", "0", "--line=0.5,0,0.5,1", "--save-labels=darknet"]) == 130
     assert Path("predictions/counts.csv").read_text() == "class,in,out\nred,1,0\n"
     assert count_frames("predictions/camera-0.mp4") == len(records())
     assert Path("predictions/prelabels/train.txt").exists()
@@ -221,6 +246,23 @@ def test_what_a_kill_would_leave_is_nearly_all(camera, source):
     assert ",red," in Path("predictions/events.csv").read_text()
     assert "red,1,0" in Path("predictions/counts.csv").read_text()
     assert count_frames(next(Path("predictions").glob("*.mp4"))) > 0
+
+
+def test_a_cameras_prelabels_are_written_as_they_come_in_sets_of_a_limited_size(camera, monkeypatch):
+    def copy_files(video, frame):
+        if frame.index >= 50:
+            shutil.copytree("out", "killed")
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxnet.detection.job._LIVE_SET_SIZE", 2)
+    camera([CROSSING[0]] * 52)
+    with pytest.raises(KeyboardInterrupt):
+        jaxnet.DetectionJob(BlobDetector(), 0, "out", labels="darknet").run(on_frame=copy_files)
+    for folder, size in {"prelabels": 2, "prelabels-2": 1}.items():
+        labels = [file.read_text()[:2] for file in Path("killed", folder, "obj_train_data").glob("*.txt")]
+        assert labels == ["0 "] * size
+        assert len(read_drafts(Path("killed", folder))) == size
+        assert is_untouched(Path("out", folder))
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "snapshot"])

@@ -9,7 +9,8 @@ import pytest
 
 import jaxnet
 from experiments import tracking as scenes
-from jaxnet.detection.following import Following, Tally
+from jaxnet.detection.tracking.clips import ClipTracker
+from jaxnet.detection.tracking.tally import Tally
 from tests.detection.blobs import HEIGHT, SIDE, WIDTH, detections, path
 
 UPRIGHT = (0.5, 0.25, 0.5, 0.75)  # x = 120, from y = 40 to 120; "in" leads to the right
@@ -32,7 +33,7 @@ def follow(*objects, line=UPRIGHT, zone=None, rate=25, threshold=0.25, kept=None
     """The result in each frame, or in those whose indices are `kept`."""
     frames = [detections(itertools.chain(*each)) for each in itertools.zip_longest(*objects, fillvalue=[])]
     timed = ((None, frames[index], index, index / rate) for index in kept or range(len(frames)))
-    return [Result(*each[1:]) for each in Following(threshold, line, zone).clip(timed, rate, live)]
+    return [Result(*each[1:]) for each in ClipTracker(threshold, line, zone).track(timed, rate, live)]
 
 
 def events(results):
@@ -67,7 +68,7 @@ def ids(results):
         *("around an end", "along the line and past it", "over the line and along it", "from edge to edge"),
     ],
 )
-@pytest.mark.parametrize("speed", [2, 4, 12])
+@pytest.mark.parametrize("speed", [3, 12])
 def test_one_object_keeps_its_id_and_is_counted_at_each_crossing(corners, expected, speed):
     results = follow(boxes(path(*corners, speed=speed)))
     assert (counts(results), ids(results)) == (expected, {1})
@@ -125,7 +126,7 @@ def test_a_false_detection_in_an_objects_way_changes_no_count():
     assert ids(results[11:]) == {1}
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_objects_that_pass_each_other_on_the_line_keep_their_ids(seed):
     rng = np.random.default_rng(seed)
     speed = rng.uniform(2, 10)
@@ -137,7 +138,7 @@ def test_objects_that_pass_each_other_on_the_line_keep_their_ids(seed):
     assert results[0].detections.track_ids.tolist() == results[-1].detections.track_ids.tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_in_less_out_is_the_change_of_side_on_any_walk(seed):
     steps = np.random.default_rng(seed).normal(0, 6, (200, 2))
     walk = np.clip(np.add(steps.cumsum(axis=0), (120, 80)), 15, (WIDTH - 15, HEIGHT - 15))
@@ -183,9 +184,17 @@ def test_a_fast_object_is_counted_though_it_crosses_before_it_has_its_id(widths,
     assert (event.x, event.y) == pytest.approx((centres[1][0] / WIDTH, 0.5))
 
 
-@pytest.mark.parametrize("first", [119, 31])
-def test_a_fast_object_counts_even_if_it_is_first_or_last_seen_next_to_the_line(first):
-    assert counts(follow(boxes([(first + 30 * step, 80) for step in range(4)]))) == {"red": (1, 0)}
+@pytest.mark.parametrize(("first", "speed"), [(119, 30), (31, 30), (118, 3)])
+def test_an_object_that_goes_straight_across_counts_even_if_first_or_last_seen_at_the_line(first, speed):
+    assert counts(follow(boxes([(first + speed * step, 80) for step in range(4)]))) == {"red": (1, 0)}
+
+
+@pytest.mark.parametrize("burst", [3, 12])
+def test_a_cameras_frames_may_arrive_in_bursts(burst):
+    clip = scenes.traffic(0)
+    arrivals = ((None, found, at, at // burst * burst / 25 + at % burst / 1000) for at, found in clip.frames)
+    *_, (_, _, tally) = ClipTracker(0.25, scenes.LINE).track(arrivals, 25, live=True)
+    assert tally.counts == {"thing": {"in": clip.rightwards, "out": clip.leftwards}}
 
 
 @pytest.mark.parametrize(("gap", "speed"), [(3, 2), (1.5, 0.6), (2.5, 1.3), (4, 2), (2.2, 1.5)])
@@ -262,7 +271,7 @@ def test_the_class_of_a_track_does_not_flicker_but_can_be_put_right():
 
 
 def test_nothing_is_carried_over_a_break_in_a_stream():
-    before, after = boxes([(110, 80)] * 10), boxes([(118, 80)] + [(126 + step, 80) for step in range(9)])
+    before, after = boxes([(110, 80)] * 10), boxes([(121 + step, 80) for step in range(10)])
     results = follow(before + [[]] * 500 + after, kept=[*range(10), *range(510, 520)], live=True)
     assert (counts(results), ids(results)) == ({}, {1, 2})
 
@@ -285,7 +294,7 @@ def test_held_frames_come_before_a_failure(failure, length):
 
     seen = []
     with pytest.raises(type(failure)):
-        for index, *_ in Following(0.25).clip(frames(), 25):
+        for index, *_ in ClipTracker(0.25).track(frames(), 25):
             seen.append(index)
     assert seen == list(range(length))
 

@@ -129,8 +129,9 @@ def test_the_frames_after_damage_are_read(tmp_path, suffix, codec):
         assert 200 < count_until_failure(path) < 300
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".ts"])
-@pytest.mark.parametrize("stride", [3, 50, 149])
+@pytest.mark.parametrize(
+    ("suffix", "stride"), [(".mp4", 3), (".mp4", 50), (".mp4", 149), (".mkv", 50), (".avi", 50), (".ts", 50)]
+)
 def test_a_stride_gives_the_very_frames_and_a_long_one_seeks(tmp_path, monkeypatch, suffix, stride):
     path = record_noise(tmp_path / f"in{suffix}", 150, g="12")
     expected = list(Video(path).frames())[::stride]

@@ -1,8 +1,8 @@
 """Following objects from frame to frame: ByteTrack, with additions for objects that are fast or faint.
 
-Known objects take the boxes that overlap their expected places, the strong boxes first. A fast one may then
-take a box by distance. Boxes that are left over stay *loose* for a few frames, and those that form a steady
-chain begin a track. It gets an id once there is enough evidence for it.
+Tracks take the boxes that overlap their predicted places, the strong boxes first. A fast one may then take
+a box by distance. Unmatched boxes are kept for a few frames, and three of them in line start a tentative
+track. After enough hits it is confirmed, and gets an id.
 """
 
 import itertools
@@ -16,8 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.motion import FAST, SWERVE, TOLERANCE, Motion, distance, expected_boxes, steady_chains
 from jaxnet.detection.selection import SCORE_THRESHOLD, suppress_across_classes
+from jaxnet.detection.tracking.motion import (
+    FAST,
+    SWERVE,
+    TOLERANCE,
+    KalmanFilter,
+    distance,
+    expected_boxes,
+    find_tracklets,
+)
 from jaxnet.errors import JaxnetError
 from jaxnet.image.boxes import cxcywh_to_xyxy, pairwise_intersection, pairwise_iou, xyxy_to_cxcywh
 
@@ -31,26 +39,26 @@ _STRONG_OVERLAP = 0.2  # the least IoU times score, as in ByteTrack
 _WEAK_OVERLAP = 0.5  # the least IoU, likewise
 _OTHER_CLASS = 0.8  # scales the fit of such a box. It only breaks ties, since a net may waver between classes
 
-# A new track gets its id for a few strong boxes, or for a longer run of boxes that are just above the
+# A track is confirmed by a few strong hits, or by a longer run of hits that are just above the
 # threshold. What passes weakly for an object is mostly a part of one, or something in the background.
-_STRONG_SETBACK = 0.25  # boxes, for each frame without a strong one
-_WEAK_SETBACK = 2
-_WEAK_RUN_MOVING = 6  # boxes, if it has moved by its own side
-_WEAK_RUN_STILL = 30
+_STRONG_MISS_PENALTY = 0.25  # hits, for each frame without a strong one
+_MISS_PENALTY = 2
+_HITS_IF_MOVING = 6  # by its own side or more
+_HITS_IF_STILL = 30
 _COVERED = 0.3  # a weak box with this share inside a strong one does not count
 
 _BRIEF_MISS = 3  # frames
 _MEMORY_SECONDS = 1
 _MEMORY_FRAMES = 30  # of the source
 _MEMORY_STEPS = 5.5
-_LOOSE_FRAMES = 12
-_LONGEST_TRAIL = 100  # frames that a track without an id remembers
+_UNMATCHED_FRAMES = 12
+_LONGEST_HISTORY = 100  # frames that a track without an id remembers
 
 _VOTE_DECAY = 0.98  # for each frame
 _VOTE_LEAD = 1.5  # the ratio by which another class must lead, to replace a track's
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """An object's box in one frame."""
 
     frame: int
@@ -71,17 +79,20 @@ class TrackedDetections(Detections):
 
     frame: int = 0
     time: float = 0.0
-    earlier: Mapping[int, Sequence[Sighting]] = field(default_factory=dict, repr=False)
+    earlier: Mapping[int, Sequence[Observation]] = field(default_factory=dict, repr=False)
     known_ids: frozenset[int] = field(default=frozenset(), repr=False)
 
-    def sightings(self) -> Iterator[tuple[int, str, Sighting]]:
-        """Yields `(track_id, name, sighting)` for each box, after the `earlier` ones of its object."""
+    def observations(self) -> Iterator[tuple[int, str, Observation]]:
+        """Yields `(track_id, name, observation)` for each box, after the `earlier` ones of its object."""
         assert self.track_ids is not None
         for track_id, name, (_, xyxy, score) in zip(
             self.track_ids.tolist(), self.names, self.rows(), strict=True
         ):
-            for sighting in (*self.earlier.get(track_id, ()), Sighting(self.frame, self.time, xyxy, score)):
-                yield track_id, name, sighting
+            for observation in (
+                *self.earlier.get(track_id, ()),
+                Observation(self.frame, self.time, xyxy, score),
+            ):
+                yield track_id, name, observation
 
 
 def one_box_each(found: Detections) -> Detections:
@@ -97,61 +108,58 @@ class _Box:
         cxcywh: Cut to the frame.
         update, clock: The tracker's own count of frames, and its time, which never stands still.
         row: Its place in the frame's detections.
-        is_clear: Whether it is strong, or else above the threshold and no part of a strong one.
+        is_hit: Whether it is strong, or else above the threshold and no part of a strong one.
     """
 
-    sighting: Sighting
+    observation: Observation
     label: tuple[int, str]  # the class's id and name
     cxcywh: np.ndarray
     update: int
     clock: float
     row: int
-    is_clear: bool
+    is_strong: bool
+    is_hit: bool
 
 
 class _Track:
-    """One object. Until it has an `id`, it keeps its boxes in `trail`, and counts the runs of good ones."""
+    """One object. Until it has an `id`, it keeps its boxes in `history`, and counts its hits."""
 
     def __init__(self, chain: Sequence[_Box]) -> None:
         self.id = 0
-        self.strong_run = 0.0
-        self.weak_run = 0
-        self.trail = deque(chain, _LONGEST_TRAIL)
+        self.strong_hits = 0.0
+        self.hits = 0
+        self.history = deque(chain, _LONGEST_HISTORY)
         self.last = chain[-1]
-        self.motion = Motion(np.array([box.cxcywh for box in chain]), np.array([box.clock for box in chain]))
-        self._votes: dict[tuple[int, str], float] = {}
+        self.kalman = KalmanFilter(
+            np.array([box.cxcywh for box in chain]), np.array([box.clock for box in chain])
+        )
+        self.votes: dict[tuple[int, str], float] = {}
         for box in chain:
             self._vote(box)
-        self.label = max(self._votes, key=self._votes.__getitem__)
+        self.label = max(self.votes, key=self.votes.__getitem__)
 
-    def see(self, box: _Box, step: float) -> None:
-        self.motion.correct(box.cxcywh, box.clock, step)
+    def update(self, box: _Box, step: float) -> None:
+        self.kalman.correct(box.cxcywh, box.clock, step)
         self.last = box
         self._vote(box)
-        if self._votes[box.label] > (_VOTE_LEAD if self.id else 1) * self._votes[self.label]:
+        if self.votes[box.label] > (_VOTE_LEAD if self.id else 1) * self.votes[self.label]:
             self.label = box.label
         if not self.id:
-            self.trail.append(box)
+            self.history.append(box)
 
-    def weigh(self, is_strong: bool = False, is_clear: bool = False) -> None:
-        """Takes in whether a frame has a strong box of it, and whether one that counts at all."""
-        self.strong_run = self.strong_run + 1 if is_strong else max(self.strong_run - _STRONG_SETBACK, 0)
-        self.weak_run = self.weak_run + 1 if is_clear else max(self.weak_run - _WEAK_SETBACK, 0)
+    def count_hit(self, box: _Box | None) -> None:
+        """Takes its box in one frame, or None for a miss."""
+        self.strong_hits = max(self.strong_hits + (1 if box and box.is_strong else -_STRONG_MISS_PENALTY), 0)
+        self.hits = max(self.hits + (1 if box and box.is_hit else -_MISS_PENALTY), 0)
 
-    def has_earned_id(self, min_frames: int) -> bool:
-        way = (self.last.cxcywh - self.trail[0].cxcywh)[:2] / self.last.cxcywh[2:]
-        weak_run = _WEAK_RUN_MOVING if math.hypot(*way) >= 1 else _WEAK_RUN_STILL
-        return self.strong_run >= min_frames or self.weak_run >= max(weak_run, min_frames)
-
-    def take_over(self, lost: "_Track") -> None:
-        """Goes on as that object, with its id and class."""
-        self.id = lost.id
-        self.label = lost.label
-        self._votes = lost._votes
+    def has_enough_hits(self, min_frames: int) -> bool:
+        way = (self.last.cxcywh - self.history[0].cxcywh)[:2] / self.last.cxcywh[2:]
+        needed = _HITS_IF_MOVING if math.hypot(*way) >= 1 else _HITS_IF_STILL
+        return self.strong_hits >= min_frames or self.hits >= max(needed, min_frames)
 
     def _vote(self, box: _Box) -> None:
-        self._votes = {label: _VOTE_DECAY * votes for label, votes in self._votes.items()}
-        self._votes[box.label] = self._votes.get(box.label, 0) + box.sighting.score
+        self.votes = {label: _VOTE_DECAY * votes for label, votes in self.votes.items()}
+        self.votes[box.label] = self.votes.get(box.label, 0) + box.observation.score
 
 
 class Tracker:
@@ -163,6 +171,8 @@ class Tracker:
         min_frames: An object gets its id after this many frames in a row with a strong box.
         strong_score: The least score of such a box. By default it is 0.5 or twice the threshold, whichever
             is less. An object whose boxes are weaker takes 6 frames if it moves, and else 30.
+        by_index: Predicts motion from the frames' indices alone. That suits a camera, whose frames are taken
+            at a steady rate but may arrive in bursts. Their times then serve only the counters.
         ids: The ids to give out, by default 1, 2, 3 and so on.
 
     Attributes:
@@ -176,6 +186,7 @@ class Tracker:
         rate: float = 25,
         min_frames: int = MIN_FRAMES,
         strong_score: float | None = None,
+        by_index: bool = False,
         ids: Iterator[int] | None = None,
     ) -> None:
         threshold = SCORE_THRESHOLD if threshold is None else threshold
@@ -192,10 +203,11 @@ class Tracker:
         self._strong_score = max(strong_score, threshold)
         self._rate = rate
         self._min_frames = min_frames
+        self._by_index = by_index
         self._ids = itertools.count(1) if ids is None else ids
-        self._known: list[_Track] = []
+        self._confirmed: list[_Track] = []
         self._tentative: list[_Track] = []
-        self._loose: dict[int, list[_Box]] = {}  # by update
+        self._unmatched: dict[int, list[_Box]] = {}  # by update
         self._size = (0, 0)
         self._frame = -1
         self._time = -math.inf
@@ -207,7 +219,7 @@ class Tracker:
     @property
     def is_undecided(self) -> bool:
         """Whether boxes of the last frames may still turn out to be an object's."""
-        return bool(self._tentative or self._seeds())
+        return bool(self._tentative or self._candidates())
 
     def update(
         self, found: Detections, time: float | None = None, frame: int | None = None
@@ -224,11 +236,11 @@ class Tracker:
         self._advance(time, frame)
         self._forget()
         found = one_box_each(found[(found.scores > self.faint_score) & np.isfinite(found.xyxy).all(axis=1)])
-        boxes = self._match(self._known, self._boxes_of(found))
-        self._loose[self._update] = self._match(self._tentative, boxes)
+        boxes = self._match(self._confirmed, self._boxes_of(found))
+        self._unmatched[self._update] = self._match(self._tentative, boxes)
         for track in self._tentative:
-            self._weigh(track, track.last if track.last.update == self._update else None)
-        self._begin_tracks()
+            track.count_hit(track.last if track.last.update == self._update else None)
+        self._start_tracks()
         return self._result(found, self._confirm())
 
     def _require_same_size(self, found: Detections) -> None:
@@ -241,15 +253,17 @@ class Tracker:
             raise JaxnetError(f"{cause}; {cure}", found._file.path if found._file else None)
 
     def _advance(self, time: float | None, frame: int | None) -> None:
-        self._frame = self._frame + 1 if frame is None else frame
-        time = self._frame / self._rate if time is None else time
+        frame = self._frame + 1 if frame is None else frame
+        time = frame / self._rate if time is None else time
         if not math.isfinite(time):
             raise JaxnetError(f"a frame's time is a number of seconds, not {time}")
         if self._update:
+            elapsed = (frame - self._frame) / self._rate if self._by_index else time - self._time
             # Some videos repeat a time stamp, and a camera's may start again.
-            self._steps.append(time - self._time if time > self._time + 1e-6 else self._step)
+            self._steps.append(elapsed if elapsed > 1e-6 else self._step)
             self._clock += self._steps[-1]
             self._step = statistics.median_low(self._steps)
+        self._frame = frame
         self._time = time
         self._update += 1
 
@@ -260,12 +274,12 @@ class Tracker:
         def is_recent(box: _Box, most_misses: float) -> bool:
             return self._misses_since(box) <= most_misses and self._clock - box.clock <= memory
 
-        self._known = [track for track in self._known if is_recent(track.last, math.inf)]
+        self._confirmed = [track for track in self._confirmed if is_recent(track.last, math.inf)]
         self._tentative = [track for track in self._tentative if is_recent(track.last, _BRIEF_MISS)]
-        self._loose = {
+        self._unmatched = {
             update: boxes
-            for update, boxes in self._loose.items()
-            if boxes and is_recent(boxes[0], _LOOSE_FRAMES)
+            for update, boxes in self._unmatched.items()
+            if boxes and is_recent(boxes[0], _UNMATCHED_FRAMES)
         }
 
     def _misses_since(self, box: _Box) -> int:
@@ -276,15 +290,17 @@ class Tracker:
         xyxy = found.clipped().xyxy
         cxcywh = xyxy_to_cxcywh(xyxy.astype(float))
         cxcywh[:, 2:] = np.maximum(cxcywh[:, 2:], 1)
-        is_clear = found.scores >= self._strong_score
-        is_weak = ~is_clear & (found.scores > self._threshold)
-        covered = pairwise_intersection(xyxy[is_weak], xyxy[is_clear]).max(axis=1, initial=0)
-        is_clear[is_weak] = covered < _COVERED * cxcywh[is_weak, 2:].prod(axis=1)
+        is_strong = found.scores >= self._strong_score
+        is_weak = ~is_strong & (found.scores > self._threshold)
+        covered = pairwise_intersection(xyxy[is_weak], xyxy[is_strong]).max(axis=1, initial=0)
+        is_hit = is_strong.copy()
+        is_hit[is_weak] = covered < _COVERED * cxcywh[is_weak, 2:].prod(axis=1)
         boxes = []
         for row, (class_id, corners, score) in enumerate(found.rows()):
-            sighting = Sighting(self._frame, self._time, corners, score)
+            observation = Observation(self._frame, self._time, corners, score)
             label = (class_id, found.names[row])
-            boxes.append(_Box(sighting, label, cxcywh[row], self._update, self._clock, row, is_clear[row]))
+            when = (self._update, self._clock)
+            boxes.append(_Box(observation, label, cxcywh[row], *when, row, is_strong[row], is_hit[row]))
         return boxes
 
     def _match(self, tracks: list[_Track], boxes: list[_Box]) -> list[_Box]:
@@ -292,15 +308,15 @@ class Tracker:
         for fit in (self._fit_strong, self._fit_weak, self._fit_fast):
             if not (tracks and boxes):
                 break
-            expected = expected_boxes([track.motion for track in tracks], self._clock)
+            expected = expected_boxes([track.kalman for track in tracks], self._clock)
             cxcywh = np.array([box.cxcywh for box in boxes])
-            scores = np.array([[box.sighting.score for box in boxes]])
+            scores = np.array([[box.observation.score for box in boxes]])
             class_ids = np.array([[box.label[0] for box in boxes]])
             is_same_class = np.array([[track.label[0]] for track in tracks]) == class_ids
             fits = fit(tracks, expected, cxcywh, scores) * np.where(is_same_class, 1, _OTHER_CLASS)
             pairs = _best_pairs(fits)
             for track, box in pairs.items():
-                tracks[track].see(boxes[box], self._step)
+                tracks[track].update(boxes[box], self._step)
             taken = set(pairs.values())
             tracks = [track for position, track in enumerate(tracks) if position not in pairs]
             boxes = [box for position, box in enumerate(boxes) if position not in taken]
@@ -329,86 +345,81 @@ class Tracker:
         """A slow track gets nothing here, so that in a crowd none can take its neighbour's box."""
         fits = np.zeros((len(tracks), len(cxcywh)))
         for row, track in enumerate(tracks):
-            if track.motion.speed * self._step > FAST and self._misses_since(track.last) <= _BRIEF_MISS:
-                reach = track.motion.reach(self._clock - track.last.clock)
+            if track.kalman.speed * self._step > FAST and self._misses_since(track.last) <= _BRIEF_MISS:
+                reach = track.kalman.reach(self._clock - track.last.clock)
                 fits[row] = np.maximum(1 - distance(expected[row], cxcywh) / reach, 0)
         return fits
 
-    def _weigh(self, track: _Track, box: _Box | None) -> None:
-        if box is None:
-            track.weigh()
-        else:
-            track.weigh(box.sighting.score >= self._strong_score, box.is_clear)
-
-    def _seeds(self) -> list[_Box]:
-        """The loose boxes that may still begin a track."""
+    def _candidates(self) -> list[_Box]:
+        """The unmatched boxes that may still begin a track."""
         recent = range(self._update - _BRIEF_MISS - 2, self._update + 1)
-        boxes = (box for update in recent for box in self._loose.get(update, ()))
-        return [box for box in boxes if box.sighting.score > self._threshold]
+        boxes = (box for update in recent for box in self._unmatched.get(update, ()))
+        return [box for box in boxes if box.observation.score > self._threshold]
 
-    def _begin_tracks(self) -> None:
-        seeds = self._seeds()
-        if not seeds or seeds[-1].update < self._update:
+    def _start_tracks(self) -> None:
+        candidates = self._candidates()
+        if not candidates or candidates[-1].update < self._update:
             return
-        cxcywh, clocks = np.array([box.cxcywh for box in seeds]), np.array([box.clock for box in seeds])
-        for rows in steady_chains(cxcywh, clocks, min(self._min_frames, MIN_FRAMES), self._rate, self._size):
-            by_update = {seeds[row].update: seeds[row] for row in rows}
+        cxcywh = np.array([box.cxcywh for box in candidates])
+        clocks = np.array([box.clock for box in candidates])
+        for rows in find_tracklets(cxcywh, clocks, min(self._min_frames, MIN_FRAMES), self._rate, self._size):
+            by_update = {candidates[row].update: candidates[row] for row in rows}
             track = _Track(list(by_update.values()))
             for update in range(min(by_update), self._update + 1):
-                self._weigh(track, by_update.get(update))
-            for box in track.trail:
-                self._loose[box.update].remove(box)
+                track.count_hit(by_update.get(update))
+            for box in track.history:
+                self._unmatched[box.update].remove(box)
             self._tentative.append(track)
 
     def _trace_back(self, track: _Track, until: int) -> None:
-        """Adds the loose boxes that lie on the track's way before its first, and after that update."""
-        for update in sorted(self._loose, reverse=True):
-            first, boxes = track.trail[0], self._loose[update]
+        """Adds the unmatched boxes that lie on the track's way before its first, and after that update."""
+        for update in sorted(self._unmatched, reverse=True):
+            first, boxes = track.history[0], self._unmatched[update]
             if boxes and max(until, first.update - _BRIEF_MISS - 2) < update < first.update:
                 gap = first.clock - boxes[0].clock
-                expected = first.cxcywh - np.append(track.motion.velocity * gap, (0, 0))
+                expected = first.cxcywh - np.append(track.kalman.velocity * gap, (0, 0))
                 distances = distance(expected, np.array([box.cxcywh for box in boxes]))
-                if distances.min() < track.motion.reach(gap) and len(track.trail) < _LONGEST_TRAIL:
-                    track.trail.appendleft(boxes.pop(distances.argmin()))
+                if distances.min() < track.kalman.reach(gap) and len(track.history) < _LONGEST_HISTORY:
+                    track.history.appendleft(boxes.pop(int(distances.argmin())))
 
-    def _confirm(self) -> dict[int, list[Sighting]]:
+    def _confirm(self) -> dict[int, list[Observation]]:
         """Gives ids to the tracks that have earned one. Returns what was seen of them before this frame."""
-        confirmed = [track for track in self._tentative if track.has_earned_id(self._min_frames)]
+        confirmed = [track for track in self._tentative if track.has_enough_hits(self._min_frames)]
         if not confirmed:
             return {}
-        lost = [track for track in self._known if track.last.update < self._update]
+        lost = [track for track in self._confirmed if track.last.update < self._update]
         fits = np.array([[self._fit_turn(old, new) for old in lost] for new in confirmed])
         turns = _best_pairs(fits)
         earlier = {}
         for position, track in enumerate(confirmed):
             if position in turns:
                 before = lost[turns[position]]
-                self._known.remove(before)
-                track.take_over(before)
+                self._confirmed.remove(before)
+                track.id, track.label, track.votes = before.id, before.label, before.votes
                 self._trace_back(track, until=before.last.update)
             else:
                 track.id = next(self._ids)
                 self._trace_back(track, until=0)
-            earlier[track.id] = [box.sighting for box in track.trail][:-1]
-            track.trail.clear()
-        self._known += confirmed
+            earlier[track.id] = [box.observation for box in track.history][:-1]
+            track.history.clear()
+        self._confirmed += confirmed
         self._tentative = [track for track in self._tentative if not track.id]
         return earlier
 
     def _fit_turn(self, lost: _Track, new: _Track) -> float:
         """Above 0 if the new track begins where and when the lost one ends, as after a bounce or a kick."""
-        end, start = lost.last, new.trail[0]
+        end, start = lost.last, new.history[0]
         if lost.label != new.label or not 0 < start.update - end.update <= _BRIEF_MISS:
             return 0
         gap = start.clock - end.clock
-        straight_on = end.cxcywh[:2] + lost.motion.velocity * gap
+        straight_on = end.cxcywh[:2] + lost.kalman.velocity * gap
         if ((straight_on < 0) | (straight_on > self._size)).any():  # it has left, and another one has come
             return 0
-        way = max(lost.motion.speed, new.motion.speed) * gap
+        way = max(lost.kalman.speed, new.kalman.speed) * gap
         return max(1 - float(distance(end.cxcywh, start.cxcywh)) / (TOLERANCE + (1 + SWERVE) * way), 0)
 
-    def _result(self, found: Detections, earlier: dict[int, list[Sighting]]) -> TrackedDetections:
-        seen = [track for track in self._known if track.last.update == self._update]
+    def _result(self, found: Detections, earlier: dict[int, list[Observation]]) -> TrackedDetections:
+        seen = [track for track in self._confirmed if track.last.update == self._update]
         seen.sort(key=lambda track: track.last.row)
         boxes = found[np.array([track.last.row for track in seen], int)]
         fields = vars(boxes) | {
@@ -418,7 +429,7 @@ class Tracker:
             "frame": self._frame,
             "time": self._time,
             "earlier": earlier,
-            "known_ids": frozenset(track.id for track in self._known),
+            "known_ids": frozenset(track.id for track in self._confirmed),
         }
         return TrackedDetections(**fields)
 

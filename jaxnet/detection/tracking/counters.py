@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.places import Line, Shape, Zone
-from jaxnet.detection.tracking import TrackedDetections
+from jaxnet.detection.tracking.places import Line, Shape, Zone
+from jaxnet.detection.tracking.tracker import TrackedDetections
 from jaxnet.errors import JaxnetError
 
 IN, OUT = "in", "out"
@@ -94,7 +94,7 @@ def _as_tracked(tracked: Detections) -> TrackedDetections:
 def _positions(tracked: TrackedDetections) -> Iterator[_Position]:
     """Those of this frame, and those from before an object had its id. Boxes are cut to the frame."""
     size = tracked.image_size
-    for track_id, name, (frame, time, xyxy, _) in tracked.sightings():
+    for track_id, name, (frame, time, xyxy, _) in tracked.observations():
         left, top, right, bottom = (min(max(at, 0), end) for at, end in zip(xyxy, size * 2, strict=True))
         x, y = (left + right) / 2, (top + bottom) / 2
         yield _Position(time, frame, track_id, name, x, y, right - left, bottom - top, size)
@@ -107,29 +107,38 @@ class _Approach:
     Attributes:
         along: 0 at the line's first end, and 1 at its second.
         across: Pixels from the line, positive on the side that `IN` leads to.
-        side: The last that it was clearly on.
+        side: The last that it was clearly on. One that appears near the line has the side of its first box,
+            for as long as it goes straight across.
+        has_cleared_margin: Whether it has been clearly on any side.
         crossed_at: Where it was after it last changed sides, if that was between the line's ends.
     """
 
     along: float
     across: float
-    side: str | None = None
+    side: str | None
+    has_cleared_margin: bool = False
     crossed_at: _Position | None = None
 
     def move_to(self, position: _Position, along: float, across: float, margin: float) -> _Position | None:
         """Returns the place of the crossing that this completes, if it does."""
+        steps_back = across > self.across if self.side == IN else across < self.across
+        if steps_back and not self.has_cleared_margin:
+            self.side = None
         has_leapt = False
         if (across > 0) != (self.across > 0):
             has_leapt = abs(across - self.across) > _LEAP * margin
-            if has_leapt:
-                self.side = self.side or (IN if self.across > 0 else OUT)
             share = self.across / (self.across - across)
             self.crossed_at = position if 0 <= self.along + share * (along - self.along) <= 1 else None
         self.along, self.across = along, across
         if abs(across) <= margin and not has_leapt:
             return None
-        side_before, self.side = self.side, IN if across > 0 else OUT
+        self.has_cleared_margin = True
+        side_before, self.side = self.side, _side(across)
         return None if side_before in (None, self.side) else self.crossed_at
+
+
+def _side(across: float) -> str:
+    return IN if across > 0 else OUT
 
 
 class LineCounter:
@@ -164,9 +173,9 @@ class LineCounter:
             along = (down * in_x - right * in_y) / length
             across = right * in_x + down * in_y
             margin = position.margin(position.width * abs(in_x) + position.height * abs(in_y))
-            approach = self._approaches.setdefault(position.track_id, _Approach(along, across))
+            approach = self._approaches.setdefault(position.track_id, _Approach(along, across, _side(across)))
             if crossed_at := approach.move_to(position, along, across, margin):
-                events.append(crossed_at.event(position.name, self.place.name, IN if across > 0 else OUT))
+                events.append(crossed_at.event(position.name, self.place.name, _side(across)))
         for track_id in self._approaches.keys() - tracked.known_ids:
             del self._approaches[track_id]
         self._crossings.update((event.name, event.kind) for event in events)

@@ -1,4 +1,4 @@
-"""How boxes move: a Kalman filter for a known object, and the search for new ones among loose boxes.
+"""How boxes move: a Kalman filter for each track, and the search for tracklets among unmatched boxes.
 
 A box here is `cxcywh` in pixels. Distances are in *sides* of the box, and a *step* is the usual time
 between two of the frames that the tracker gets.
@@ -17,7 +17,7 @@ _WIDEST_REACH = 1.5  # sides, for both together
 # ByteTrack's variances for one step, in units of that of a measured centre, which is (side / 20)².
 _DRIFT = 1
 _ACCELERATION = 1 / 64
-_AGILITY = 4  # adds to that the variance of a tenth of the speed above `FAST`
+_FAST_ACCELERATION = 4  # adds to that the variance of a tenth of the speed above `FAST`
 _OUTLIER = 0.2  # sides, which is four of that centre's standard deviations
 _SIZE_GAIN = 0.4
 
@@ -29,7 +29,7 @@ _SPEED_COST = 0.2  # so that in a row of like objects, the slowest explanation w
 _LEAVING_COST = 1  # unless that has them leave where they have just come in
 
 
-class Motion:
+class KalmanFilter:
     """A Kalman filter of a centre at constant velocity, for any time between two measurements.
 
     Args:
@@ -43,7 +43,7 @@ class Motion:
         if len(clocks) > 1:
             self.velocity = (cxcywh[-1, :2] - cxcywh[0, :2]) / (clocks[-1] - clocks[0])
         self._covariance = (1.0, 0.5, 1.0)  # of place, of both, and of velocity. Both axes share it
-        self._has_doubted = False
+        self._has_skipped_outlier = False
 
     @property
     def speed(self) -> float:
@@ -61,8 +61,8 @@ class Motion:
         """
         elapsed = clock - self.clock
         steps = elapsed / step
-        haste = max(self.speed * step - FAST, 0)
-        acceleration = _ACCELERATION + _AGILITY * haste**2
+        excess_speed = max(self.speed * step - FAST, 0)
+        acceleration = _ACCELERATION + _FAST_ACCELERATION * excess_speed**2
         place, both, velocity = self._covariance
         place += steps * (2 * both + _DRIFT) + steps**2 * velocity + steps**3 * acceleration / 3
         both += steps * velocity + steps**2 * acceleration / 2
@@ -70,9 +70,9 @@ class Motion:
 
         expected = self.cxcywh[:2] + self.velocity * elapsed
         error = cxcywh[:2] - expected
-        is_far_off = haste > 0 and np.hypot(*error / self.cxcywh[2:]) > _OUTLIER * (place + 1) ** 0.5
-        self._has_doubted = is_far_off and not self._has_doubted
-        if self._has_doubted:
+        is_outlier = excess_speed > 0 and np.hypot(*error / self.cxcywh[2:]) > _OUTLIER * (place + 1) ** 0.5
+        self._has_skipped_outlier = is_outlier and not self._has_skipped_outlier
+        if self._has_skipped_outlier:
             return
         place_gain, velocity_gain = place / (place + 1), both / (place + 1)
         self._covariance = (place_gain, velocity_gain, velocity - velocity_gain * both)
@@ -82,11 +82,11 @@ class Motion:
         self.clock = clock
 
 
-def expected_boxes(motions: Sequence[Motion], clock: float) -> np.ndarray:
+def expected_boxes(filters: Sequence[KalmanFilter], clock: float) -> np.ndarray:
     """`[n, 4]`: where the objects should be at that time."""
-    cxcywh = np.array([motion.cxcywh for motion in motions])
-    elapsed = np.array([[clock - motion.clock] for motion in motions])
-    cxcywh[:, :2] += elapsed * np.array([motion.velocity for motion in motions])
+    cxcywh = np.array([kalman.cxcywh for kalman in filters])
+    elapsed = np.array([[clock - kalman.clock] for kalman in filters])
+    cxcywh[:, :2] += elapsed * np.array([kalman.velocity for kalman in filters])
     return cxcywh
 
 
@@ -101,7 +101,7 @@ def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.where(are_alike, np.linalg.norm((first[..., :2] - second[..., :2]) / larger, axis=-1), np.inf)
 
 
-def steady_chains(
+def find_tracklets(
     cxcywh: np.ndarray, clocks: np.ndarray, length: int, rate: float, frame_size: tuple[int, int]
 ) -> list[np.ndarray]:
     """Finds new objects: boxes of different frames that lie on a straight path at a steady speed.
