@@ -21,6 +21,7 @@ from jaxnet.detection.tracking.tracker import SAME_OBJECT, one_box_each
 from jaxnet.errors import JaxnetError
 from jaxnet.image.boxes import pairwise_iou
 from jaxnet.image.decoding import ImageLike, ImageReader, Item, read_image
+from jaxnet.image.fonts import letter
 from jaxnet.image.notebook_html import in_notebook
 from jaxnet.image.video import Span
 
@@ -234,8 +235,9 @@ class Pipeline:
         return found
 
     def warm_up(self) -> None:
-        """Compiles the net and imports the tracker's solver. A live source would lose seconds to each."""
+        """Compiles the net, and loads the font and the tracker's solver. Each would cost live frames."""
         self.one(np.zeros((64, 64, 3), np.uint8))
+        letter("0")
         if self.tracker:
             import_module("scipy.optimize")
 

@@ -182,13 +182,18 @@ class DetectionJob:
             self._add_frame = stack.enter_context(result_json(self.result_file))
             if self._label_format:
                 self.prelabels = self._new_prelabels()
-                stack.callback(lambda: self.prelabels and self.prelabels.close())  # whichever is the latest
+                stack.callback(self._close_prelabels)
             stack.callback(self._count_files.close)
             yield
 
     def _new_prelabels(self) -> PrelabelSet:
         assert self._label_format
         return PrelabelSet(self._names.claim("prelabels", ""), self._label_format, self._pipeline.detector)
+
+    def _close_prelabels(self) -> None:
+        """Closes the latest set, which need not be the first."""
+        assert self.prelabels
+        self.prelabels.close()
 
     def _save_pictures(self, images: Sequence[Path], on_source: OnSource) -> None:
         ahead = 1 if self._pipeline.tile else _PICTURES_AHEAD  # images that need tiles are large

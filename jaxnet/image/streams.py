@@ -39,7 +39,7 @@ _CLOCK_SLACK = 0.1  # how far a frame's time may be from that of its arrival
 _STAMP_SLACK = 3  # the same, if the stream gives its frames times
 _LEAST_STEP = 0.001
 
-_MOST_WAITING = 8  # frames
+_MOST_WAITING = 32  # frames, which only a burst brings together
 _MOST_DAMAGED = 50  # frames in a row
 _DECODER_THREADS = 3  # each one more holds back a frame
 _MOTION_JPEG = int.from_bytes(b"MJPG", "little")  # over HTTP it has no times, so FFmpeg makes some up
@@ -315,4 +315,6 @@ class LiveVideo(VideoReader):
             span = Span(self._start, self._start + self.stride / self.rate, self._count)
             with self._changed:
                 self._waiting.append(_Arrival(stored, span, self._last_arrival))
+                while self._last_arrival - self._waiting[0].clock > _OLDEST_FRAME:
+                    self._waiting.popleft()
                 self._changed.notify()

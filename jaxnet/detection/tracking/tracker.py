@@ -11,7 +11,7 @@ import statistics
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -422,7 +422,7 @@ class Tracker:
         seen = [track for track in self._confirmed if track.last.update == self._update]
         seen.sort(key=lambda track: track.last.row)
         boxes = found[np.array([track.last.row for track in seen], int)]
-        fields = vars(boxes) | {
+        fields: dict[str, Any] = vars(boxes) | {
             "class_ids": np.array([track.label[0] for track in seen], int),
             "names": tuple(track.label[1] for track in seen),
             "track_ids": np.array([track.id for track in seen], int),
