@@ -34,18 +34,20 @@ _TABLE_SUFFIXES = (".json", ".xml", ".csv")
 
 
 def mark_drafts(
-    splits: Mapping[str, Dataset], files: Iterable[str], reviewed: bool = False
+    splits: Mapping[str, Dataset], files: Iterable[str], reviewed: bool = False, use_cache: bool = False
 ) -> dict[str, Dataset]:
     """Sets `drafted_by` of each image whose labels are still a model's.
 
     Args:
         files: All files of the set, among which are the records of any pre-labels.
         reviewed: Whether a person has checked all labels, so that none is a draft.
+        use_cache: Whether to look at the user's recent pre-labels too. A person's labels that a very good
+            model has matched pass for its drafts then, so this is only for images that may go to `train`.
     """
     if reviewed:
         return {split: _with_drafts(dataset, {}) for split, dataset in splits.items()}
     beside = {folder: read_drafts(folder) for folder in _prelabel_folders(files)}
-    elsewhere = list(cached_drafts())
+    elsewhere = list(cached_drafts()) if use_cache else []
     if not (beside or elsewhere) or not all(dataset.boxes for dataset in splits.values()):
         return dict(splits)
     return {

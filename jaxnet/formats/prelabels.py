@@ -182,8 +182,10 @@ def write_record(
     with atomic_write(folder / RECORD) as file:
         file.write(content)
     if cache := cache_folder(_CACHE):
-        with suppress(JaxnetError), atomic_write(cache / f"{file_digest(content)}.json") as file:
-            file.write(content)
+        with suppress(JaxnetError, OSError):
+            _drop_oldest(cache)
+            with atomic_write(cache / f"{file_digest(content)}.json") as file:
+                file.write(content)
 
 
 def read_drafts(folder: Path) -> list[Draft]:
@@ -207,15 +209,18 @@ def is_untouched(folder: Path) -> bool:
 def cached_drafts() -> Iterator[list[Draft]]:
     """Yields those of each set that this user has made of late."""
     cache = cache_folder(_CACHE)
+    for file in cache.glob("*.json") if cache else ():
+        with suppress(JaxnetError):
+            yield _parse(file)[0]
+
+
+def _drop_oldest(cache: Path) -> None:
     total_bytes = 0
-    with suppress(OSError):
-        for file in sorted(cache.glob("*.json") if cache else (), key=lambda file: -file.stat().st_mtime):
-            if total_bytes > _MOST_CACHED_BYTES:
-                file.unlink()
-                continue
+    for file in sorted(cache.glob("*.json"), key=lambda file: -file.stat().st_mtime):
+        if total_bytes > _MOST_CACHED_BYTES:
+            file.unlink()
+        else:
             total_bytes += file.stat().st_size
-            with suppress(JaxnetError):
-                yield _parse(file)[0]
 
 
 def _digest_of_labels(folder: Path) -> str:

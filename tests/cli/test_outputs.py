@@ -82,6 +82,7 @@ NAMING_NO_OUTPUT = """
     -time_limit_sec -topk -width CFG DATA FILE.onnx FOLDER IMAGE LAYERS MOVES SOURCE VIDEO WEIGHTS PROJECT
     --half --int8 --with-nms --trained-on
     --augment-on --boxes-on --classifier --font --link --prefer --skip-bad --unassigned --unlabelled
+    --max-detections --resplit --reviewed
     --agnostic-nms --classes --reconnect --stride --track --zone
 """
 NAMING_FILES_BY_HASH_OR_TIME = "--cache-dir --profile"

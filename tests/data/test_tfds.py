@@ -133,7 +133,7 @@ def test_a_wrong_entry_is_named(project, tfds_dir, entry, message):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*also in train")
+@pytest.mark.filterwarnings("ignore:.*also in valid")
 def test_it_trains_a_detector_and_a_classifier(data, write_cfg):
     detector = jaxnet.fit(jaxnet.load("net.cfg", "net.weights"), data, 3, devices=1)
     assert (detector.iteration, detector.names) == (3, ("block", "frame"))

@@ -240,9 +240,11 @@ def test_drafts_are_known_in_a_tools_own_export_whatever_split_it_gives(blobs):
         for file in Path("export/valid").glob(f"n{number}_*"):
             file.rename(Path("export/train", file.name))
     Path("export/valid/classes.txt").rename("export/classes.txt")
-    jaxnet.new_project("export", "q")
-    assert drafts_by_stem("q", "valid") == {"n1_png.rf.0a1b": False}
-    assert sorted(drafts_by_stem("q", "train").values()) == [False] + [True] * 6
+    jaxnet.add_to_project("p", "export")
+    assert not any(drafts_by_stem("p", "valid").values())
+    assert sum(drafts_by_stem("p", "train").values()) == 6
+    # Labels that the model has merely matched must stay scorable.
+    assert not jaxnet.read_dataset("export")["valid"].labels.drafts
 
 
 def test_a_correction_replaces_a_draft_but_no_draft_a_correction(blobs):

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxnet
 from jaxnet.layers.heads.detector import GroundTruth
@@ -181,7 +182,7 @@ def test_a_run_in_parts_equals_an_unbroken_one_and_saves_the_average(modern):
 
 def test_patience_ends_a_run_whose_score_stands_still(modern, caplog):
     caplog.set_level("INFO", "jaxnet")
-    Path("valid.png").write_bytes(Path("obj/d.png").read_bytes() + b"unlike any training image")
+    Image.new("RGB", (96, 64), "teal").save("valid.png")
     Path("valid.txt").write_text("0 .01 .01 .01 .01")  # which no net finds
     Path("obj.data").write_text("train = train.txt\nvalid = valid.png\n")
     assert fit(modern, 3, patience=8).iteration == 3

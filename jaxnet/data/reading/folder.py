@@ -158,7 +158,7 @@ def _read_set(source: Path, choices: Choices, is_for_adding: bool, cache: ScanCa
 
     splits = _decode(datasets, log, cache)
     files = [*inventory.of_kind("others", "labels"), *records_around(source)]
-    splits = mark_drafts(splits, files, choices.reviewed)
+    splits = mark_drafts(splits, files, choices.reviewed, use_cache=is_for_adding)
     repeats = repeated_photos(splits.values(), files)
     log.leave_out(Reason.PRELABELLED, repeats)
     splits = _without_images(splits, repeats)
