@@ -47,10 +47,12 @@ _HITS_IF_MOVING = 6  # by its own side or more
 _HITS_IF_STILL = 30
 _COVERED = 0.3  # a weak box with this share inside a strong one does not count
 
-_BRIEF_MISS = 3  # frames
+# A lost track is kept for the longest of these three.
 _MEMORY_SECONDS = 1
 _MEMORY_FRAMES = 30  # of the source
-_MEMORY_STEPS = 5.5
+_MEMORY_STEPS = 5.5  # between the frames that are searched
+
+_BRIEF_MISS = 3  # frames
 _UNMATCHED_FRAMES = 12
 _LONGEST_HISTORY = 100  # frames that a track without an id remembers
 
@@ -85,13 +87,9 @@ class TrackedDetections(Detections):
     def observations(self) -> Iterator[tuple[int, str, Observation]]:
         """Yields `(track_id, name, observation)` for each box, after the `earlier` ones of its object."""
         assert self.track_ids is not None
-        for track_id, name, (_, xyxy, score) in zip(
-            self.track_ids.tolist(), self.names, self.rows(), strict=True
-        ):
-            for observation in (
-                *self.earlier.get(track_id, ()),
-                Observation(self.frame, self.time, xyxy, score),
-            ):
+        latest = [Observation(self.frame, self.time, xyxy, score) for _, xyxy, score in self.rows()]
+        for track_id, name, last in zip(self.track_ids.tolist(), self.names, latest, strict=True):
+            for observation in (*self.earlier.get(track_id, ()), last):
                 yield track_id, name, observation
 
 
@@ -108,6 +106,7 @@ class _Box:
         cxcywh: Cut to the frame.
         update, clock: The tracker's own count of frames, and its time, which never stands still.
         row: Its place in the frame's detections.
+        is_strong: Whether it has the tracker's `strong_score`.
         is_hit: Whether it is strong, or else above the threshold and no part of a strong one.
     """
 
@@ -121,6 +120,10 @@ class _Box:
     is_hit: bool
 
 
+def _boxes_and_clocks(boxes: Sequence[_Box]) -> tuple[np.ndarray, np.ndarray]:
+    return np.array([box.cxcywh for box in boxes]), np.array([box.clock for box in boxes])
+
+
 class _Track:
     """One object. Until it has an `id`, it keeps its boxes in `history`, and counts its hits."""
 
@@ -130,9 +133,7 @@ class _Track:
         self.hits = 0
         self.history = deque(chain, _LONGEST_HISTORY)
         self.last = chain[-1]
-        self.kalman = KalmanFilter(
-            np.array([box.cxcywh for box in chain]), np.array([box.clock for box in chain])
-        )
+        self.kalman = KalmanFilter(*_boxes_and_clocks(chain))
         self.votes: dict[tuple[int, str], float] = {}
         for box in chain:
             self._vote(box)
@@ -360,8 +361,7 @@ class Tracker:
         candidates = self._candidates()
         if not candidates or candidates[-1].update < self._update:
             return
-        cxcywh = np.array([box.cxcywh for box in candidates])
-        clocks = np.array([box.clock for box in candidates])
+        cxcywh, clocks = _boxes_and_clocks(candidates)
         for rows in find_tracklets(cxcywh, clocks, min(self._min_frames, MIN_FRAMES), self._rate, self._size):
             by_update = {candidates[row].update: candidates[row] for row in rows}
             track = _Track(list(by_update.values()))
