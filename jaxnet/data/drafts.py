@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,9 +112,7 @@ def superseded_drafts(files: Sequence[str]) -> list[str]:
         return []
     inside = tuple(os.path.join(folder, "") for folder in folders)
     outside = [file for file in files if not file.startswith(inside) and os.path.isfile(file)]
-    by_size = defaultdict(list)
-    for file in outside:
-        by_size[os.path.getsize(file)].append(file)
+    files_with = _finder_by_content(outside)
     outputs = {folder.parent for folder in folders}
     beside = (file for file in outside if Path(file).parent in outputs and file.endswith(".json"))
     results = [file for file in beside if b'"frame_id"' in _read(file)[:100]]
@@ -124,14 +122,28 @@ def superseded_drafts(files: Sequence[str]) -> list[str]:
     for folder, prefix in zip(folders, inside, strict=True):
         is_needed = not is_untouched(folder)
         for copy in images_of(folder):
-            content = _read(copy)
-            photos = [file for file in by_size[len(content)] if _read(file) == content]
+            photos = files_with(_read(copy))
             labelled = [file for file in photos if Path(file).stem in labelled_stems]
             superseded += [file for file in photos if not labelled]
             is_needed |= not labelled
         if not is_needed:
             superseded += [file for file in files if file.startswith(prefix)]
     return superseded
+
+
+def _finder_by_content(files: Iterable[str]) -> Callable[[bytes], list[str]]:
+    """Finds the files that have given bytes. None is read twice, though uncompressed frames share a size."""
+    unread_by_size = defaultdict(list)
+    for file in files:
+        unread_by_size[os.path.getsize(file)].append(file)
+    by_digest = defaultdict(list)
+
+    def files_with(content: bytes) -> list[str]:
+        for file in unread_by_size.pop(len(content), ()):
+            by_digest[file_digest(_read(file))].append(file)
+        return by_digest[file_digest(content)]
+
+    return files_with
 
 
 def _prelabel_folders(files: Iterable[str]) -> list[Path]:
