@@ -21,14 +21,13 @@ from jaxnet.formats.results import write_json
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.projects.revision import revising, settle_interrupted_revision
 from jaxnet.training.callbacks import Callback
-from jaxnet.training.run_record import RunRecord
+from jaxnet.training.run_record import RUN_WEIGHTS, Fingerprint, RunRecord, read_progress, weights_path
 
 START_WEIGHTS = "start.weights"
 
 _log = logging.getLogger("jaxnet")
 
 _MANIFEST_VERSION = 1
-_RUN_WEIGHTS = ("best", "final", "last")  # in order of preference
 _RUN_FILES = ("resume*.npz", "history.csv", "chart.png")  # besides the weights
 _INPUT_KEYS = ("width", "height", "letter_box")  # the weights fit whatever their values
 
@@ -134,20 +133,27 @@ class ProjectFolder:
         if os.path.lexists(self.path / MANIFEST):
             manifest = Manifest.read(self.path / MANIFEST)
         else:
-            run = self.run_record
-            manifest = Manifest(run.fingerprint.get("the dialect", ALEXEYAB) if run else ALEXEYAB)
+            manifest = Manifest(self._fingerprint().get("the dialect", ALEXEYAB))
         return self._with_input_of_run(manifest) if is_earlier_run(self.path) else manifest
 
     def _with_input_of_run(self, manifest: Manifest) -> Manifest:
         """An earlier run's cfg may have been edited for the next run before it was moved aside."""
-        run = self.run_record
-        if not (run and run.fingerprint):
+        fingerprint = self._fingerprint()
+        if not fingerprint:
             return manifest
         net, *_ = read_sections(self.cfg)
         stated = {key: text for key, (text, _) in net.options.items()} | dict(manifest.overrides)
-        trained = {key: run.fingerprint.get(f"[net] {key}", "0") for key in _INPUT_KEYS}
+        trained = {key: fingerprint.get(f"[net] {key}", "0") for key in _INPUT_KEYS}
         differing = {key: value for key, value in trained.items() if value != stated.get(key, "0")}
         return manifest.changed(None, differing)
+
+    def _fingerprint(self) -> Fingerprint:
+        """That of its run. It is empty if there is none, or if the checkpoints are damaged."""
+        with suppress(JaxnetError):
+            progress = read_progress(self.run_folder)
+            if progress and progress.fingerprint:
+                return progress.fingerprint
+        return {}
 
     @property
     def run_record(self) -> RunRecord | None:
@@ -165,7 +171,7 @@ class ProjectFolder:
     @property
     def trained_weights(self) -> Path | None:
         """The best weights of its run, else the final or the last ones."""
-        candidates = (self.run_folder / f"{self.cfg.stem}_{label}.weights" for label in _RUN_WEIGHTS)
+        candidates = (weights_path(self.run_folder, self.cfg.stem, label) for label in RUN_WEIGHTS)
         return next(filter(os.path.isfile, candidates), None)
 
     @property

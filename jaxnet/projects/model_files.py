@@ -25,7 +25,7 @@ from jaxnet.network.spec import NetSpec
 from jaxnet.network.weights import read_layers
 from jaxnet.projects.folder import START_WEIGHTS, Manifest, ProjectFolder, same_file
 from jaxnet.projects.threshold import with_kept_thresholds
-from jaxnet.training.run_record import RunRecord
+from jaxnet.training.run_record import RUN_WEIGHTS, read_progress, weights_path
 from jaxnet.zoo.catalog import COCO_NAMES, ZOO
 from jaxnet.zoo.darknet_files import files_of_onnx, files_of_zoo_model
 
@@ -208,8 +208,8 @@ def _files_of_cfg(cfg: Path, weights: Path | None) -> ModelFiles:
 
 def _names_kept_by_run(weights: Path) -> tuple[str, ...] | None:
     with suppress(JaxnetError):  # weights do not need their checkpoint
-        run = RunRecord.read(weights.parent)
-        if run and weights in (run.best_weights, run.final_weights, run.last_weights):
+        run = read_progress(weights.parent)
+        if run and weights in (weights_path(weights.parent, run.stem, label) for label in RUN_WEIGHTS):
             return run.names
     return None
 

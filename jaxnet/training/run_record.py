@@ -19,6 +19,7 @@ from jaxnet.training.history import HISTORY, read_columns
 CHECKPOINT = "resume.npz"
 EARLIER_CHECKPOINT = "resume-before.npz"
 VERSION = 2
+RUN_WEIGHTS = ("best", "final", "last")  # the labels of its files, in order of preference
 MAX_BATCHES_KEY = "[net] max_batches"
 
 Fingerprint = Mapping[str, str]  # the keys are stored in checkpoints, and shown in messages
@@ -164,10 +165,10 @@ class RunRecord:
     def read(cls, folder: StrPath) -> "RunRecord | None":
         """Returns None if the folder holds no run. Raises if neither of its checkpoints can be read."""
         folder = Path(folder)
-        if not holds_checkpoint(folder):
+        progress = read_progress(folder)
+        if progress is None:
             return None
-        progress = _newest_progress(folder)
-        paths = (weights_path(folder, progress.stem, label) for label in ("best", "final", "last"))
+        paths = (weights_path(folder, progress.stem, label) for label in RUN_WEIGHTS)
         best_weights, final_weights, last_weights = (path if path.exists() else None for path in paths)
         if progress.fingerprint:
             is_complete = progress.iteration >= float(progress.fingerprint.get(MAX_BATCHES_KEY, "inf"))
@@ -188,7 +189,10 @@ class RunRecord:
         )
 
 
-def _newest_progress(folder: Path) -> Progress:
+def read_progress(folder: Path) -> Progress | None:
+    """That of the newest sound checkpoint, if there is a run. Unlike a `RunRecord`, it reads no history."""
+    if not holds_checkpoint(folder):
+        return None
     earlier = folder / EARLIER_CHECKPOINT
     try:
         if (folder / CHECKPOINT).exists():
