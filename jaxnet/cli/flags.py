@@ -3,6 +3,7 @@
 import argparse
 import os
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +136,8 @@ def load_model(
         raise JaxnetError("--cfg needs --weights; or give --model, which stands for both")
     model = files.load(names, arguments.precision)
     if data and is_named_by_folder and not model.names:
-        model = files.load(jaxnet.read_dataset(data)["train"].names, arguments.precision)
+        names_of_set = jaxnet.read_dataset(data)["train"].names
+        model = replace(model, names=files.class_names(model.spec, names_of_set))
     threshold = model.tile_threshold if getattr(arguments, "tile", False) else model.threshold
     if threshold is not None and "thresh" in arguments and arguments.thresh is None:
         print(f"Using the project's threshold of {threshold:g}, from `evaluate`; --thresh gives another")

@@ -82,7 +82,8 @@ def train(arguments: argparse.Namespace) -> None:
             overrides=dict(arguments.set),
             **_fit_options(arguments),
         )
-        _print_summary(model, project.run_folder, ["--model", str(project.path)], project.path)
+        run = jaxnet.RunRecord.read(project.run_folder)
+        _print_summary(model, run, ["--model", str(project.path)], project.path)
         return
 
     if arguments.epochs is not None:
@@ -95,7 +96,8 @@ def train(arguments: argparse.Namespace) -> None:
     model = start.load_for_training(arguments.precision, arguments.seed)
     data = start.data or jaxnet.write_demo_set(model.spec, out / "demo")
     model = jaxnet.fit(model, data, out=out, **_fit_options(arguments))
-    _print_summary(model, out, _flags_of_result(replace(start, data=data), out), out)
+    run = jaxnet.RunRecord.read(out)
+    _print_summary(model, run, _flags_of_result(replace(start, data=data), run), out)
 
 
 def check_arguments(parser: argparse.ArgumentParser) -> None:
@@ -204,9 +206,8 @@ def _fit_options(arguments: argparse.Namespace) -> "jaxnet.FitOptions":
     )
 
 
-def _flags_of_result(start: "jaxnet.ModelFiles", out: Path) -> list[str]:
+def _flags_of_result(start: "jaxnet.ModelFiles", run: "jaxnet.RunRecord | None") -> list[str]:
     """The flags that name the result of a run outside a project."""
-    run = jaxnet.RunRecord.read(out)
     weights = run and (run.best_weights or run.final_weights)
     words = ["--cfg", str(start.cfg), "--weights", str(weights), "--data", str(start.data)]
     if start.manifest.dialect != choices.DIALECTS[0]:
@@ -216,9 +217,10 @@ def _flags_of_result(start: "jaxnet.ModelFiles", out: Path) -> list[str]:
     return words
 
 
-def _print_summary(model: "jaxnet.Model", out: Path, model_flags: list[str], report_parent: Path) -> None:
+def _print_summary(
+    model: "jaxnet.Model", run: "jaxnet.RunRecord | None", model_flags: list[str], report_parent: Path
+) -> None:
     """Prints the run's scores, its weights, and what to type next."""
-    run = jaxnet.RunRecord.read(out)
     if not (run and run.final_weights):
         print("The weights are on host 0")
         return

@@ -100,8 +100,8 @@ class ModelFiles:
             raise combined(faults.errors)
         if not self.brings_weights:
             return model
-        if self.data and is_data_file(self.data):
-            self._require_as_many_classes(model.spec, self.data)
+        if data := self._data_file():
+            self._require_as_many_classes(model.spec, data)
         _log.info("The run starts from %s", self.weights)
         has_own_names = self.project or self.makers_names
         return at_iteration_zero(replace(model, names=self._own_names(model.spec) if has_own_names else None))
@@ -134,12 +134,12 @@ class ModelFiles:
             raise JaxnetError(f"{cause}; {cure}", project.path)
         warn("has no run yet, so its starting weights are used", project.path)
 
-    def _require_as_many_classes(self, spec: NetSpec, data: StrPath) -> None:
-        classes = read_data(data).classes
+    def _require_as_many_classes(self, spec: NetSpec, data: DataFile) -> None:
+        classes = data.classes
         if classes not in (None, spec.named_classes, spec.label_classes):
             cause = f"has {classes} classes, but the model has {spec.named_classes}"
-            command = f"jaxnet new {data} --out PROJECT --model M"
-            raise JaxnetError(f"{cause}; `{command}` makes a model for these", data)
+            command = f"jaxnet new {self.data} --out PROJECT --model M"
+            raise JaxnetError(f"{cause}; `{command}` makes a model for these", self.data)
 
 
 def find_model(
