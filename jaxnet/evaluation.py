@@ -31,7 +31,7 @@ from jaxnet.tasks.scoring import (
     with_classes_of,
     without_drafts,
 )
-from jaxnet.training.run_record import RunRecord
+from jaxnet.training.run_record import read_progress
 
 _log = logging.getLogger("jaxnet")
 
@@ -113,7 +113,7 @@ def open_to_score(model: AnyModel, data: StrPath | DataFile) -> DataFile:
     run = None
     if not isinstance(model, Detector) and model.source:
         with suppress(JaxnetError):  # a damaged checkpoint stops no scoring
-            run = RunRecord.read(model.source.parent)
+            run = read_progress(model.source.parent)
     return open_data(data, run=run.fingerprint if run else None)
 
 

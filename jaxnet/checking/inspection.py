@@ -35,7 +35,7 @@ from jaxnet.tasks.base import FileTask
 from jaxnet.tasks.registry import choose_task, training_faults
 from jaxnet.training import hosts
 from jaxnet.training.run_folder import folder_faults
-from jaxnet.training.run_record import RunRecord
+from jaxnet.training.run_record import read_progress
 
 _RGB_CHANNELS = 3
 
@@ -221,7 +221,7 @@ def _has_trained_on(checked: CheckedData, run_folder: Path | None) -> bool:
     """Whether the folder holds a run of these very training images. The first release did not record them."""
     key = "the train images"
     with suppress(JaxnetError):  # the training itself reports a damaged checkpoint
-        if run := run_folder and RunRecord.read(run_folder):
+        if run := run_folder and read_progress(run_folder):
             return not run.fingerprint or run.fingerprint.get(key) == checked.fingerprint.get(key)
     return False
 
