@@ -16,6 +16,7 @@ from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.image.decoding import image_size
 from jaxnet.network.model import Model
 from jaxnet.projects.folder import KeepsManifest, Manifest, ProjectFolder, same_file
+from jaxnet.tasks.scoring import scored_split
 from jaxnet.training.callbacks import Callback
 from jaxnet.training.chart import CHART, Chart
 from jaxnet.training.history import Update
@@ -92,8 +93,7 @@ def train(
     if project and same_file(out, project.run_folder):
         callbacks.append(KeepsManifest(project, Manifest(model.spec.dialect, model.spec.overrides)))
 
-    if score_epochs and "valid" not in data and "train" in data:  # as `train_detector` does
-        warn("has no valid list, so the score is that of the training images and flatters the net", data.file)
+    if score_epochs and scored_split(data) == "train":  # as `train_detector` does
         data = replace(data, entries={**data.entries, "valid": data.entries["train"]})
     is_long_run = model.spec.options.max_batches >= _KEEP_EVERY_IN_LONG_RUN
     usual_keep_every = _KEEP_EVERY_IN_LONG_RUN if is_long_run else _KEEP_EVERY_IN_SHORT_RUN
