@@ -92,10 +92,11 @@ def read_to_score(
     dataset = read_labelled(data, split, classes, names, boxes)
     # Data may have `labels`, which are the words in its paths, and other `names` to show.
     shown = data.class_names(classes)
-    goes_by_labels = len(set(names or ()) & set(dataset.names or ())) > len(
-        set(names or ()) & set(shown or ())
-    )
-    return dataset if goes_by_labels or not shown else replace(dataset, names=shown)
+    if not shown:
+        return dataset
+    known = set(names or ())
+    goes_by_labels = len(known.intersection(dataset.names or ())) > len(known.intersection(shown))
+    return dataset if goes_by_labels else replace(dataset, names=shown)
 
 
 def in_model_order(dataset: Dataset, names: tuple[str, ...] | None, data: StrPath) -> Dataset:
