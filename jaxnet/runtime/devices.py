@@ -83,7 +83,7 @@ def choose_precisions(precision: str, device: Any = None) -> Precisions:
     if precision not in PRECISIONS:
         raise JaxnetError(f"precision {precision!r} is unknown; use one of {', '.join(PRECISIONS)}")
     if precision != "auto":
-        if precision in ("bfloat16", "float16") and jax.default_backend() == "cpu":
+        if precision in ("bfloat16", "float16") and runs_on_cpu():
             # Converting each feature map costs more than even a matrix unit for bfloat16 saves.
             _log.warning(
                 "On a CPU, %s is slower than float32; leave the precision at auto for speed", precision
