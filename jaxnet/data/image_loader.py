@@ -24,7 +24,7 @@ SampleMaker = Callable[[Iterator[tuple[np.ndarray, Any]], int, np.random.Generat
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderOptions:
-    """How samples are ordered, cached and loaded. `jaxnet.fit` describes the options but for the last.
+    """How samples are ordered, cached and loaded. `jaxnet.fit` describes all options but the last two.
 
     Attributes:
         lenient: Only warns where boxes or contrast are lost, for Darknet's commands and for stored runs.
