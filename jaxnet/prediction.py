@@ -33,13 +33,18 @@ def predict(model: Model, source: ImageLike, *, top: int = 5, data: StrPath | No
         super-resolution, segmentation and an autoencoder, a Pillow image. For a table, each row's class
         or number.
     """
+    return _predictor(model, top, data)(source)
+
+
+def _predictor(model: Model, top: int, data: StrPath | None) -> Callable[[ImageLike], Prediction]:
+    """`predict` for any number of inputs. They share one named copy of the model, which is folded once."""
     require_net(model)
     if top < 1:
         raise JaxnetError(f"top must be at least 1, not {top}")
     data_file = None if data is None else read_data(data)
     if data_file and not model.names:
         model = replace(model, names=data_file.class_names(model.spec.named_classes))
-    return choose_task(model.spec, data_file, source).predict(model, source, data_file, top)
+    return lambda source: choose_task(model.spec, data_file, source).predict(model, source, data_file, top)
 
 
 class SavedPrediction(NamedTuple):
@@ -80,9 +85,10 @@ def save_predictions(
     require_replaceable(json, _ANSWERS_JSON, files)
     results = []
     with closing(NewNames(Path(out))) as names, json_list(json) as add_item:
+        answer_for = _predictor(model, top, data)
         for file in files:
             try:
-                result = _save(file, predict(model, file, top=top, data=data), names)
+                result = _save(file, answer_for(file), names)
                 add_item({"filename": str(file), "answer": result.answer})
             except JaxnetError as error:
                 if not error.is_about(file):
