@@ -32,7 +32,7 @@ _LEAST_SCALE_FACTOR = 1.001
 def group_rectangles(xywh: np.ndarray, min_neighbors: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean xywh `[n, 4]` and the size `[n]` of each cluster that has more than `min_neighbors` boxes.
 
-    With `min_neighbors` 0, each box is returned as it is.
+    It follows OpenCV's `groupRectangles`. With `min_neighbors` 0, each box is returned as it is.
     """
     if min_neighbors == 0 or len(xywh) == 0:
         return xywh, np.ones(len(xywh), int)
@@ -124,12 +124,8 @@ class Cascade(LoadedDetector):
         windows = self._passing_windows(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY))
         xywh, counts = group_rectangles(windows, self.min_neighbors)
         top_left, sides = np.hsplit(xywh, 2)
-        xyxy = np.hstack([top_left, np.minimum(top_left + sides, (width, height))]) / (
-            width,
-            height,
-            width,
-            height,
-        )
+        bottom_right = np.minimum(top_left + sides, (width, height))
+        xyxy = np.hstack([top_left, bottom_right]) / (width, height, width, height)
         scores = (counts / (counts + 1)).astype(np.float32)
         found = Candidates(xyxy, scores, np.zeros(len(xyxy), int), (width, height), needs_nms=False)
         if self.largest_only:
