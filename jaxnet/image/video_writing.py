@@ -128,9 +128,8 @@ class _PyavWriter(VideoWriter):
             codec_options = {**codec_options, "tune": "zerolatency"}
         exact_rate = max(Fraction(self._rate).limit_denominator(1001), Fraction(1, 1001))
         self._stream = self._container.add_stream(codec, exact_rate, options=codec_options)
-        self._tick = (
-            1 / exact_rate if self._kind.name == "avi" else _TICK
-        )  # an AVI has an entry for each tick
+        # An AVI has an entry for each tick.
+        self._tick = 1 / exact_rate if self._kind.name == "avi" else _TICK
         encoder = self._stream.codec_context
         encoder.width = width
         encoder.height = height
