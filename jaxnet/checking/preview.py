@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from jaxnet.data.image_loader import LoaderOptions
@@ -33,6 +34,8 @@ def preview_batches(
     """
     data = open_data(data, for_training=True)
     loader_options = LoaderOptions(seed=seed, shuffle=shuffle, subset=subset, balance=balance)
+    if data.as_in_darknet:  # the pictures are of the batches that its training will see
+        loader_options = replace(loader_options, lenient=True, as_darknet=True)
     task_class = choose_task(spec, data)
     if not issubclass(task_class, ImageTask):
         raise JaxnetError(f"the {task_class.name} task has no pictures to show", spec.file)

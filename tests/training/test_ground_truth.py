@@ -9,6 +9,7 @@ import pytest
 
 import jaxnet
 from jaxnet import Ignore, Instances, JaxnetError, JaxnetWarning
+from jaxnet.cli.main import main
 from jaxnet.data.image_loader import LoaderOptions
 from jaxnet.data.loader import BoxTargets
 from jaxnet.formats.datafile import read_data
@@ -91,6 +92,14 @@ def test_a_cfg_that_sets_no_max_has_room_for_all_boxes(project):
     assert batch.targets.class_ids.shape[1] == 15 * 15
     _, (batch,) = first_batches(1, LoaderOptions(lenient=True, as_darknet=True))
     assert batch.targets.class_ids.shape[1] == 200
+
+
+def test_darknets_show_imgs_only_warns_of_the_boxes_past_max(project, capsys):
+    crowd_every_image(4)
+    command = "detector train obj.data net.cfg -show_imgs --set max=10 --steps 0"
+    assert main(command.split()) == 0
+    assert "set max=16 in the last" in capsys.readouterr().err
+    assert Path("aug_1.jpg").exists()
 
 
 def test_a_crowd_reaches_the_step_and_the_preview_in_slots_of_its_own(project):
