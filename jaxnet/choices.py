@@ -6,3 +6,7 @@ LABEL_FORMATS = ("darknet", "coco", "voc")  # of pre-labels
 PRECISIONS = ("auto", "float32", "tf32", "bfloat16", "float16")
 RECONNECT_SECONDS = 60  # for which a camera or stream that has broken off is tried again
 SHUFFLE_MODES = ("global", "files", "infile", "none", "replace")
+
+# The values of `new --task`, with what a detector of each finds.
+DETECT, SEGMENT, OBB, POSE = "detect", "segment", "obb", "pose"
+SHAPE_TASKS = {DETECT: "boxes", SEGMENT: "instance masks", OBB: "oriented boxes", POSE: "keypoints"}

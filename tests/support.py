@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import jaxnet
+from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.projects.shape_branches import fit_branches
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = ROOT / "tests" / "fixtures" / "reference"
@@ -138,3 +140,26 @@ def move_file(rows, with_player):
         two_bits_a_point = sum(stone % 3 << 2 * point for point, stone in enumerate(inputs[:points]))
         content += two_bits_a_point.to_bytes(91, "little") + b"\n"
     return content
+
+
+SHAPE_KINDS = {
+    "pose": ShapeKind("pose", 3, ("nose", "left", "right"), flips=(0, 2, 1), links=((0, 1), (0, 2))),
+    "obb": ShapeKind("obb"),
+    "segment": ShapeKind("segment"),
+}
+
+
+def shape_model(task, folder, size=(64, 64), letter_box=0):
+    """A tiny detector of two classes with random weights and the side branches of a task, as `net.cfg`."""
+    width, height = size
+    convolution = "[convolutional]\nbatch_normalize=1\nfilters=8\nsize=3\nstride=2\npad=1\nactivation=leaky\n"
+    head = "[convolutional]\nfilters=7\nsize=1\nactivation=linear\n"
+    head += "[yolo]\nmask={}\nanchors=12,12,28,24\nclasses=2\nnum=2\nscale_x_y=2\n"
+    net = f"[net]\nwidth={width}\nheight={height}\nchannels=3\nletter_box={letter_box}\nbatch=2\n"
+    net += "recipe=modern\nmax_batches=10\nmosaic=1\n"
+    cfg = Path(folder) / "net.cfg"
+    cfg.write_text(
+        net + 3 * convolution + head.format(0) + "[route]\nlayers=2\n" + convolution + head.format(1)
+    )
+    fit_branches(jaxnet.read_cfg(cfg), SHAPE_KINDS[task])
+    return lively(jaxnet.load(cfg))

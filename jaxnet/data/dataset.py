@@ -17,6 +17,7 @@ from jaxnet.errors import JaxnetError, StrPath, combined
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.instances import NO_INSTANCES, Instances
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.decoding import decode_image, decode_values, image_size
 from jaxnet.image.deep_pixels import PixelRange
 
@@ -193,11 +194,13 @@ class LabelRequirements:
 
     Attributes:
         boxes: True for bounding boxes, False for one class for each image.
+        shapes: What the objects must have beside their boxes. With None, any shapes are dropped.
     """
 
     classes: int | None
     names: tuple[str, ...] | None
     boxes: bool | None
+    shapes: ShapeKind | None = None
 
     def match_classes(self, own: Sequence[str], source: StrPath) -> tuple[np.ndarray, tuple[str, ...]]:
         """Returns the net's class id for each of a source's `own` class names, and the net's names."""

@@ -159,11 +159,16 @@ class BoxTargets(NamedTuple):
         class_ids, cxcywh: `[images, slots]` and `[images, slots, 4]`: the objects to find.
         ignored: `[images, other slots, 4]`: the boxes within which nothing is background. It is None for a
             set that has none, whose step then does no work for them.
+        shapes: Those of the objects, if the net predicts any. One without a shape has zeros. Keypoints,
+            `[images, slots, points, 3]`, are x, y and whether the point has a position. Oriented boxes,
+            `[images, slots, 4, 2]`, are their corners. Masks, uint8 `[images, slots, side, side]`, are how
+            much of each cell of a grid over the box they cover.
     """
 
     class_ids: Any
     cxcywh: Any
     ignored: Any = None
+    shapes: Any = None
 
     @classmethod
     def from_rows(cls, rows: Any) -> "BoxTargets":

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.decoding import ImageLike, read_image
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.image.drawing import draw_labelled_boxes
+from jaxnet.shapes import Keypoints, Masks, OrientedBoxes, Shapes
 
 if TYPE_CHECKING:
     import supervision
@@ -54,6 +56,7 @@ class Detections:
         names: The class name of each detection.
         image_size: The image's `(width, height)`.
         track_ids: int `[n]`: each object's id in its clip, from 1. None without tracking.
+        shapes: What `keypoints`, `corners` or `masks` are made from.
     """
 
     xyxy: np.ndarray
@@ -62,6 +65,7 @@ class Detections:
     names: tuple[str, ...]
     image_size: tuple[int, int]
     track_ids: np.ndarray | None = None
+    shapes: Shapes | None = field(default=None, repr=False)
     _file: ImageFile | None = field(default=None, repr=False)
     _pixels: np.ndarray | None = field(default=None, repr=False)
     _pixel_range: PixelRange | None = field(default=None, repr=False)  # to draw the image as the net saw it
@@ -81,7 +85,23 @@ class Detections:
             class_ids=self.class_ids[rows],
             names=tuple(self.names[row] for row in rows),
             track_ids=None if self.track_ids is None else self.track_ids[rows],
+            shapes=None if self.shapes is None else self.shapes[rows],
         )
+
+    @property
+    def keypoints(self) -> np.ndarray | None:
+        """float32 `[n, points, 3]`: x and y in pixels, and the score of being visible. Or None."""
+        return self.shapes.points if isinstance(self.shapes, Keypoints) else None
+
+    @property
+    def corners(self) -> np.ndarray | None:
+        """float32 `[n, 4, 2]`: the corners of each oriented box in pixels. Or None."""
+        return self.shapes.corners if isinstance(self.shapes, OrientedBoxes) else None
+
+    @cached_property
+    def masks(self) -> np.ndarray | None:
+        """bool `[n, height, width]`, made when first asked for. Or None."""
+        return self.shapes.pixels(self.image_size) if isinstance(self.shapes, Masks) else None
 
     @property
     def relative_cxcywh(self) -> np.ndarray:

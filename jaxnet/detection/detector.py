@@ -16,6 +16,7 @@ from jaxnet.detection.selection import (
     require_fractions,
     select,
 )
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.image.deep_pixels import PixelRange
 
@@ -28,6 +29,7 @@ class Detector(ABC):
         input_shape: `(height, width, channels)`.
         classes: How many classes it tells apart.
         names: The class names, if they are known.
+        shape_kind: What it finds beside the boxes, if anything.
         pixel_range: The values of a deep image that become black and white, if the net states them.
         label_map: If the cfg has a `map`, as YOLO9000's has, the net's class for each class of the labels.
         sees_all_scales: Whether tiles would be of no use to it.
@@ -39,6 +41,7 @@ class Detector(ABC):
     input_shape: tuple[int, int, int]
     classes: int
     names: tuple[str, ...] | None
+    shape_kind: ShapeKind | None = None
     pixel_range: PixelRange | None = None
     label_map: Sequence[int] = ()
     sees_all_scales = False
@@ -104,6 +107,7 @@ class Wrapper(Detector):
         self.pixel_range = inner.pixel_range
         self.classes = inner.classes
         self.names = inner.names
+        self.shape_kind = inner.shape_kind
         self.needs_tiles = inner.needs_tiles
 
 

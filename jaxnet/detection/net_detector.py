@@ -14,7 +14,7 @@ from jaxnet.layers.heads.detector import DetectionHead, TopCandidates
 from jaxnet.network.batched import Row, run_batched
 from jaxnet.network.compiled import Method
 from jaxnet.network.model import Model
-from jaxnet.network.module import Network, decode_heads
+from jaxnet.network.module import Network, pick_top_candidates
 from jaxnet.network.spec import NetSpec
 
 
@@ -36,6 +36,7 @@ class NetDetector(Detector):
         self.pixel_range = model.spec.options.pixel_range
         self.classes = self._head.classes
         self.names = model.names
+        self.shape_kind = model.spec.options.shapes
         self.needs_tiles = model.spec.tiled
         self.label_map = self._head.label_map
         self.nms_exponent = self._head.nms_exponent
@@ -95,8 +96,7 @@ class _MappedNet(NetDetector):
 
 def top_mapped_candidates(network: Network, images: jax.Array) -> TopCandidates:
     """Like `Network.top_candidates`, with a score for each class of the cfg's `map`."""
-    outputs = network(images)
-    return TopCandidates.of(decode_heads(network.spec, outputs, mapped=True), outputs)
+    return pick_top_candidates(network.spec, network(images), mapped=True)
 
 
 def last_head(spec: NetSpec) -> DetectionHead:

@@ -40,10 +40,12 @@ class Instances:
         cxcywh: `[n, 4]`, the boxes. Read from a label file, they are its float32 values. Classes of the whole
             image, as a classifier has them, have no box: this is then `[n, 0]`.
         ignore: int8 `[n]`, an `Ignore` for each.
-        polygons: An object array `[n]` of each one's outline, which is a tuple of parts `[points, 2]`.
-        keypoints: `[n, points, 3]`: x, y and whether it is visible.
+        polygons: An object array `[n]` of each one's outline, which is a tuple of parts `[points, 2]`. Its
+            mask is the union of the parts. An object with only a box has no part.
+        keypoints: `[n, points, 3]`: x, y and COCO's flag: 0 for no position, 1 for covered, 2 for visible.
         drafted_by: The model that made these labels, unless a person made or corrected them. A draft may be
             empty.
+        corners: `[n, 4, 2]`: an oriented box, in order around it.
     """
 
     class_ids: np.ndarray
@@ -52,6 +54,7 @@ class Instances:
     polygons: np.ndarray | None = None
     keypoints: np.ndarray | None = None
     drafted_by: str | None = None
+    corners: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -95,6 +98,7 @@ class Instances:
             _joined([part.polygons for part in filled], "polygons"),
             _joined([part.keypoints for part in filled], "keypoints"),
             drafted_by,
+            _joined([part.corners for part in filled], "corners"),
         )
 
     def __len__(self) -> int:
@@ -110,6 +114,7 @@ class Instances:
             None if self.polygons is None else self.polygons[chosen],
             None if self.keypoints is None else self.keypoints[chosen],
             self.drafted_by,
+            None if self.corners is None else self.corners[chosen],
         )
 
     @property
@@ -127,6 +132,11 @@ class Instances:
         centres = self.cxcywh[:, :2]
         half_sides = self.sides / 2
         return np.concatenate([centres - half_sides, centres + half_sides], axis=1)
+
+    @property
+    def box_corners(self) -> np.ndarray:
+        """`[n, 4, 2]`: the corners of each upright box, clockwise from the top left."""
+        return self.xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
 
     def xyxy_px(self, image_size: tuple[int, int]) -> np.ndarray:
         """`xyxy` in the pixels of an image of this `(width, height)`."""
@@ -158,7 +168,7 @@ class Instances:
         return replace(self, class_ids=class_ids)
 
     def transformed(self, affine: np.ndarray) -> "Instances":
-        """Moves boxes, polygons and keypoints, in float64. A box that is turned grows to stay around itself.
+        """Moves boxes and shapes, in float64. A box that is turned grows to stay around itself.
 
         Args:
             affine: `[2, 3]`, which takes `(x, y, 1)` to the new `(x, y)`, or `[n, 2, 3]` with one for each.
@@ -168,18 +178,20 @@ class Instances:
         shifts = maps[:, :, 2]
         centres = np.einsum("nij,nj->ni", linear, self.cxcywh[:, :2]) + shifts
         sides = np.einsum("nij,nj->ni", np.abs(linear), self.sides)
-        polygons = keypoints = None
+        polygons = keypoints = corners = None
         if self.polygons is not None:
             moved = map(_moved_polygon, self.polygons, maps)
             polygons = np.fromiter(moved, object, len(self))
         if self.keypoints is not None:
             points = np.einsum("nij,npj->npi", linear, self.keypoints[..., :2]) + shifts[:, None]
             keypoints = np.concatenate([points, self.keypoints[..., 2:]], axis=2)
+        if self.corners is not None:
+            corners = np.einsum("nij,npj->npi", linear, self.corners) + shifts[:, None]
         cxcywh = np.concatenate([centres, sides], axis=1)
-        return Instances(self.class_ids, cxcywh, self.ignore, polygons, keypoints, self.drafted_by)
+        return Instances(self.class_ids, cxcywh, self.ignore, polygons, keypoints, self.drafted_by, corners)
 
     def clipped(self, xyxy: ArrayLike = (0, 0, 1, 1)) -> "Instances":
-        """Cuts the boxes to these bounds, `[4]` or `[n, 4]`. Polygons and keypoints stay whole."""
+        """Cuts the boxes to these bounds, `[4]` or `[n, 4]`. Shapes stay whole."""
         bounds = np.reshape(xyxy, (-1, 4))
         corners = self.xyxy.clip(bounds[:, [0, 1, 0, 1]], bounds[:, [2, 3, 2, 3]])
         return replace(self, cxcywh=_as_cxcywh(corners))
@@ -207,6 +219,7 @@ class Instances:
             None if self.polygons is None else filled(self.polygons),
             None if self.keypoints is None else filled(self.keypoints),
             self.drafted_by,
+            None if self.corners is None else filled(self.corners),
         )
 
 

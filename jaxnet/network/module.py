@@ -14,7 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxnet.image.resize import BilinearNeighbours
 from jaxnet.layers.base import Layer, Mode, StepContext, straight_through
 from jaxnet.layers.heads.base import Head
-from jaxnet.layers.heads.detector import Candidates, TopCandidates
+from jaxnet.layers.heads.detector import Candidates, SlotShapes, TopCandidates
 from jaxnet.layers.merge import Route
 from jaxnet.layers.ops import Form
 from jaxnet.layers.ops.native import library
@@ -52,9 +52,9 @@ class Network(nn.Module):
     tf32: bool = False
 
     def __call__(self, images: ArrayLike, train: bool = False) -> tuple[jax.Array, ...]:
-        """The output of each detection head or, in any other net, of the last layer."""
+        """The output of each detection head and then of any side branch. Any other net gives its last."""
         outputs = self._forward(images, self._mode(train))
-        output_layers = self.spec.detectors or self.spec.layers[-1:]
+        output_layers = (*self.spec.detectors, *self.spec.shape_outputs) or self.spec.layers[-1:]
         return tuple(as_array(outputs[layer.site.index]).astype(jnp.float32) for layer in output_layers)
 
     def layer_outputs(self, images: ArrayLike, train: bool = False) -> list[jax.Array]:
@@ -68,14 +68,18 @@ class Network(nn.Module):
 
     def top_candidates(self, images: ArrayLike) -> TopCandidates:
         """`candidates`, with the best of them picked out on the device."""
-        outputs = self(images)
-        return TopCandidates.of(decode_heads(self.spec, outputs), outputs)
+        return pick_top_candidates(self.spec, self(images))
 
     def head_inputs(self, images: ArrayLike, context: StepContext) -> list[jax.Array]:
-        """The forward pass of training: the feature map that enters each head, for a recipe's loss."""
+        """The forward pass of training: the feature map that enters each head, for a recipe's loss.
+
+        The outputs of any side branches follow.
+        """
         mode = replace(self._mode(train=True), darknet_gradients=True, step=context)
         outputs = self._forward(images, mode)
-        return [as_array(outputs[head.site.index - 1]) for head in self.spec.heads]
+        indices = [head.site.index - 1 for head in self.spec.heads]
+        indices += [layer.site.index for layer in self.spec.shape_outputs]
+        return [as_array(outputs[index]) for index in indices]
 
     def loss(self, images: ArrayLike, truth: ArrayLike, moment: StepContext | None = None) -> jax.Array:
         """Darknet's loss in training, summed over images and heads. Its gradient is Darknet's too.
@@ -154,9 +158,9 @@ def network_in(precision: str, spec: NetSpec) -> Network:
 def darknet_loss(
     spec: NetSpec, head_inputs: Sequence[jax.Array], targets: jax.Array, context: StepContext
 ) -> jax.Array:
-    """The sum of each head's own loss."""
+    """The sum of each head's own loss. Side branches have none."""
     mode = Mode(train=True, darknet_gradients=True, step=context)
-    losses = [head.loss(x, targets, mode) for head, x in zip(spec.heads, head_inputs, strict=True)]
+    losses = [head.loss(x, targets, mode) for head, x in zip(spec.heads, head_inputs, strict=False)]
     return jnp.array(losses).sum()
 
 
@@ -187,6 +191,16 @@ def decode_heads(spec: NetSpec, head_outputs: Sequence[jax.Array], mapped: bool 
     """The candidates of all heads as one. If `mapped`, they score the classes of the cfg's `map`."""
     of_each_head = [
         head.mapped_candidates(output) if mapped else head.candidates(output)
-        for head, output in zip(spec.detectors, head_outputs, strict=True)
+        for head, output in zip(spec.detectors, head_outputs, strict=False)  # side branches follow
     ]
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *of_each_head)
+
+
+def pick_top_candidates(spec: NetSpec, outputs: tuple[jax.Array, ...], mapped: bool = False) -> TopCandidates:
+    """Decodes all that a detector's `Network` returned. `mapped` is as in `decode_heads`."""
+    candidates = decode_heads(spec, outputs, mapped)
+    if not spec.shape_head:
+        return TopCandidates.of(candidates, outputs)
+    entries, prototypes = spec.shape_head.split(outputs[len(spec.detectors) :])
+    values = jax.vmap(spec.shape_head.decode)(entries, candidates.cxcywh)
+    return TopCandidates.of(candidates, outputs, SlotShapes(values, prototypes))

@@ -13,6 +13,7 @@ from jaxnet.formats.weights import Header
 from jaxnet.layers.base import KINDS, Layer, Shape, Site
 from jaxnet.layers.heads.base import Head
 from jaxnet.layers.heads.detector import DetectionHead
+from jaxnet.layers.heads.shapes import ShapeHead, parse_shape_head
 from jaxnet.network.options.freezing import read_controls, read_frozen_count
 from jaxnet.network.options.net import (
     DARKNET,
@@ -39,6 +40,7 @@ class NetSpec:
     Attributes:
         layers: One for each section after `[net]`, each with its `kind` and `out_shape`.
         sections: The cfg's sections as they were written, `[net]` first.
+        shape_head: What decodes the side branches of a detector that has `shapes`.
     """
 
     options: NetOptions
@@ -46,6 +48,7 @@ class NetSpec:
     dialect: str
     file: Path = field(compare=False)
     sections: tuple[Section, ...] = field(compare=False, repr=False)
+    shape_head: ShapeHead | None = field(default=None, repr=False)
 
     @property
     def weights_bytes(self) -> int:
@@ -61,6 +64,11 @@ class NetSpec:
     def detectors(self) -> tuple[DetectionHead, ...]:
         """The heads that predict bounding boxes."""
         return tuple(head for head in self.heads if isinstance(head, DetectionHead))
+
+    @property
+    def shape_outputs(self) -> tuple[Layer, ...]:
+        """The last layers of a detector's side branches."""
+        return self.shape_head.outputs if self.shape_head else ()
 
     @cached_property
     def named(self) -> dict[str, Layer]:
@@ -172,7 +180,8 @@ def _build(all_sections: Sequence[Section], dialect: str, file: Path) -> NetSpec
     fatal = Faults()
     with fatal.collecting():
         options, layers = _parse(net, sections, dialect)
-        spec = NetSpec(options, layers, dialect, file, tuple(all_sections))
+        shape_head = parse_shape_head(options.shapes, layers, all_sections) if options.shapes else None
+        spec = NetSpec(options, layers, dialect, file, tuple(all_sections), shape_head)
         if options.recipe != DARKNET:  # whose keys are among the options
             import_module(f"{RECIPES_PACKAGE}.base").check_recipe(spec)
     faults = Faults()

@@ -36,6 +36,17 @@ class Candidates(NamedTuple):
     scores: jax.Array
 
 
+class SlotShapes(NamedTuple):
+    """The keypoints, oriented boxes or masks of all `Candidates`.
+
+    Attributes:
+        values, prototypes: Those of `NetShapes`, for each image of a batch.
+    """
+
+    values: jax.Array
+    prototypes: jax.Array | None
+
+
 class TopCandidates(NamedTuple):
     """The best candidates, picked on the device, so that most images need only a few copied to the host.
 
@@ -44,15 +55,21 @@ class TopCandidates(NamedTuple):
         cutoff: `[batch]`: no candidate outside `best` has a higher score than this.
         everything: All candidates, for a threshold below `cutoff`.
         is_finite: `[batch]`: whether all the heads' outputs are.
+        shapes: Those of `everything`, if the net predicts any.
+        best_slots: `[batch, best]`: with shapes, where `best` lie in `everything`.
     """
 
     best: Candidates
     cutoff: jax.Array
     everything: Candidates
     is_finite: jax.Array
+    shapes: SlotShapes | None = None
+    best_slots: jax.Array | None = None
 
     @classmethod
-    def of(cls, everything: Candidates, head_outputs: tuple[jax.Array, ...]) -> Self:
+    def of(
+        cls, everything: Candidates, head_outputs: tuple[jax.Array, ...], shapes: SlotShapes | None = None
+    ) -> Self:
         box_scores = everything.scores.max(axis=2)
         top_scores, indices = lax.top_k(box_scores, min(TOP_CANDIDATES, box_scores.shape[1]))
         indices = indices.sort(axis=1)
@@ -60,7 +77,8 @@ class TopCandidates(NamedTuple):
         cutoff = top_scores.min(axis=1)  # a slice of the last would make XLA sort them all
         # An overflow can leave scores of exactly 0, so the scores alone would not show it.
         are_finite = [jnp.isfinite(output).reshape(len(output), -1).all(axis=1) for output in head_outputs]
-        return cls(best, cutoff, everything, jnp.stack(are_finite).all(axis=0))
+        is_finite = jnp.stack(are_finite).all(axis=0)
+        return cls(best, cutoff, everything, is_finite, shapes, None if shapes is None else indices)
 
 
 class GroundTruth(NamedTuple):
@@ -71,12 +89,14 @@ class GroundTruth(NamedTuple):
         boxes: `[labels, 4]` as (cx, cy, w, h), in fractions of the net's input.
         valid: `[labels]`: false for the padding.
         ignored: `[others, 4]`: the boxes within which nothing is background, if the set has any.
+        shapes: As in `BoxTargets`.
     """
 
     class_ids: jax.Array
     boxes: jax.Array
     valid: jax.Array
     ignored: jax.Array | None = None
+    shapes: jax.Array | None = None
 
     def ignores(self, centres: jax.Array) -> jax.Array:
         """`[n]`: which of one image's predictions, by their centres `[n, 2]`, lie in an ignored box.
@@ -179,7 +199,7 @@ class DetectionHead(Head):
         if self.label_map:
             class_ids = jnp.array(self.label_map)[class_ids]
         valid = (box_size(targets.cxcywh) > 0).all(axis=-1)
-        return GroundTruth(class_ids, targets.cxcywh, valid, targets.ignored)
+        return GroundTruth(class_ids, targets.cxcywh, valid, targets.ignored, targets.shapes)
 
     @abstractmethod
     def export_candidates(self, output: Node, threshold: float) -> tuple[Node, Node]:

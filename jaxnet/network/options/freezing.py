@@ -64,7 +64,7 @@ def backbone_length(layers: Sequence[Layer]) -> int:
     They are those that all heads share, up to the first upsampling. The layer that feeds a head is never one.
     """
     heads = _heads(layers)
-    shared = set.intersection(*(_ancestors(head, layers) for head in heads))
+    shared = set.intersection(*(ancestors(head, layers) for head in heads))
     with_weights = [layer.site.index for layer in layers[: heads[0].site.index + 1] if layer.tensors()]
     last_with_weights = max(with_weights, default=0)
     for layer in layers[:last_with_weights]:
@@ -90,7 +90,7 @@ def _heads(layers: Sequence[Layer]) -> list[Layer]:
     return [layer for layer in layers if isinstance(layer, Head)] or [layers[-1]]
 
 
-def _ancestors(head: Layer, layers: Sequence[Layer]) -> set[int]:
+def ancestors(head: Layer, layers: Sequence[Layer]) -> set[int]:
     """The indices of all layers on which the head's input depends."""
     found = set(head.site.sources)
     for layer in reversed(layers[: head.site.index]):

@@ -11,6 +11,7 @@ from jaxnet.data.augment.options import Augmentation
 from jaxnet.extras import module_names
 from jaxnet.formats import limits
 from jaxnet.formats.cfg import ALEXEYAB, PJREDDIE, Problem, Section
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.layers.base import KINDS, Layer, Shape
 from jaxnet.layers.heads.base import Head
@@ -65,6 +66,7 @@ class NetOptions:
         adam: Adam's settings, or None for SGD with momentum.
         max_batches: The last iteration, or 0 if there is no limit.
         recipe: The name of the recipe, which reads its own keys once the layers are known.
+        shapes: What a detector predicts beside its boxes.
         loading_problems: The reasons why the net cannot be trained from files. Ready batches still work.
     """
 
@@ -83,6 +85,7 @@ class NetOptions:
     augmentation: Augmentation
     loading_problems: tuple[Problem, ...]
     recipe: str
+    shapes: ShapeKind | None
 
     @classmethod
     def parse(cls, section: Section, dialect: str) -> Self:
@@ -111,6 +114,7 @@ class NetOptions:
             augmentation=read_augmentation(section, shape, dialect),
             loading_problems=loading_problems,
             recipe=section.choice("recipe", DARKNET, recipe_names()),
+            shapes=ShapeKind.parse(section),
         )
 
     @property

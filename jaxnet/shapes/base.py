@@ -1,0 +1,73 @@
+"""`Shapes`: what the three kinds have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxnet.formats.instances import Instances
+from jaxnet.formats.shape_kind import ShapeKind
+
+
+class NetShapes(NamedTuple):
+    """What a net gives for the shapes of `n` slots of one image. Positions are in fractions of its input.
+
+    Attributes:
+        values: Keypoints `[n, points, 3]`, corners `[n, 4, 2]`, or the `entries` of `mask_logits`.
+        xyxy: `[n, 4]`: the slots' boxes.
+        prototypes: Those of `mask_logits`, if there are masks.
+    """
+
+    values: np.ndarray
+    xyxy: np.ndarray
+    prototypes: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes(ABC):
+    """One shape for each of `n` objects of an image, in its pixels. Pixel `i` reaches from `i` to `i + 1`.
+
+    Class attributes:
+        row_fields: The attributes that have a row for each object.
+    """
+
+    kind: ShapeKind
+
+    row_fields: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    @abstractmethod
+    def of_net(cls, kind: ShapeKind, outputs: NetShapes) -> Self:
+        """Their positions stay in fractions of the net's input until they are `moved`.
+
+        A mask takes some work, so this is for the slots that NMS has kept.
+        """
+
+    @classmethod
+    @abstractmethod
+    def of_labels(cls, kind: ShapeKind, labels: Instances, image_size: tuple[int, int]) -> Self:
+        """The shapes that the labels of an image of this `(width, height)` give."""
+
+    @abstractmethod
+    def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
+        """Multiplies x and y by the positive `scale`, and then adds `shift`."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, self.row_fields[0]))
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        """Selects by indices or by a mask."""
+        selected: dict[str, Any] = {name: getattr(self, name)[rows] for name in self.row_fields}
+        return replace(self, **selected)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Shapes"]) -> "Shapes":
+        """Joins shapes of one kind, in order."""
+        first = parts[0]
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in first.row_fields
+        }
+        return replace(first, **joined)

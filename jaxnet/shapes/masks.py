@@ -1,0 +1,125 @@
+"""Instance masks, each kept as a small patch over its box, so that their memory is not that of the image."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxnet.formats.instances import Instances, Polygon
+from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.shapes.base import NetShapes, Shapes
+
+PATCH_SIDE = 64
+PROTOTYPES = 16
+TEMPLATE_SIDE = 6
+
+_SUBSAMPLES = 4  # along each side of a patch's cell, for its share of a polygon
+_FIXED_POINT_BITS = 4
+_MASKS_AT_ONCE = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Masks(Shapes):
+    """An object has the pixels of its frame at which its patch, stretched over that frame, exceeds a half.
+
+    Attributes:
+        frames: float32 `[n, 4]`: left, top, right and bottom.
+        patches: float32 `[n, side, side]`: probabilities.
+    """
+
+    frames: np.ndarray
+    patches: np.ndarray
+
+    row_fields = ("frames", "patches")
+
+    @classmethod
+    def of_net(cls, kind: ShapeKind, outputs: NetShapes) -> Self:
+        assert outputs.prototypes is not None
+        patches = np.empty((len(outputs.values), PATCH_SIDE, PATCH_SIDE), np.float32)
+        for start in range(0, len(patches), _MASKS_AT_ONCE):
+            rows = slice(start, start + _MASKS_AT_ONCE)
+            logits = mask_logits(outputs.values[rows], outputs.xyxy[rows], outputs.prototypes, PATCH_SIDE)
+            patches[rows] = (1 + np.tanh(logits / 2)) / 2  # the sigmoid, without an overflow
+        return cls(kind, outputs.xyxy, patches)
+
+    @classmethod
+    def of_labels(
+        cls, kind: ShapeKind, labels: Instances, image_size: tuple[int, int], side: int = PATCH_SIDE
+    ) -> Self:
+        """The share of each cell that the polygon covers. An object without one gets an empty patch."""
+        xyxy = labels.xyxy
+        patches = np.zeros((len(labels), side, side), np.float32)
+        if labels.polygons is not None:
+            for patch, polygon, box in zip(patches, labels.polygons, xyxy, strict=True):
+                patch[:] = _coverage(polygon, box, side)
+        return cls(kind, labels.xyxy_px(image_size).astype(np.float32), patches)
+
+    def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
+        frames = self.frames.reshape(-1, 2, 2) * scale + shift
+        return replace(self, frames=frames.reshape(-1, 4).astype(np.float32))
+
+    def crop(self, row: int, image_size: tuple[int, int]) -> tuple[int, int, np.ndarray]:
+        """One mask within its frame and the image: the left and top pixel, and bool `[height, width]`."""
+        low, high = self.frames[row].astype(float).reshape(2, 2)
+        first = np.clip(np.ceil(low - 0.5), 0, image_size).astype(int)
+        size = np.clip(np.ceil(high - 0.5), 0, image_size).astype(int) - first
+        left, top = first.tolist()
+        if size.min() <= 0:
+            return left, top, np.zeros((0, 0), bool)
+        step = self.patches.shape[1] / (high - low)
+        to_patch = np.column_stack([np.diag(step), (first + 0.5 - low) * step - 0.5])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        stretched = cv2.warpAffine(
+            self.patches[row], to_patch, size.tolist(), None, flags, cv2.BORDER_REPLICATE
+        )
+        return left, top, stretched > 0.5
+
+    def pixels(self, image_size: tuple[int, int]) -> np.ndarray:
+        """bool `[n, height, width]`."""
+        width, height = image_size
+        masks = np.zeros((len(self), height, width), bool)
+        for row, mask in enumerate(masks):
+            left, top, crop = self.crop(row, image_size)
+            mask[top : top + crop.shape[0], left : left + crop.shape[1]] = crop
+        return masks
+
+
+def mask_logits(entries: Any, xyxy: Any, prototypes: Any, side: int) -> Any:
+    """`[n, side, side]`: the logits at the centres of a grid over each box. It takes numpy's or JAX's arrays.
+
+    They are the sum of two parts. The object's own mix of the prototypes follows the edges in the image. Its
+    template, a coarse grid over the box, tells it from a neighbour that looks the same.
+
+    Args:
+        entries: `[n, PROTOTYPES + TEMPLATE_SIDE²]`: the weight of each prototype, and the template by rows.
+        xyxy: `[n, 4]`, in fractions of the net's input.
+        prototypes: `[height, width, PROTOTYPES]`, which cover that input.
+    """
+    height, width, _ = prototypes.shape
+    mixes = (entries[:, :PROTOTYPES] @ prototypes.reshape(-1, PROTOTYPES).T).reshape(-1, height, width)
+    across = sampling_weights(xyxy[:, 0], xyxy[:, 2], side, width)
+    down = sampling_weights(xyxy[:, 1], xyxy[:, 3], side, height)
+    templates = entries[:, PROTOTYPES:].reshape(-1, TEMPLATE_SIDE, TEMPLATE_SIDE)
+    stretch = sampling_weights(np.zeros(1, np.float32), np.ones(1, np.float32), side, TEMPLATE_SIDE)
+    return down @ mixes @ across.swapaxes(1, 2) + stretch @ templates @ stretch.swapaxes(1, 2)
+
+
+def sampling_weights(starts: Any, ends: Any, samples: int, cells: int) -> Any:
+    """`[n, samples, cells]`: interpolates a row of cells evenly between two fractions of its length."""
+    shares = (np.arange(samples, dtype=np.float32)[None] + 0.5) / samples
+    positions = (starts[:, None] + (ends - starts)[:, None] * shares) * cells - 0.5
+    distances = abs(positions.clip(0, cells - 1)[:, :, None] - np.arange(cells, dtype=np.float32)[None, None])
+    return (1 - distances).clip(0, None)
+
+
+def _coverage(polygon: Polygon, xyxy: np.ndarray, side: int) -> np.ndarray:
+    """`[side, side]`: the share of each cell of a grid over the box that lies within the polygon."""
+    fine_side = side * _SUBSAMPLES
+    fine = np.zeros((fine_side, fine_side), np.uint8)
+    scale = fine_side / np.maximum(xyxy[2:] - xyxy[:2], 1e-9)
+    for part in polygon:  # one by one, since parts that overlap would cancel
+        points = ((part - xyxy[:2]) * scale - 0.5) * 2**_FIXED_POINT_BITS
+        cv2.fillPoly(fine, [np.rint(points).astype(np.int32)], 255, shift=_FIXED_POINT_BITS)
+    return cv2.resize(fine, (side, side), interpolation=cv2.INTER_AREA) / np.float32(255)
