@@ -163,7 +163,8 @@ class Recipe(ABC):
         """The loss of some images, summed over them.
 
         Args:
-            head_inputs: What enters each of `spec.heads`, as `[images, height, width, channels]`.
+            head_inputs: What enters each of `spec.heads`, as `[images, height, width, channels]`. The
+                outputs of any `spec.shape_outputs` follow.
             targets: The ground truth. A detector's are `BoxTargets`, which a head's `ground_truth` unpacks.
         """
 

@@ -38,7 +38,7 @@ from jaxnet.recipes.base import (
     map_layers,
 )
 from jaxnet.recipes.modern.head_filters import slow_down_centre_filters, with_score_priors
-from jaxnet.recipes.modern.yolo_loss import LOSS_TERMS, POSITIVES, detection_loss
+from jaxnet.recipes.modern.yolo_loss import LOSS_TERMS, POSITIVES, SHAPE_LOSS, detection_loss
 
 _ADAM_B2 = 0.999
 _ADAM_EPSILON = 1e-6  # above rounding noise, which Adam would otherwise blow up into whole steps
@@ -202,8 +202,8 @@ class ModernDetector(ModernRecipe):
     )
     score_names = ("coco_ap", "map50")
     least_scale_x_y = 2  # from here on, four cells can reach the centre of a box
-    loss_parts = (*LOSS_TERMS, POSITIVES)
-    loss_columns = LOSS_TERMS
+    loss_parts: ClassVar[tuple[str, ...]] = (*LOSS_TERMS, POSITIVES)
+    loss_columns: ClassVar[tuple[str, ...]] = LOSS_TERMS
 
     @classmethod
     def takes(cls, spec: NetSpec) -> bool:
@@ -237,14 +237,25 @@ class ModernDetector(ModernRecipe):
 
     def loss(self, head_inputs: Sequence[jax.Array], targets: Targets, context: StepContext) -> Loss:
         heads = [head for head in self.spec.heads if isinstance(head, Yolo)]
-        parts = detection_loss(heads, head_inputs, targets)
-        return Loss(sum((parts[term] for term in LOSS_TERMS), jnp.float32(0)), parts)
+        parts = detection_loss(heads, head_inputs, targets, self.spec.shape_head)
+        return Loss(sum((parts[term] for term in self.loss_columns), jnp.float32(0)), parts)
 
     def normalize(self, gradient: Any, loss: Loss) -> tuple[Any, dict[str, jax.Array]]:
         """The loss is the mean over the positives of the whole batch, however it was split."""
         positives_per_image = jnp.maximum(loss.parts[POSITIVES], 1)
-        sums = {"loss": loss.total, **{term: loss.parts[term] for term in LOSS_TERMS}}
+        sums = {"loss": loss.total, **{term: loss.parts[term] for term in self.loss_columns}}
         return jax.tree.map(lambda value: value / positives_per_image, (gradient, sums))
+
+
+class ModernShapeDetector(ModernDetector):
+    """The same with a loss for keypoints, oriented boxes or masks."""
+
+    loss_parts = (*LOSS_TERMS, SHAPE_LOSS, POSITIVES)
+    loss_columns = (*LOSS_TERMS, SHAPE_LOSS)
+
+    @classmethod
+    def takes(cls, spec: NetSpec) -> bool:
+        return spec.shape_head is not None
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,16 @@ from jax import lax
 from jaxnet.layers.heads.base import Targets
 from jaxnet.layers.heads.detector import GroundTruth
 from jaxnet.layers.heads.iou import box_centre, box_size
+from jaxnet.layers.heads.shapes import ShapeHead
 from jaxnet.layers.heads.yolo import WH, XY, Yolo
 from jaxnet.recipes.modern.assignment import Predictions, assign
+from jaxnet.recipes.modern.shape_loss import Positives, choose_positives, shape_losses
 
 BOX_LOSS = "box_loss"
 OBJECTNESS_LOSS = "objectness_loss"
 CLASS_LOSS = "class_loss"
 LOSS_TERMS = (BOX_LOSS, OBJECTNESS_LOSS, CLASS_LOSS)
+SHAPE_LOSS = "shape_loss"
 POSITIVES = "positives"
 
 _BOX_WEIGHT = 5
@@ -25,12 +28,17 @@ _EPSILON = 1e-7
 
 
 def detection_loss(
-    heads: Sequence[Yolo], head_inputs: Sequence[jax.Array], targets: Targets
+    heads: Sequence[Yolo],
+    head_inputs: Sequence[jax.Array],
+    targets: Targets,
+    shape_head: ShapeHead | None = None,
 ) -> dict[str, jax.Array]:
-    """Each of `LOSS_TERMS` and the number of `POSITIVES`, summed over the images."""
-    of_each_head = [_decode(head, x) for head, x in zip(heads, head_inputs, strict=True)]
+    """Each of `LOSS_TERMS`, any `SHAPE_LOSS` and the number of `POSITIVES`, summed over the images."""
+    of_each_head = [_decode(head, x) for head, x in zip(heads, head_inputs, strict=False)]
     predictions = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *of_each_head)
-    of_each_image = jax.vmap(partial(_image_loss, heads))(predictions, heads[-1].ground_truth(targets))
+    side_outputs = shape_head.split(head_inputs[len(heads) :]) if shape_head else (None, None)
+    image_loss = partial(_image_loss, heads, shape_head)
+    of_each_image = jax.vmap(image_loss)(predictions, heads[-1].ground_truth(targets), *side_outputs)
     return jax.tree.map(jnp.sum, of_each_image)
 
 
@@ -51,7 +59,12 @@ def _decode(head: Yolo, x: jax.Array) -> Predictions:
 
 
 def _image_loss(
-    heads: Sequence[Yolo], predictions: Predictions, ground_truth: GroundTruth
+    heads: Sequence[Yolo],
+    shape_head: ShapeHead | None,
+    predictions: Predictions,
+    ground_truth: GroundTruth,
+    shape_entries: jax.Array,
+    prototypes: jax.Array | None,
 ) -> dict[str, jax.Array]:
     assignment = assign(heads, predictions, ground_truth)
     positive = assignment.is_positive.astype(jnp.float32)
@@ -65,12 +78,21 @@ def _image_loss(
     if ground_truth.ignored is not None:
         is_spared = ground_truth.ignores(box_centre(predictions.boxes)) & ~assignment.is_positive
         objectness_losses = jnp.where(is_spared, 0, objectness_losses)
-    return {
+    losses = {
         BOX_LOSS: _BOX_WEIGHT * (positive * _box_loss(iou, giou)).sum(),
         OBJECTNESS_LOSS: objectness_losses.sum(),
         CLASS_LOSS: (positive * class_losses).sum(),
         POSITIVES: positive.sum(),
     }
+    if shape_head:
+        assert ground_truth.shapes is not None
+        slots, weights = choose_positives(assignment)
+        objects = assignment.box_index[slots]
+        boxes = lax.stop_gradient(predictions.boxes[slots])
+        true_boxes, true_shapes = ground_truth.boxes[objects], ground_truth.shapes[objects]
+        positives = Positives(shape_entries[slots], boxes, true_boxes, true_shapes, prototypes)
+        losses[SHAPE_LOSS] = (weights * shape_losses(shape_head, positives)).sum()
+    return losses
 
 
 def _cross_entropy(logits: jax.Array, targets: jax.Array) -> jax.Array:
