@@ -15,8 +15,7 @@ PATCH_SIDE = 64
 PROTOTYPES = 16
 TEMPLATE_SIDE = 6
 
-_SUBSAMPLES = 4  # along each side of a patch's cell, for its share of a polygon
-_FIXED_POINT_BITS = 4
+_LINES_IN_CELL = 4  # of a patch, along which its share of a polygon is measured
 _MASKS_AT_ONCE = 128
 
 
@@ -116,10 +115,18 @@ def sampling_weights(starts: Any, ends: Any, samples: int, cells: int) -> Any:
 
 def _coverage(polygon: Polygon, xyxy: np.ndarray, side: int) -> np.ndarray:
     """`[side, side]`: the share of each cell of a grid over the box that lies within the polygon."""
-    fine_side = side * _SUBSAMPLES
-    fine = np.zeros((fine_side, fine_side), np.uint8)
-    scale = fine_side / np.maximum(xyxy[2:] - xyxy[:2], 1e-9)
+    # OpenCV would fill each pixel that the outline touches, which makes thin objects too thick.
+    lines = np.arange(side * _LINES_IN_CELL) + 0.5
+    scale = (side, len(lines)) / np.maximum(xyxy[2:] - xyxy[:2], 1e-9)
+    covered = np.zeros((len(lines), side))
     for part in polygon:  # one by one, since parts that overlap would cancel
-        points = ((part - xyxy[:2]) * scale - 0.5) * 2**_FIXED_POINT_BITS
-        cv2.fillPoly(fine, [np.rint(points).astype(np.int32)], 255, shift=_FIXED_POINT_BITS)
-    return cv2.resize(fine, (side, side), interpolation=cv2.INTER_AREA) / np.float32(255)
+        x, y = ((np.concatenate([part, part[:1]]) - xyxy[:2]) * scale).T
+        is_below = y[:, None] > lines
+        edge, line = np.nonzero(is_below[:-1] != is_below[1:])
+        rise = y[edge + 1] - y[edge]
+        crossings = x[edge] + (lines[line] - y[edge]) / rise * (x[edge + 1] - x[edge])
+        # Along each line, the crossings lead into the part and out of it in turn.
+        order = np.lexsort((crossings, line))
+        to_the_right = (np.arange(1, side + 1) - crossings[order, None]).clip(0, 1)
+        np.add.at(covered, line[order][::2], to_the_right[::2] - to_the_right[1::2])
+    return covered.clip(0, 1).reshape(side, _LINES_IN_CELL, side).mean(axis=1)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from jaxnet.data import tiled_set
 from jaxnet.data.augment.options import Augmentation
+from jaxnet.data.augment.shape_targets import shape_targets
 from jaxnet.data.augment.tile_table import TileTable, tabulate
 from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.loader import BATCHES_AHEAD, Batch, BoxTargets, prefetch
@@ -81,6 +82,11 @@ class DetectionTask(ImageTask):
     def shown_names(cls, spec: NetSpec, data: DataFile, split: Dataset) -> tuple[str, ...] | None:
         return data.class_names(spec.classes) or (split.names if spec.label_classes == spec.classes else None)
 
+    def warn_of_unused_options(self, spec: NetSpec, unused: Mapping[str, float]) -> None:
+        if spec.options.shapes:
+            unused = {key: neutral for key, neutral in unused.items() if key != "angle"}
+        super().warn_of_unused_options(spec, unused)
+
     def set_up(self) -> None:
         super().set_up()
         spec = self.spec
@@ -147,13 +153,15 @@ class DetectionTask(ImageTask):
         if (most_boxes := max(map(len, counted))) > self._box_slots:
             self._report_dropped(f"mixes images into a sample of {most_boxes} boxes", self.spec.file)
             counted = [labels[: self._box_slots] for labels in counted]
+        kind = self.spec.options.shapes
+        shapes = shape_targets(kind, counted, self._box_slots) if kind else None
         padded = [labels.padded(self._box_slots) for labels in counted]
         class_ids = np.stack([labels.class_ids for labels in padded])
         cxcywh = np.stack([labels.cxcywh for labels in padded])
         if not self._ignored_slots:
-            return BoxTargets(class_ids, cxcywh)
+            return BoxTargets(class_ids, cxcywh, shapes=shapes)
         ignored = np.stack([labels.ignored.padded(self._ignored_slots).cxcywh for labels in targets])
-        return BoxTargets(class_ids, cxcywh, ignored)
+        return BoxTargets(class_ids, cxcywh, ignored, shapes)
 
     def batches_on_device(
         self, devices: Sequence[Any], start: int, memory: MemoryPlan

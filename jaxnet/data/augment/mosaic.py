@@ -1,4 +1,7 @@
-"""The modern recipe's augmentation for detectors: one image or a mosaic of four, each zoomed and shifted."""
+"""The modern recipe's augmentation for detectors: one image or a mosaic of four, each zoomed and shifted.
+
+For a net with shapes, each image may also be turned.
+"""
 
 import itertools
 import math
@@ -9,6 +12,7 @@ import cv2
 import numpy as np
 
 from jaxnet.data.augment.crops import draw_focus
+from jaxnet.data.augment.moved_shapes import move_into_regions
 from jaxnet.data.augment.options import (
     Augmentation,
     ColourChange,
@@ -26,7 +30,7 @@ Labelled = tuple[np.ndarray, Instances]  # pixels, and their labels
 GREY = 127  # what no image covers
 _MOSAIC_PROBABILITY = 0.7
 _SINGLE_ZOOM_POWER = 0.5  # an image on its own is zoomed less: by at most `zoom` to this power
-# A box is dropped if less of it remains than this share of its area, or this many pixels along a side.
+# An object is dropped if less of it remains than this share of its area, or this many pixels along a side.
 _MIN_VISIBLE_SHARE = 0.25
 _MIN_SIDE_PX = 2
 
@@ -41,16 +45,34 @@ class _Placement(NamedTuple):
 
 
 class PlacedTile(NamedTuple):
-    """A region of a sample, and the image that is placed behind it."""
+    """A region of a sample, and the image that is placed behind it.
+
+    Attributes:
+        angle: In radians. The image is turned in its own pixels, about the middle of what the region shows.
+    """
 
     region: Region
     image: Any
     labels: Instances
     placement: _Placement
     colour: ColourChange
+    angle: float
+
+    def to_sample(self) -> np.ndarray:
+        """`[2, 3]`: the map from the image's pixels to the sample's, both counted from their corner."""
+        height, width, _ = self.image.shape
+        origin, size = np.reshape(self.placement, (2, 2))
+        scale = size / (width, height)
+        if not self.angle:
+            return np.column_stack([np.diag(scale), origin])
+        shown = np.clip([origin, origin + size], self.region[:2], self.region[2:])
+        pivot = shown.mean(axis=0)
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
+        linear = np.diag(scale) @ [[cos, -sin], [sin, cos]]
+        return np.column_stack([linear, pivot - linear @ ((pivot - origin) / scale)])
 
     def sampling(self) -> tuple[Sampling, Sampling]:
-        """Where the pixels come from, across and down."""
+        """Where the pixels come from, across and down, if the image is not turned."""
         image_height, image_width, _ = self.image.shape
         left, top, width, height = self.placement
         return _sampling(left, width, image_width), _sampling(top, height, image_height)
@@ -80,6 +102,11 @@ def plan_mosaics(draws: Sequence[Draw], options: Augmentation, zoom: float) -> l
     return [Plan(tiles, shuffled(labels, draw.rng)) for draw, tiles, labels in samples]
 
 
+def turns_images(options: Augmentation) -> bool:
+    """A box alone cannot follow a turn, so `angle` is for nets with shapes."""
+    return bool(options.shapes and options.angle)
+
+
 def _draw_tiles(draw: Draw, options: Augmentation, zoom: float) -> list[PlacedTile]:
     rng = draw.rng
     if options.mosaic and rng.random() < _MOSAIC_PROBABILITY:
@@ -94,7 +121,9 @@ def _draw_tiles(draw: Draw, options: Augmentation, zoom: float) -> list[PlacedTi
     for region, (image, labels) in zip(regions, drawn, strict=True):
         if region.area:
             placement = _draw_placement(image.shape, labels, region, options, zoom, rng)
-            tiles.append(PlacedTile(region, image, labels, placement, draw_colour(options, rng)))
+            colour = draw_colour(options, rng)
+            degrees = draw_uniform(-options.angle, options.angle, rng) if turns_images(options) else 0
+            tiles.append(PlacedTile(region, image, labels, placement, colour, math.radians(degrees)))
     return tiles
 
 
@@ -155,12 +184,11 @@ def _sampling(start: float, length: float, image_length: int) -> Sampling:
 def _render(tile: PlacedTile) -> np.ndarray:
     """The tile's pixels, sampled bilinearly as in inference. What the image does not cover is grey."""
     region = tile.region
-    height, width, channels = tile.image.shape
-    origin, size = np.reshape(tile.placement, (2, 2))
-    scale = size / (width, height)
+    _, _, channels = tile.image.shape
+    image_to_tile = tile.to_sample()
+    image_to_tile[:, 2] -= (region.left, region.top)
     # OpenCV counts from the centre of the first pixel, and the placement from its corner.
-    shift = origin - (region.left, region.top) + (scale - 1) / 2
-    image_to_tile = np.column_stack([np.diag(scale), shift])
+    image_to_tile[:, 2] += (image_to_tile[:, :2].sum(axis=1) - 1) / 2
     tile_size = (region.width, region.height)
     rendered = cv2.warpAffine(tile.image, image_to_tile, tile_size, borderValue=(GREY,) * 4)
     return rendered.reshape(region.height, region.width, channels)
@@ -172,13 +200,32 @@ def _visible_labels(
     """Each sample's objects that a tile shows enough of, clipped to it. Of an ignored one, any part does."""
     tiles = list(itertools.chain(*tiles_by_sample))
     size = (options.width, options.height)
+    if options.shapes:
+        tiles = [_with_labels_in_reach(tile, size) for tile in tiles]
     labels = JoinedLabels([tile.labels for tile in tiles])
-    placements = labels.for_each([tile.placement for tile in tiles]) / (size * 2)
     regions = labels.for_each([tile.region for tile in tiles]) / (size * 2)
-    moved = labels.all.transformed(affine_maps(scales=placements[:, 2:], shifts=placements[:, :2]))
-    clipped = moved.clipped(regions)
-    visible_areas = clipped.sides.prod(axis=1)
-    is_visible = visible_areas > _MIN_VISIBLE_SHARE * moved.sides.prod(axis=1)
+    if options.shapes:
+        maps = labels.for_each([_map_of_fractions(tile, size).ravel() for tile in tiles]).reshape(-1, 2, 3)
+        clipped, shares = move_into_regions(labels.all, maps, regions, options.shapes.flips)
+        is_visible = shares > _MIN_VISIBLE_SHARE
+    else:
+        placements = labels.for_each([tile.placement for tile in tiles]) / (size * 2)
+        moved = labels.all.transformed(affine_maps(scales=placements[:, 2:], shifts=placements[:, :2]))
+        clipped = moved.clipped(regions)
+        is_visible = clipped.sides.prod(axis=1) > _MIN_VISIBLE_SHARE * moved.sides.prod(axis=1)
     is_large_enough = (clipped.sides * size >= _MIN_SIDE_PX).all(axis=1)
-    is_kept = np.where(clipped.is_ignored, visible_areas > 0, is_visible & is_large_enough)
+    is_kept = np.where(clipped.is_ignored, clipped.sides.prod(axis=1) > 0, is_visible & is_large_enough)
     return labels.split(clipped, is_kept, groups=list(map(len, tiles_by_sample)))
+
+
+def _map_of_fractions(tile: PlacedTile, sample_size: tuple[int, int]) -> np.ndarray:
+    """`[2, 3]`: from fractions of the tile's image to fractions of the sample."""
+    height, width, _ = tile.image.shape
+    return tile.to_sample() * (width, height, 1) / np.reshape(sample_size, (2, 1))
+
+
+def _with_labels_in_reach(tile: PlacedTile, sample_size: tuple[int, int]) -> PlacedTile:
+    """Drops the objects whose boxes miss the region, which spares the work on their shapes."""
+    boxes = Instances.of(0, tile.labels.cxcywh).transformed(_map_of_fractions(tile, sample_size))
+    is_in_reach = boxes.clipped(np.divide(tile.region, sample_size * 2)).sides.all(axis=1)
+    return tile._replace(labels=tile.labels[is_in_reach])

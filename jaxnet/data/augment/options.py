@@ -6,6 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from jaxnet.formats.shape_kind import ShapeKind
+
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
@@ -13,6 +15,7 @@ class Augmentation:
 
     Attributes:
         crops: `min_crop` and `max_crop`.
+        angle: A detector follows it only if it has `shapes`.
     """
 
     width: int
@@ -31,6 +34,7 @@ class Augmentation:
     resize: float = 1
     mosaic_bound: bool = False
     gaussian_noise: int = 0
+    shapes: ShapeKind | None = None
     # For classifiers.
     crops: tuple[int, int] | None = None
     angle: float = 0

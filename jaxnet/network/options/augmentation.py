@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from jaxnet.data.augment.options import Augmentation
 from jaxnet.formats.cfg import PJREDDIE, Section
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.layers.base import Shape
 
 # Groups of options, each with the value that switches it off. A task warns of the groups that it ignores.
@@ -38,10 +39,11 @@ class _Mixing(IntEnum):
 
 def read_augmentation(section: Section, shape: Shape, dialect: str) -> Augmentation:
     mixing = _read_mixing(section)
+    shapes = ShapeKind.parse(section)
     return Augmentation(
         width=shape.width,
         height=shape.height,
-        flip=section.flag("flip", True),
+        flip=_read_flip(section, shapes),
         hue=section.number("hue", 0, low=0),
         saturation=section.number("saturation", 1, low=_SMALLEST_FACTOR),
         exposure=section.number("exposure", 1, low=_SMALLEST_FACTOR),
@@ -52,6 +54,7 @@ def read_augmentation(section: Section, shape: Shape, dialect: str) -> Augmentat
         letter_box=section.flag("letter_box", dialect == PJREDDIE),
         mosaic_bound=section.flag("mosaic_bound"),
         gaussian_noise=section.integer("gaussian_noise", 0, low=0),
+        shapes=shapes,
         crops=(
             _read_crop(section, "min", shape.width, default=shape.width),
             _read_crop(section, "max", shape.width, default=2 * shape.width),
@@ -61,6 +64,19 @@ def read_augmentation(section: Section, shape: Shape, dialect: str) -> Augmentat
         cutmix=mixing in (_Mixing.CUTMIX, _Mixing.CUTMIX_AND_MOSAIC),
         label_smooth_eps=section.number("label_smooth_eps", 0, low=0, high=1),
     )
+
+
+def _read_flip(section: Section, shapes: ShapeKind | None) -> bool:
+    """Images are not mirrored unless it is known which keypoints then change places."""
+    flip = section.flag("flip", True)
+    if not flip or shapes is None or shapes.may_flip:
+        return flip
+    if "flip" in section.options:
+        cause = "has no effect, since it is unknown which keypoints change places in a mirrored image"
+        section.training_notices.append(
+            section.problem(f"{cause}; give keypoint_flips, or set flip=0", "flip")
+        )
+    return False
 
 
 def _read_mixing(section: Section) -> _Mixing:
