@@ -98,6 +98,11 @@ class Detections:
         """float32 `[n, 4, 2]`: the corners of each oriented box in pixels. Or None."""
         return self.shapes.corners if isinstance(self.shapes, OrientedBoxes) else None
 
+    @property
+    def tightest_boxes(self) -> np.ndarray:
+        """The `corners` if there are any, and otherwise `xyxy`."""
+        return self.xyxy if self.corners is None else self.corners
+
     @cached_property
     def masks(self) -> np.ndarray | None:
         """bool `[n, height, width]`, made when first asked for. Or None."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax
 
 from jaxnet.detection.detector import Detector
-from jaxnet.detection.selection import Candidates, Thresholds
+from jaxnet.detection.selection import Candidates, RawShapes, Thresholds
 from jaxnet.errors import JaxnetError
 from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.image.resize import BilinearNeighbours, letterbox, stretch
@@ -68,12 +68,21 @@ class NetDetector(Detector):
         top = row.results
         best_are_enough = row.fetch(top.cutoff) <= limits.score
         cxcywh, objectness, scores = row.fetch(top.best if best_are_enough else top.everything)
+        shapes = None
+        if self.shape_kind:
+            values, prototypes = row.fetch(top.shapes)
+            if best_are_enough:
+                values = values[row.fetch(top.best_slots)]
+            shapes = RawShapes(self.shape_kind, values, cxcywh, prototypes)
         if self._head.gated:
             is_object = objectness > limits.score
             cxcywh = cxcywh[is_object]
             scores = scores[is_object]
+            shapes = None if shapes is None else shapes[is_object]
         letterbox_size = self._head.site.net_size if self._model.spec.letter_box else None
-        return Candidates.of_net(cxcywh, scores, limits, image_size, letterbox_size, self.nms_exponent)
+        return Candidates.of_net(
+            cxcywh, scores, limits, image_size, letterbox_size, self.nms_exponent, shapes
+        )
 
     def for_labels(self) -> Detector:
         return _MappedNet(self._model) if self.label_map else self

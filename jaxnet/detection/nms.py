@@ -3,12 +3,13 @@
 import numpy as np
 
 from jaxnet.image.boxes import pairwise_iou
+from jaxnet.shapes.quadrangles import rotated_iou
 
 _BLOCK = 256  # candidates that are compared with each other at once
 
 
 def non_max_suppression(
-    xyxy: np.ndarray,
+    boxes: np.ndarray,
     scores: np.ndarray,
     class_ids: np.ndarray | None,
     limit: float,
@@ -17,18 +18,19 @@ def non_max_suppression(
     """Greedy non-maximum suppression. Returns bool `[n]`: the boxes that survive.
 
     Args:
-        xyxy, scores: `[n, 4]` and `[n]`.
+        boxes: `[n, 4]` as xyxy, or the corners `[n, 4, 2]` of oriented boxes.
+        scores: `[n]`.
         class_ids: `[n]`. A box suppresses only those of its class. With None, classes play no part.
         limit: A box is suppressed if it overlaps a better one by more than this.
         exponent: For DIoU-NMS, where overlap is IoU - (centre distance² / enclosing diagonal²) ** exponent.
-            Without one, overlap is plain IoU.
+            Without one, and for oriented boxes, overlap is plain IoU.
     """
     classes = np.zeros(len(scores), int) if class_ids is None else class_ids
     order = np.lexsort((-scores, classes))  # by class, and then from best to worst
 
     def conflicts(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """bool `[first, second]`: the pairs of boxes that are of one class and overlap too much."""
-        too_close = _overlap_exceeds(xyxy[first], xyxy[second], limit, exponent)
+        too_close = _overlap_exceeds(boxes[first], boxes[second], limit, exponent)
         return too_close & (classes[first, None] == classes[second])
 
     # A few boxes are compared all at once. Many go class by class and in blocks, since an untrained
@@ -62,7 +64,9 @@ def _greedy_survivors(conflicts: np.ndarray) -> np.ndarray:
 def _overlap_exceeds(
     first: np.ndarray, second: np.ndarray, limit: float, exponent: float | None
 ) -> np.ndarray:
-    """bool `[first, second]` for two sets of xyxy boxes."""
+    """bool `[first, second]` for two sets of boxes."""
+    if first.ndim == 3:
+        return rotated_iou(first, second, above=limit) > limit
     iou = pairwise_iou(first, second)
     exceeds = iou > limit
     if exponent is not None:

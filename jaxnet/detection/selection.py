@@ -11,8 +11,10 @@ from jaxnet.detection.detections import Detections
 from jaxnet.detection.nms import non_max_suppression
 from jaxnet.errors import JaxnetError, did_you_mean
 from jaxnet.formats.class_names import list_names
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.boxes import cxcywh_to_xyxy
-from jaxnet.image.resize import undo_letterbox
+from jaxnet.image.resize import input_to_image, undo_letterbox
+from jaxnet.shapes import NetShapes, OrientedBoxes, Shapes, shape_type
 
 SCORE_THRESHOLD = 0.25
 NMS_LIMIT = 0.45
@@ -44,6 +46,36 @@ def require_fractions(threshold: float, nms: float) -> None:
             raise JaxnetError(f"the {name} is a fraction from 0 to 1, not {value}")
 
 
+@dataclass(frozen=True, eq=False)
+class RawShapes:
+    """A net's outputs for the shapes of its boxes. Only those that NMS keeps are worth being `finished`.
+
+    Attributes:
+        values, prototypes: As in `NetShapes`.
+        cxcywh: `[n, 4]`: the boxes, in fractions of the net's input.
+        scale, shift: Those of `in_image`.
+    """
+
+    kind: ShapeKind
+    values: np.ndarray
+    cxcywh: np.ndarray
+    prototypes: np.ndarray | None = None
+    scale: np.ndarray | float = 1
+    shift: np.ndarray | float = 0
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, values=self.values[rows], cxcywh=self.cxcywh[rows])
+
+    def in_image(self, scale: np.ndarray, shift: np.ndarray) -> "RawShapes | Shapes":
+        """As `Shapes.in_image`. Shapes that NMS compares are finished at once."""
+        placed = replace(self, scale=scale, shift=shift)
+        return placed.finished() if shape_type(self.kind).replaces_box else placed
+
+    def finished(self) -> Shapes:
+        outputs = NetShapes(self.values, cxcywh_to_xyxy(self.cxcywh), self.prototypes)
+        return shape_type(self.kind).of_net(self.kind, outputs).in_image(self.scale, self.shift)
+
+
 @dataclass(frozen=True)
 class Candidates:
     """What a `Detector` offers for one image. A box has a row for each class that it may be of.
@@ -54,6 +86,7 @@ class Candidates:
         image_size: `(width, height)`.
         needs_nms: False if the detector has dealt with overlapping boxes itself.
         nms_exponent: See `non_max_suppression`.
+        shapes: One for each row, in the image's pixels, if the detector has a `shape_kind`.
     """
 
     xyxy: np.ndarray
@@ -62,6 +95,7 @@ class Candidates:
     image_size: tuple[int, int]
     needs_nms: bool = True
     nms_exponent: float | None = None
+    shapes: Shapes | RawShapes | None = None
 
     @classmethod
     def of_net(
@@ -72,12 +106,14 @@ class Candidates:
         image_size: tuple[int, int],
         letterbox_size: tuple[int, int] | None,
         nms_exponent: float | None,
+        shapes: Shapes | RawShapes | None = None,
     ) -> Self:
         """Those of a net's outputs that may pass `limits`.
 
         Args:
             cxcywh, scores: `[boxes, 4]` in fractions of the net's input, and `[boxes, classes]`.
             letterbox_size: The net's `(width, height)` if the image was letterboxed, and None if stretched.
+            shapes: One for each box, in fractions of the net's input.
         """
         passing = (scores > limits.score) & (np.abs(cxcywh) < _LARGEST_BOX).all(axis=1, keepdims=True)
         if limits.most and np.count_nonzero(passing) > limits.most:
@@ -85,33 +121,43 @@ class Candidates:
             passing &= scores > best_left_out
         rows, class_ids = np.divmod(np.flatnonzero(passing), scores.shape[1])
         boxes = undo_letterbox(cxcywh[rows], image_size, letterbox_size) if letterbox_size else cxcywh[rows]
-        return cls(cxcywh_to_xyxy(boxes), scores[rows, class_ids], class_ids, image_size, True, nms_exponent)
+        if shapes is not None:
+            shapes = shapes[rows].in_image(*input_to_image(image_size, letterbox_size))
+        xyxy = cxcywh_to_xyxy(boxes)
+        return cls(xyxy, scores[rows, class_ids], class_ids, image_size, True, nms_exponent, shapes)
 
     @classmethod
     def without_overlaps(cls, found: Detections) -> Self:
         """Boxes that have been merged or suppressed already."""
-        return cls(found.relative_xyxy, found.scores, found.class_ids, found.image_size, needs_nms=False)
+        xyxy = found.relative_xyxy
+        return cls(xyxy, found.scores, found.class_ids, found.image_size, False, shapes=found.shapes)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return replace(self, xyxy=self.xyxy[rows], scores=self.scores[rows], class_ids=self.class_ids[rows])
+        return replace(
+            self,
+            xyxy=self.xyxy[rows],
+            scores=self.scores[rows],
+            class_ids=self.class_ids[rows],
+            shapes=None if self.shapes is None else self.shapes[rows],
+        )
 
 
 def select(candidates: Candidates, limits: Thresholds, names: Sequence[str]) -> Detections:
     """The candidates that pass the threshold and survive NMS, given the name of each class."""
     kept = candidates[candidates.scores > limits.score]
     if kept.needs_nms:
-        kept = kept[
-            non_max_suppression(kept.xyxy, kept.scores, kept.class_ids, limits.nms, kept.nms_exponent)
-        ]
+        boxes = kept.shapes.corners if isinstance(kept.shapes, OrientedBoxes) else kept.xyxy
+        kept = kept[non_max_suppression(boxes, kept.scores, kept.class_ids, limits.nms, kept.nms_exponent)]
     kept = kept[np.argsort(-kept.scores, kind="stable")]
     xyxy = (kept.xyxy * np.tile(kept.image_size, 2).astype(np.float32)).astype(np.float32, copy=False)
     row_names = tuple(names[class_id] for class_id in kept.class_ids.tolist())
-    return Detections(xyxy, kept.scores, kept.class_ids, row_names, kept.image_size)
+    shapes = kept.shapes.finished() if isinstance(kept.shapes, RawShapes) else kept.shapes
+    return Detections(xyxy, kept.scores, kept.class_ids, row_names, kept.image_size, shapes=shapes)
 
 
 def suppress_across_classes(found: Detections, limit: float) -> Detections:
     """Class-agnostic NMS: drops each box whose IoU with a better one of any class is above `limit`."""
-    return found[non_max_suppression(found.xyxy, found.scores, None, limit)]
+    return found[non_max_suppression(found.tightest_boxes, found.scores, None, limit)]
 
 
 def choose_classes(wanted: Classes, names: Sequence[str]) -> list[int]:

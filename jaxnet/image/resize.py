@@ -119,11 +119,29 @@ def undo_letterbox(cxcywh: np.ndarray, image_size: tuple[int, int], net_size: tu
     Sizes are `(width, height)`. Like `correct_yolo_boxes`, it centres exactly, where `letterbox` rounds the
     offset down.
     """
-    filled_share = np.divide(_inner_size(*image_size, *net_size), net_size, dtype=np.float32)
-    bar = (1 - filled_share) / 2
+    filled_share, bar = _letterbox_shares(image_size, net_size)
     centres = (cxcywh[:, :2] - bar) / filled_share
     sizes = cxcywh[:, 2:] / filled_share
     return np.concatenate([centres, sizes], axis=1)
+
+
+def input_to_image(
+    image_size: tuple[int, int], letterbox_size: tuple[int, int] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The scale `[2]`, and then the shift `[2]`, from fractions of the net's input to the image's pixels.
+
+    Args:
+        letterbox_size: The net's `(width, height)` if the image was letterboxed, and None if stretched.
+    """
+    filled_share, bar = _letterbox_shares(image_size, letterbox_size or image_size)
+    scale = np.array(image_size, np.float32) / filled_share
+    return scale, -bar * scale
+
+
+def _letterbox_shares(image_size: tuple[int, int], net_size: tuple[int, int]) -> tuple[np.ndarray, ...]:
+    """The shares of the input's width and height that the image fills, and those of one bar."""
+    filled_share = np.divide(_inner_size(*image_size, *net_size), net_size, dtype=np.float32)
+    return filled_share, (1 - filled_share) / 2
 
 
 def _aligned_grid(image: np.ndarray, width: int, height: int) -> tuple[np.ndarray, np.ndarray]:

@@ -32,11 +32,13 @@ class Shapes(ABC):
 
     Class attributes:
         row_fields: The attributes that have a row for each object.
+        replaces_box: Whether the shape stands in for the upright box, in NMS and in pictures.
     """
 
     kind: ShapeKind
 
     row_fields: ClassVar[tuple[str, ...]]
+    replaces_box: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -54,6 +56,10 @@ class Shapes(ABC):
     @abstractmethod
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
         """Multiplies x and y by the positive `scale`, and then adds `shift`."""
+
+    def in_image(self, scale: ArrayLike, shift: ArrayLike) -> Self:
+        """Moves predictions from the net's input into the image's pixels."""
+        return self.moved(scale, shift)
 
     def __len__(self) -> int:
         return len(getattr(self, self.row_fields[0]))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.shapes.base import NetShapes, Shapes
+from jaxnet.shapes.quadrangles import nearest_rectangles
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class OrientedBoxes(Shapes):
     corners: np.ndarray
 
     row_fields = ("corners",)
+    replaces_box = True
 
     @classmethod
     def of_net(cls, kind: ShapeKind, outputs: NetShapes) -> Self:
@@ -34,3 +36,7 @@ class OrientedBoxes(Shapes):
 
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
         return replace(self, corners=(self.corners * scale + shift).astype(np.float32))
+
+    def in_image(self, scale: ArrayLike, shift: ArrayLike) -> Self:
+        """A rectangle of a stretched input would be a parallelogram in the image."""
+        return replace(self, corners=nearest_rectangles(self.moved(scale, shift).corners))

@@ -1,0 +1,88 @@
+"""The areas and overlaps of quadrangles `[n, 4, 2]`, whose corners may go round either way."""
+
+import numpy as np
+
+from jaxnet.image.boxes import pairwise_intersection
+
+_PAIRS_AT_ONCE = 1024  # whose arrays stay in the cache
+
+
+def quadrangle_bounds(corners: np.ndarray) -> np.ndarray:
+    """`[n, 4]`: the upright xyxy box around each."""
+    return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+
+
+def quadrangle_areas(corners: np.ndarray) -> np.ndarray:
+    """float64 `[n]`."""
+    first, second, third, fourth = corners.astype(float).transpose(1, 2, 0)
+    diagonal = third - first
+    other_diagonal = fourth - second
+    return np.abs(diagonal[0] * other_diagonal[1] - diagonal[1] * other_diagonal[0]) / 2
+
+
+def rotated_iou(first: np.ndarray, second: np.ndarray, above: float = 0) -> np.ndarray:
+    """float64 `[n, m]`: the IoU of each pair. A quadrangle without an area overlaps nothing.
+
+    Args:
+        above: Where the upright bounds show that the IoU cannot exceed this, it is given as 0, to save time.
+    """
+    first_areas = quadrangle_areas(first)
+    second_areas = quadrangle_areas(second)
+    shared_by_bounds = pairwise_intersection(quadrangle_bounds(first), quadrangle_bounds(second))
+    rows, columns = np.nonzero(shared_by_bounds)
+    both_areas = first_areas[rows] + second_areas[columns]
+    most_shared = np.minimum(shared_by_bounds[rows, columns], first_areas[rows])
+    most_shared = np.minimum(most_shared, second_areas[columns])
+    open_pairs = np.flatnonzero(most_shared > above * (both_areas - most_shared))
+
+    iou = np.zeros((len(first), len(second)))
+    for start in range(0, len(open_pairs), _PAIRS_AT_ONCE):
+        pairs = open_pairs[start : start + _PAIRS_AT_ONCE]
+        shared = np.minimum(_shared_areas(first[rows[pairs]], second[columns[pairs]]), most_shared[pairs])
+        iou[rows[pairs], columns[pairs]] = shared / (both_areas[pairs] - shared)
+    return iou
+
+
+def nearest_rectangles(corners: np.ndarray) -> np.ndarray:
+    """The rectangles whose corners lie nearest to these, by least squares."""
+    first, second, third, fourth = (corners[..., 0] + 1j * corners[..., 1].astype(float)).T
+    centres = (first + second + third + fourth) / 4
+    along = (second + third - first - fourth) / 4  # from the centre to the middle of a side
+    across = (third + fourth - first - second) / 4
+    axes = np.exp(0.5j * np.angle(along**2 - across**2))
+    along = (along / axes).real * axes
+    across = (across / axes).imag * axes * 1j
+    points = centres[:, None] + np.stack([-along - across, along - across, along + across, across - along], 1)
+    return np.stack([points.real, points.imag], axis=2).astype(corners.dtype)
+
+
+def _shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`[pairs]`: the area that each quadrangle shares with its partner.
+
+    A polygon is the sum of the strips under its edges, signed by each edge's direction in x. So the shared
+    area is half the signed sum, over all pairs of edges, of the area between the two. Unlike clipping, this
+    has no special case for corners that coincide or for edges that touch.
+    """
+    # Corners are `[edges of first, edges of second, pairs]`.
+    first_x, first_y = np.ascontiguousarray(first.T, float)[:, :, None]
+    second_x, second_y = np.ascontiguousarray(second.T, float)[:, None]
+    first_low, first_high, first_signs, first_slopes = _edges(first_x, first_y, axis=0)
+    second_low, second_high, second_signs, second_slopes = _edges(second_x, second_y, axis=1)
+
+    left = np.maximum(first_low, second_low)
+    widths = np.maximum(np.minimum(first_high, second_high) - left, 0)
+    left_gaps = first_y + first_slopes * (left - first_x) - second_y - second_slopes * (left - second_x)
+    right_gaps = left_gaps + (first_slopes - second_slopes) * widths
+    both_gaps = np.abs(left_gaps) + np.abs(right_gaps)
+    # A trapezoid, or two triangles where the edges cross.
+    crossing = np.minimum(left_gaps * right_gaps, 0) / np.maximum(both_gaps, np.finfo(float).tiny)
+    between = widths * (both_gaps / 2 + crossing)
+    return np.abs((first_signs * second_signs * between).sum(axis=(0, 1))) / 2
+
+
+def _edges(x: np.ndarray, y: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
+    """For the edge from each corner to the next: its least and greatest x, its direction in x, its slope."""
+    next_x = np.roll(x, -1, axis)
+    runs = next_x - x
+    slopes = (np.roll(y, -1, axis) - y) / np.where(runs == 0, 1, runs)
+    return np.minimum(x, next_x), np.maximum(x, next_x), np.sign(runs), slopes
