@@ -110,11 +110,12 @@ class OrientedBoxHead(ShapeHead):
     def rectangles(self, entries: jax.Array, boxes: jax.Array) -> Rectangles:
         sides = jnp.maximum(box_size(boxes) * self.net_size, SMALLEST_SIDE_PX)
         log_width, log_height = jnp.log(sides).T
-        changes = entries[:, 2:5].clip(-LARGEST_LOG, LARGEST_LOG)
+        growth = (OFFSET_UNIT * entries[:, 2]).clip(-LARGEST_LOG, LARGEST_LOG)
+        along, aslant = entries[:, 3:5].clip(-LARGEST_LOG, LARGEST_LOG).T
         return Rectangles(
             centres=box_centre(boxes) * self.net_size + OFFSET_UNIT * entries[:, :2] * sides,
-            log_sizes=(log_width + log_height) / 2 + OFFSET_UNIT * changes[:, 0],
-            elongations=jnp.stack([log_width - log_height + changes[:, 1], changes[:, 2]], axis=1),
+            log_sizes=(log_width + log_height) / 2 + growth,
+            elongations=jnp.stack([log_width - log_height + along, aslant], axis=1),
             axes=entries[:, 5:],
         )
 
