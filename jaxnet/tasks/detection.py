@@ -11,8 +11,9 @@ import numpy as np
 from PIL import Image
 
 from jaxnet.data import tiled_set
+from jaxnet.data.augment.mosaic import turns_images
 from jaxnet.data.augment.options import Augmentation
-from jaxnet.data.augment.shape_targets import shape_targets
+from jaxnet.data.augment.shape_targets import shape_targets, shapes_of_targets
 from jaxnet.data.augment.tile_table import TileTable, tabulate
 from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.loader import BATCHES_AHEAD, Batch, BoxTargets, prefetch
@@ -180,7 +181,7 @@ class DetectionTask(ImageTask):
             table, boxes = self.plan_batch(images.stored, iteration)
             augmentation = self._augmentation_at(iteration)
             shape = Shape(augmentation.height, augmentation.width, self.spec.options.input_shape.channels)
-            pixels = store.render(table, shape)
+            pixels = store.render(table, shape, turns_images(augmentation))
             return None if pixels is None else Batch(pixels, boxes)
 
         # Planning is Python, so more threads would only take turns.
@@ -239,15 +240,21 @@ class DetectionTask(ImageTask):
         labels = Instances.of(targets.class_ids, targets.cxcywh)
         if targets.ignored is not None:
             labels = Instances.concatenate([labels, Instances.of(ANY_CLASS, targets.ignored, Ignore.REGION)])
-        labels = labels[labels.sides.min(axis=1) > 0]  # the others are padding
+        is_filled = labels.sides.min(axis=1) > 0  # the others are padding
+        size = (width, height)
+        shapes = None
+        if kind := self.spec.options.shapes:
+            shapes = shapes_of_targets(kind, targets.shapes, labels)[is_filled].moved(size)
+        labels = labels[is_filled]
         names = tuple(
             "ignored" if class_id == ANY_CLASS else class_name(self.train.names, class_id)
             for class_id in labels.class_ids
         )
         colours = np.where(labels.is_ignored, self.spec.label_classes, labels.class_ids)
         no_scores = np.full(len(labels), np.nan)
-        size = (width, height)
-        return draw_boxes(pixels, Detections(labels.xyxy_px(size), no_scores, colours, names, size))
+        return draw_boxes(
+            pixels, Detections(labels.xyxy_px(size), no_scores, colours, names, size, shapes=shapes)
+        )
 
 
 def _largest(labels: Instances, count: int) -> Instances:

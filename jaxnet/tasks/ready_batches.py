@@ -20,6 +20,9 @@ class ReadyBatches(Task):
     """Each `(inputs, labels)` pair is one update, used as it is. There is nothing to score."""
 
     def __init__(self, spec: NetSpec, pairs: Iterable[Any]) -> None:
+        if kind := spec.options.shapes:
+            cause = f"has side branches for {kind}, but ready batches hold only boxes"
+            raise JaxnetError(f"{cause}; give `fit` a .data file or a data set with such labels", spec.file)
         self.spec = spec
         self.pairs = pairs
         self.identity = {"the data": "ready batches"}

@@ -15,6 +15,7 @@ from jaxnet.training.history import HISTORY, read_columns
 
 CHART = "chart.png"
 _MOST_POINTS = 2000
+_TERM_COLOURS = ("tab:orange", "tab:purple", "tab:brown", "tab:green")
 _TIME_SHARE = 0.02  # of a run's time that may go into drawing
 
 
@@ -93,7 +94,7 @@ def _plot_loss(panel: Any, iterations: np.ndarray, losses: np.ndarray) -> None:
 
 def _plot_loss_terms(panel: Any, iterations: np.ndarray, terms: Mapping[str, np.ndarray]) -> None:
     """Adds the running mean of each term to the panel of the loss."""
-    for (name, values), colour in zip(terms.items(), ("tab:orange", "tab:purple", "tab:brown"), strict=False):
+    for (name, values), colour in zip(terms.items(), _TERM_COLOURS, strict=False):
         has_logarithm = np.isfinite(values) & (values > 0)
         if has_logarithm.any():
             mean = _running_mean(values[has_logarithm], span=max(10, len(values) // 200))

@@ -32,7 +32,8 @@ class Update:
         scores: Such as `{"map50": 0.83}`, if the validation set was scored after it.
         waited: The seconds spent waiting for its batch.
         next_scored: The iteration after which the validation set will be scored next, if any.
-        loss_terms: Under the modern recipe, a detector's `box_loss`, `objectness_loss` and `class_loss`.
+        loss_terms: Under the modern recipe, a detector's `box_loss`, `objectness_loss` and `class_loss`,
+            and `shape_loss` if it has keypoints, oriented boxes or masks.
         epoch: The epoch that it belongs to, from 1. Ready batches have none.
         epochs: The epochs up to the end of the schedule, to the nearest whole one.
         skipped: Whether it left the weights as they were, since its gradient overflowed float16.

@@ -120,7 +120,7 @@ def test_each_device_renders_the_rows_that_it_trains_on(photos):
 
 def test_a_store_of_any_size_needs_no_loop_and_no_wide_index():
     pages = jax.ShapeDtypeStruct((2**23, PAGE_PIXELS), np.uint32)  # 32 GB
-    table = TileTable(np.zeros((8, 4, 6), np.uint32), np.zeros((8, 4, 11), np.float32))
+    table = TileTable(np.zeros((8, 4, 6), np.uint32), np.zeros((8, 4, 13), np.float32))
     program = str(jax.make_jaxpr(render, static_argnums=2)(pages, table, Shape(32, 32, 3)))
     assert program.count(" gather[") == 4
     assert not any(word in program for word in ("while", "scan", "i64", "u64"))

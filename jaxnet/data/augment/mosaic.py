@@ -72,8 +72,13 @@ class PlacedTile(NamedTuple):
         return np.column_stack([linear, pivot - linear @ ((pivot - origin) / scale)])
 
     def sampling(self) -> tuple[Sampling, Sampling]:
-        """Where the pixels come from, across and down, if the image is not turned."""
+        """Where the pixels come from, across and down."""
         image_height, image_width, _ = self.image.shape
+        if self.angle:
+            to_image = cv2.invertAffineTransform(_between_centres(self.to_sample()))
+            (x_step, x_skew, x_offset), (y_skew, y_step, y_offset) = to_image.tolist()
+            across = Sampling(x_offset, x_step, 0, image_width - 1, x_skew)
+            return across, Sampling(y_offset, y_step, 0, image_height - 1, y_skew)
         left, top, width, height = self.placement
         return _sampling(left, width, image_width), _sampling(top, height, image_height)
 
@@ -181,16 +186,20 @@ def _sampling(start: float, length: float, image_length: int) -> Sampling:
     return Sampling((0.5 - start) * step - 0.5, step, 0, image_length - 1)
 
 
+def _between_centres(affine: np.ndarray) -> np.ndarray:
+    """OpenCV and `Sampling` count from the centre of the first pixel, and a placement from its corner."""
+    linear = affine[:, :2]
+    return np.column_stack([linear, affine[:, 2] + (linear.sum(axis=1) - 1) / 2])
+
+
 def _render(tile: PlacedTile) -> np.ndarray:
     """The tile's pixels, sampled bilinearly as in inference. What the image does not cover is grey."""
     region = tile.region
     _, _, channels = tile.image.shape
     image_to_tile = tile.to_sample()
     image_to_tile[:, 2] -= (region.left, region.top)
-    # OpenCV counts from the centre of the first pixel, and the placement from its corner.
-    image_to_tile[:, 2] += (image_to_tile[:, :2].sum(axis=1) - 1) / 2
     tile_size = (region.width, region.height)
-    rendered = cv2.warpAffine(tile.image, image_to_tile, tile_size, borderValue=(GREY,) * 4)
+    rendered = cv2.warpAffine(tile.image, _between_centres(image_to_tile), tile_size, borderValue=(GREY,) * 4)
     return rendered.reshape(region.height, region.width, channels)
 
 

@@ -40,13 +40,15 @@ class Plan(NamedTuple, Generic[Tile]):
 class Sampling(NamedTuple):
     """Along one axis, pixel `i` of a sample shows position `offset + step * i` of an image.
 
-    Position 0 is the centre of the image's first pixel. Only its pixels `first` to `last` are read.
+    Position 0 is the centre of the image's first pixel. Only its pixels `first` to `last` are read. In a
+    turned image, `skew` times the pixel's place along the other axis is added.
     """
 
     offset: float
     step: float
     first: int
     last: int
+    skew: float = 0
 
 
 class JoinedLabels:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxnet.choices import POSE, SEGMENT
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.shape_kind import ShapeKind
-from jaxnet.shapes import Keypoints, Masks, OrientedBoxes, Shapes, shape_type
+from jaxnet.shapes import Keypoints, Masks, OrientedBoxes, Shapes
 
 MASK_SIDE = 24
 
@@ -22,16 +23,18 @@ def shape_targets(kind: ShapeKind, samples: Sequence[Instances], slots: int) -> 
     return padded
 
 
-def shapes_of_targets(kind: ShapeKind, targets: np.ndarray, xyxy: np.ndarray) -> Shapes:
-    """The shapes of the objects in these boxes, in fractions of the sample."""
-    if shape_type(kind) is Masks:
-        return Masks(kind, xyxy, targets / np.float32(255))
-    return (Keypoints if kind.points else OrientedBoxes)(kind, targets)
+def shapes_of_targets(kind: ShapeKind, targets: np.ndarray, boxes: Instances) -> Shapes:
+    """One for each of a sample's boxes, in its fractions. Those that follow the targets have only a box."""
+    padded = _targets(kind, boxes)
+    padded[: len(targets)] = targets
+    if kind.task == SEGMENT:
+        return Masks(kind, boxes.xyxy, padded / np.float32(255))
+    return Keypoints(kind, padded) if kind.task == POSE else OrientedBoxes(kind, padded)
 
 
 def _targets(kind: ShapeKind, labels: Instances) -> np.ndarray:
-    if shape_type(kind) is Masks:
+    if kind.task == SEGMENT:
         return np.rint(255 * Masks.of_labels(kind, labels, _FRACTIONS, MASK_SIDE).patches).astype(np.uint8)
-    if kind.points:
+    if kind.task == POSE:
         return Keypoints.of_labels(kind, labels, _FRACTIONS).points
     return OrientedBoxes.of_labels(kind, labels, _FRACTIONS).corners

@@ -18,7 +18,7 @@ class TileTable(NamedTuple):
 
     Attributes:
         integers: uint32 `[batch, 4, 6]`, with the columns of `TileIntegers`.
-        floats: float32 `[batch, 4, 11]`: a `Sampling` across, one down, and a `ColourChange`.
+        floats: float32 `[batch, 4, 13]`: a `Sampling` across, one down, and a `ColourChange`.
     """
 
     integers: Any

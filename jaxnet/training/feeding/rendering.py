@@ -94,8 +94,12 @@ class _Taps(NamedTuple):
     coverage: jax.Array
 
 
-def render(pages: jax.Array, table: TileTable, shape: Shape) -> jax.Array:
-    """Returns uint8 `[batch, height, width, channels]`, from words `[pages, PAGE_PIXELS]`."""
+def render(pages: jax.Array, table: TileTable, shape: Shape, is_turned: bool = False) -> jax.Array:
+    """Returns uint8 `[batch, height, width, channels]`, from words `[pages, PAGE_PIXELS]`.
+
+    Args:
+        is_turned: Whether to follow each `Sampling.skew`, which takes more work.
+    """
     quarters = _name_columns(table)
     y = jnp.arange(shape.height, dtype=jnp.uint32).reshape(1, -1, 1)
     x = jnp.arange(shape.width, dtype=jnp.uint32).reshape(1, 1, -1)
@@ -108,17 +112,20 @@ def render(pages: jax.Array, table: TileTable, shape: Shape) -> jax.Array:
     def pick_half(values: jax.Array) -> jax.Array:
         return jnp.where(is_below, values[:, 1:], values[:, :1])
 
-    # Taps are worked out for each column in both halves, `[batch, 2, width]`, and for each row on both sides,
-    # `[batch, height, 2]`. That leaves so little for each pixel that XLA fuses it with the reads.
     by_column = jax.tree.map(pick_side, quarters)
-    by_row = jax.tree.map(pick_half, quarters)
-    across = _taps(by_column.across, x, by_column.integers.blends, stride=1)
-    down = _taps(by_row.down, y, by_row.integers.blends, stride=by_row.integers.image_width)
-    across, down = lax.optimization_barrier((across, down))
-
     tile = jax.tree.map(pick_half, by_column)
-    across = jax.tree.map(pick_half, across)
-    down = jax.tree.map(pick_side, down)
+    if is_turned:
+        across = _taps(_skewed(tile.across, y), x, tile.integers.blends, stride=1)
+        down = _taps(_skewed(tile.down, x), y, tile.integers.blends, stride=tile.integers.image_width)
+    else:
+        # Taps are worked out for each column in both halves, `[batch, 2, width]`, and for each row on both
+        # sides, `[batch, height, 2]`. That leaves so little for each pixel that XLA fuses it with the reads.
+        by_row = jax.tree.map(pick_half, quarters)
+        across = _taps(by_column.across, x, by_column.integers.blends, stride=1)
+        down = _taps(by_row.down, y, by_row.integers.blends, stride=by_row.integers.image_width)
+        across, down = lax.optimization_barrier((across, down))
+        across = jax.tree.map(pick_half, across)
+        down = jax.tree.map(pick_side, down)
     warped = _as_words(_interpolate(pages, tile.integers, across, down, shape.channels))
     planes = [_channel(warped, channel) for channel in range(shape.channels)]
     return _as_bytes(_as_words(distort(planes, tile.colour)), shape.channels)
@@ -132,7 +139,12 @@ def _name_columns(table: TileTable) -> _Tile:
 
     floats = columns(table.floats)
     integers = TileIntegers(*columns(table.integers))
-    return _Tile(integers, Sampling(*floats[:4]), Sampling(*floats[4:8]), ColourChange(*floats[8:]))
+    return _Tile(integers, Sampling(*floats[:5]), Sampling(*floats[5:10]), ColourChange(*floats[10:]))
+
+
+def _skewed(sampling: Sampling, other_pixel: jax.Array) -> Sampling:
+    offset: Any = sampling.offset + sampling.skew * other_pixel.astype(jnp.float32)
+    return sampling._replace(offset=offset)
 
 
 def _taps(sampling: Sampling, pixel: jax.Array, blends: jax.Array, stride: jax.Array | int) -> _Taps:

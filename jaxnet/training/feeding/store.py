@@ -41,7 +41,7 @@ class ImageStore:
         self._split = NamedSharding(mesh, PartitionSpec(DEVICE_AXIS))
         self._pages: jax.Array | None = _upload(images, NamedSharding(mesh, PartitionSpec()))
 
-    def render(self, table: TileTable, shape: Shape) -> jax.Array | None:
+    def render(self, table: TileTable, shape: Shape, is_turned: bool = False) -> jax.Array | None:
         """Starts on uint8 `[batch, height, width, channels]`, of which each device makes its own rows.
 
         Returns None once the images have been dropped.
@@ -50,7 +50,7 @@ class ImageStore:
         if pages is None:
             return None
         try:
-            return renderer(self._split.mesh, shape)(pages, jax.device_put(table, self._split))
+            return renderer(self._split.mesh, shape, is_turned)(pages, jax.device_put(table, self._split))
         except (JaxRuntimeError, ValueError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -120,12 +120,11 @@ def _megabytes(count: float) -> str:
 
 
 @lru_cache(maxsize=32)
-def renderer(mesh: Any, shape: Shape) -> Any:
+def renderer(mesh: Any, shape: Shape, is_turned: bool = False) -> Any:
     """`render`, compiled for the devices of the mesh."""
     split = PartitionSpec(DEVICE_AXIS)
-    mapped = jax.shard_map(
-        partial(render, shape=shape), mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split
-    )
+    own_rows = partial(render, shape=shape, is_turned=is_turned)
+    mapped = jax.shard_map(own_rows, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split)
     return jax.jit(mapped, compiler_options=compiler_options())
 
 
