@@ -119,7 +119,8 @@ def open_to_score(model: AnyModel, data: StrPath | DataFile) -> DataFile:
     if not isinstance(model, Detector) and model.source:
         with suppress(JaxnetError):  # a damaged checkpoint stops no scoring
             run = read_progress(model.source.parent)
-    return open_data(data, run=run.fingerprint if run else None)
+    shapes = model.shape_kind if isinstance(model, Detector) else model.spec.options.shapes
+    return open_data(data, run=run.fingerprint if run else None, shapes=shapes)
 
 
 def require_split(data: DataFile, split: str) -> None:

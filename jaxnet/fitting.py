@@ -207,7 +207,7 @@ def train_on_files(
         loader_options = replace(loader_options, lenient=True)  # a run goes on as it was begun
     faults = _model_faults(model, settings)
     with faults.collecting():
-        data_file = open_data(data, for_training=True)
+        data_file = open_data(data, for_training=True, shapes=model.spec.options.shapes)
         checked = check_data(model.spec, data_file, loader_options.lenient)
         faults.add(*checked.faults)
     faults.raise_any()

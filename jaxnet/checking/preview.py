@@ -32,7 +32,7 @@ def preview_batches(
 
     `jaxnet.fit` explains the arguments from `seed` on.
     """
-    data = open_data(data, for_training=True)
+    data = open_data(data, for_training=True, shapes=spec.options.shapes)
     loader_options = LoaderOptions(seed=seed, shuffle=shuffle, subset=subset, balance=balance)
     if data.as_in_darknet:  # the pictures are of the batches that its training will see
         loader_options = replace(loader_options, lenient=True, as_darknet=True)

@@ -122,7 +122,7 @@ def check(
             spec = read_cfg(cfg, dialect, overrides=overrides)
             faults.add(*check_cfg(spec))
         with faults.collecting():
-            data_file = open_data(data, for_training=True)
+            data_file = open_data(data, for_training=True, shapes=spec.options.shapes if spec else None)
         folder = run_folder(Path(cfg), data_file) if out is None else Path(out)
         if spec:
             with faults.collecting():

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from jaxnet.errors import JaxnetError, StrPath, combined
 from jaxnet.formats import limits
+from jaxnet.formats.figures import NO_FIGURE, figures_of, with_figures
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.shape_kind import ShapeKind
@@ -174,13 +175,29 @@ class Labels:
         result.all = self.all.with_classes(new_ids)
         return result
 
+    def with_all(self, **fields: Any) -> "Labels":
+        """Replaces these fields of `all`."""
+        result = copy.copy(self)
+        result.all = replace(self.all, **fields)
+        return result
+
+    def with_blank_shapes(self, kind: ShapeKind | None) -> "Labels":
+        """The boxes alone, as objects of a set with shapes of this kind, or with none."""
+        result = copy.copy(self)
+        result.all = with_figures(self.all, [NO_FIGURE] * len(self.all), kind)
+        return result
+
     def checksum(self) -> int:
         """A CRC-32 of the instances that count. Checkpoints store it, so it must not change."""
         counted = self.counted
         rows = counted.all.rows
         if not self.all.has_boxes:
             rows = np.hstack([rows, np.tile(np.array([0.5, 0.5, 1, 1], np.float32), (len(rows), 1))])
-        return zlib.crc32(rows.tobytes(), zlib.crc32(counted.counts.data))
+        checksum = zlib.crc32(rows.tobytes(), zlib.crc32(counted.counts.data))
+        for figure in figures_of(counted.all) if self.all.has_shapes else ():
+            for points in figure.outline if figure.keypoints is None else [figure.keypoints]:
+                checksum = zlib.crc32(points.astype(np.float32).tobytes(), checksum)
+        return checksum
 
 
 def differ_only_in_case(names: Sequence[str]) -> bool:
@@ -234,7 +251,8 @@ class Dataset:
 
     Attributes:
         boxes: Whether the labels are bounding boxes, or else classes of whole images.
-        masks: For segmentation, each image's mask file.
+        masks: For semantic segmentation, each image's mask file.
+        shapes: What the labels have beside their boxes.
     """
 
     images: Images
@@ -242,6 +260,7 @@ class Dataset:
     boxes: bool
     names: tuple[str, ...] | None
     masks: Sequence[str] = ()
+    shapes: ShapeKind | None = None
 
     @classmethod
     def unlabelled(cls, images: Images) -> "Dataset":
@@ -249,7 +268,7 @@ class Dataset:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Dataset"]) -> "Dataset":
-        """Joins sets that have the same classes, and no masks."""
+        """Joins sets that have the same classes and shapes, and no mask files."""
         images = _gather([(part.images, index) for part in parts for index in range(len(part))])
         labels = Labels(each for part in parts for each in part.labels)
         return replace(parts[0], images=images, labels=labels)

@@ -138,7 +138,7 @@ def most_objects(model: Model, data: StrPath | DataFile) -> int:
     most = 0
     for split in SPLITS:
         with suppress(JaxnetError):
-            dataset = DetectionTask.read_for(model, open_data(data), split)
+            dataset = DetectionTask.read_for(model, open_data(data, shapes=model.spec.options.shapes), split)
             most = max(most, int(dataset.labels.counts.max(initial=0)))
     return most
 

@@ -17,9 +17,11 @@ import numpy as np
 
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
+from jaxnet.formats.figures import NO_FIGURE, Figure
 from jaxnet.formats.files import read_bytes, read_text
 from jaxnet.formats.instances import ANY_CLASS, Ignore, Instances
 from jaxnet.formats.limits import Limit
+from jaxnet.formats.shape_kind import ShapeKind
 
 Corners = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -79,7 +81,9 @@ class Annotation:
         names: The class of each box.
         corners: Each box, in pixels unless `in_fractions`.
         ignore: Whether each box counts. The name of an `Ignore.REGION` is no class.
-        shapes: For each object of which only the bounding box is kept, what it was.
+        figures: What is drawn of each beside its box, in the same unit. It may be left out if no task asks.
+        shapes: For each object that is more than a box, what it is.
+        keypoint_kinds: The keypoints that the file declares, for any of its classes.
         omitted: For each object that gives no box, what it is.
         classes: All classes that the file declares, in its order.
         subset: The split that the file puts the image in, if it does.
@@ -97,7 +101,9 @@ class Annotation:
     names: list[str] = field(default_factory=list)
     corners: list[Corners] = field(default_factory=list)
     ignore: list[Ignore] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
     shapes: list[Shape] = field(default_factory=list)
+    keypoint_kinds: tuple[ShapeKind, ...] = ()
     omitted: list[str] = field(default_factory=list)
     classes: tuple[str, ...] = ()
     subset: str = ""
@@ -108,11 +114,17 @@ class Annotation:
     drafted_by: str | None = None
 
     def add(
-        self, name: str, corners: Corners, ignore: Ignore = Ignore.NO, shape: Shape | None = None
+        self,
+        name: str,
+        corners: Corners,
+        ignore: Ignore = Ignore.NO,
+        shape: Shape | None = None,
+        figure: Figure = NO_FIGURE,
     ) -> None:
         self.names.append("" if ignore == Ignore.REGION else class_name(name))
         self.corners.append(corners)
         self.ignore.append(ignore)
+        self.figures.append(figure)
         if shape and not ignore:
             self.shapes.append(shape)
 
@@ -128,11 +140,15 @@ class Annotation:
         return Instances.of(ids, cxcywh, self.ignore, self.drafted_by)
 
 
-def summarize_formats(annotations: Sequence[Annotation]) -> str:
+def summarize_formats(annotations: Sequence[Annotation], kind: ShapeKind | None = None) -> str:
     """Such as `COCO for 5 images; 12 polygons become plain bounding boxes`."""
     formats = Counter(annotation.format for annotation in annotations)
     summary = ", ".join(f"{name} for {count:,} images" for name, count in formats.most_common())
-    if shapes := Counter(shape for annotation in annotations for shape in annotation.shapes):
+    if kind:
+        has_shape = [figure.serves(kind.task) for each in annotations for figure in each.figures]
+        summary += f"; {sum(has_shape):,} objects with {kind}"
+        summary += "" if all(has_shape) else f", and {has_shape.count(False):,} with only a box"
+    elif shapes := Counter(shape for annotation in annotations for shape in annotation.shapes):
         counted = " and ".join(f"{count:,} {shape.value}" for shape, count in shapes.most_common())
         summary += f"; {counted} become plain bounding boxes"
     return summary

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxnet.errors import JaxnetError, StrPath, did_you_mean, warn
-from jaxnet.formats import limits
+from jaxnet.formats import limits, shape_kind
+from jaxnet.formats.cfg import Section
 from jaxnet.formats.class_names import match_names
 from jaxnet.formats.files import clean_path, lines_of, read_bytes, read_lines
 from jaxnet.formats.moved_paths import MovedFiles, find_move
+from jaxnet.formats.shape_kind import ShapeKind
 
 MANIFEST = "jaxnet.json"  # of a project, beside its `.data` file
 
@@ -23,6 +25,7 @@ _MOST_TITLE_LINES = 3
 _DATA_KEY = re.compile(r"(train|valid|names)\s*=", re.IGNORECASE)
 _USED_KEYS = (
     *READING_KEYS,
+    *shape_kind.KEYS,
     *("classes", "train", "valid", "test", "names", "labels", "backup", "images", "tfds_dir"),
     *("eval", "results", "top", "saveweights", "savelast", "task", "target"),
 )
@@ -43,7 +46,8 @@ class DataFile:
 
     Attributes:
         own_names: The class names that a `data.yaml` holds itself.
-        has_keypoints: Whether a `data.yaml` says that its labels have keypoints.
+        shapes: What it says that its label files have beside the boxes. A `data.yaml` says so of keypoints.
+        point_values: How many numbers a keypoint has there.
         as_in_darknet: Whether one of Darknet's commands reads it, which let pass what jaxnet's ask about.
         describes_set: Whether it is read as part of a labelled folder, whose own files come first.
     """
@@ -51,7 +55,8 @@ class DataFile:
     file: Path
     entries: dict[str, Entry]
     own_names: tuple[str, ...] | None = None
-    has_keypoints: bool = False
+    shapes: ShapeKind | None = None
+    point_values: int = 3
     as_in_darknet: bool = False
     describes_set: bool = False
 
@@ -239,7 +244,14 @@ def read_data(path: StrPath) -> DataFile:
             warn(f"{key} is set twice; as in Darknet the first value is used; delete one", path, number)
         elif value:
             entries[key] = Entry([value], number)
-    return _with_moved_paths(DataFile(Path(path), entries))
+    section = Section("data", options={key: (each.values[0], each.line) for key, each in entries.items()})
+    try:
+        shapes = ShapeKind.parse(section)
+        for problem in section.problems:
+            raise problem.error()
+    except JaxnetError as error:
+        raise JaxnetError(str(error).removeprefix("[data] "), path, error.line) from None
+    return _with_moved_paths(DataFile(Path(path), entries, shapes=shapes))
 
 
 def _with_moved_paths(data: DataFile) -> DataFile:
@@ -258,13 +270,14 @@ def _with_moved_paths(data: DataFile) -> DataFile:
 
 
 def _read_data_yaml(path: Path) -> DataFile:
-    from jaxnet.formats.ultralytics import read_yaml  # YAML is slow to import
+    from jaxnet.formats.ultralytics import read_keypoints, read_yaml  # YAML is slow to import
 
     splits, names, others = read_yaml(path)
     values_by_key = {**splits, "classes": [str(len(names))]}
     values_by_key |= {key: [others[key]] for key in READING_KEYS if isinstance(others.get(key), str)}
     entries = {key: Entry(values) for key, values in values_by_key.items()}
-    return DataFile(path, entries, names, has_keypoints="kpt_shape" in others, describes_set=True)
+    shapes, point_values = read_keypoints(others, path)
+    return DataFile(path, entries, names, shapes, point_values, describes_set=True)
 
 
 def data_beside(cfg: StrPath) -> Path | None:

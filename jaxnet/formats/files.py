@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import re
 import tempfile
 import threading
 import time
@@ -60,6 +61,9 @@ def read_text(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> str
         raise JaxnetError(message, path, line, kind="not UTF-8") from None
 
 
+_POLYGON = re.compile(r"(?:[-+.\deE]{1,40}+(?:[\s,;]++|$))++")  # its line may be of any length
+
+
 def read_lines(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> list[tuple[int, str]]:
     """Returns the file's non-blank lines, stripped, each with its line number."""
     return list(lines_of(read_bytes(path, what, limit), path, what))
@@ -79,7 +83,7 @@ def lines_of(content: bytes, path: StrPath, what: str) -> Iterator[tuple[int, st
         except UnicodeDecodeError:
             message = f"the {what} is not UTF-8 text; save it as UTF-8"
             raise JaxnetError(message, path, number, kind="not UTF-8") from None
-        if len(line) > limits.LINE_LENGTH.most:
+        if len(line) > limits.LINE_LENGTH.most and not _POLYGON.fullmatch(line):
             limits.LINE_LENGTH.enforce(len(line), "this line", path, number)
         if line:
             yield number, line

@@ -90,7 +90,8 @@ class Instances:
     def concatenate(cls, parts: Sequence["Instances"]) -> "Instances":
         """Joins them in order. The result is a draft if any part is one."""
         drafted_by = next((part.drafted_by for part in parts if part.drafted_by is not None), None)
-        filled = [part for part in parts if len(part.class_ids)] or [NO_INSTANCES]
+        filled = [part for part in parts if len(part.class_ids)]
+        filled = filled or [next((part for part in parts if part.has_shapes), NO_INSTANCES)]
         return cls(
             np.concatenate([part.class_ids for part in filled]),
             np.concatenate([part.cxcywh for part in filled]),
@@ -120,6 +121,10 @@ class Instances:
     @property
     def has_boxes(self) -> bool:
         return self.cxcywh.shape[1] > 0
+
+    @property
+    def has_shapes(self) -> bool:
+        return not (self.polygons is None and self.keypoints is None and self.corners is None)
 
     @property
     def sides(self) -> np.ndarray:

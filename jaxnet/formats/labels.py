@@ -1,7 +1,8 @@
 """Label files: a line `class cx cy w h` for each bounding box, in fractions of the image.
 
 They stay as Darknet reads them. What they cannot say is in a sidecar, `a.jaxnet` beside `a.txt`, which only
-an image with ignored objects or with a model's draft has.
+an image with ignored objects or with a model's draft has. In a set with shapes, the lines are those of
+`shape_lines.py`, and an object that has only a box may keep its plain line.
 """
 
 import itertools
@@ -15,10 +16,14 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxnet.choices import POSE
 from jaxnet.errors import Faults, JaxnetError, StrPath
 from jaxnet.formats import limits
+from jaxnet.formats.figures import NO_FIGURE, Figure, figures_of, with_figures
 from jaxnet.formats.files import atomic_write, lines_of, read_bytes, writing
 from jaxnet.formats.instances import Ignore, Instances
+from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.formats.shape_lines import format_figure, parse_figure
 
 _FIELDS = ("centre x", "centre y", "width", "height")
 _IMAGE_FOLDERS = ("images", "jpegimages", "raw", "imgs")
@@ -30,7 +35,7 @@ _MOST_CLASSES = limits.UNNAMED_CLASSES.most
 _ROUNDING = 1e-3  # converters leave values this far outside 0..1
 
 SIDECAR_SUFFIX = ".jaxnet"
-_SIDECAR_VERSION = 1
+_SIDECAR_VERSION = 2  # one without shapes is still written as 1
 _IGNORED_KINDS = {kind.name.lower(): kind for kind in Ignore if kind}
 UNMOVED = 2e-3  # a labelling tool that saves a draft unchanged rounds it to whole pixels
 
@@ -92,13 +97,13 @@ def labels_from_xyxy(
     return np.column_stack([class_ids, centres, bottom_right - top_left]).astype(np.float32)
 
 
-def read_labels(path: StrPath, classes: int | None) -> Instances:
-    """Reads an image's labels from its label file and any sidecar."""
-    return with_sidecar(read_boxes(path, classes), path, classes)
+def read_labels(path: StrPath, classes: int | None, shapes: ShapeKind | None = None) -> Instances:
+    """Reads an image's labels from its label file and any sidecar. `shapes` are those that the set has."""
+    return with_sidecar(read_boxes(path, classes, shapes), path, classes, shapes)
 
 
 def write_labels(path: StrPath, labels: Instances) -> None:
-    """Writes an image's label file, and writes or deletes its sidecar."""
+    """Writes an image's label file, with any shapes, and writes or deletes its sidecar."""
     sidecar = sidecar_path(path)
     if content := format_sidecar(labels):
         with atomic_write(sidecar) as file:
@@ -110,27 +115,36 @@ def write_labels(path: StrPath, labels: Instances) -> None:
             sidecar.unlink(missing_ok=True)
 
 
-def read_boxes(path: StrPath, classes: int | None) -> Instances:
+def read_boxes(path: StrPath, classes: int | None, shapes: ShapeKind | None = None) -> Instances:
     """Reads the label file alone."""
-    return parse_labels(lines_of(read_bytes(path, "label file"), path, "label file"), path, classes)
+    return parse_labels(lines_of(read_bytes(path, "label file"), path, "label file"), path, classes, shapes)
 
 
 def format_boxes(labels: Instances) -> bytes:
     """The content of the label file, from which each float32 is read back exactly."""
-    lines = (
-        " ".join(np.format_float_positional(value, trim="-") for value in row) for row in labels.counted.rows
-    )
-    return "".join(f"{line}\n" for line in lines).encode()
+    lines = []
+    for row, figure in zip(labels.counted.rows, figures_of(labels.counted), strict=True):
+        fields = [
+            np.format_float_positional(value, trim="-") for value in (row[:1] if figure.outline else row)
+        ]
+        lines.append(" ".join([*fields, *format_figure(figure)]) + "\n")
+    return "".join(lines).encode()
 
 
-def edit_boxes(content: bytes, path: StrPath, replaced: Mapping[int, Instances], added: Instances) -> bytes:
+def edit_boxes(
+    content: bytes,
+    path: StrPath,
+    replaced: Mapping[int, Instances],
+    added: Instances,
+    shapes: ShapeKind | None = None,
+) -> bytes:
     """The content of a label file with some objects changed. The lines of the others stay byte for byte.
 
     Args:
         replaced: For some rows of `read_boxes`, the one object that takes the row's place, or none.
     """
     numbered = list(lines_of(content, path, "label file"))
-    boxes = parse_labels(numbered, path, None)
+    boxes = parse_labels(numbered, path, None, shapes)
     filled = [number - 1 for number, line in numbered if split_fields(line.partition("#")[0])]
     titles = filled[: len(filled) - len(boxes)]
     lines = content.splitlines(keepends=True)
@@ -139,7 +153,7 @@ def edit_boxes(content: bytes, path: StrPath, replaced: Mapping[int, Instances],
         index = filled[len(titles) + row]
         if not len(new):
             lines[index] = b""
-        elif np.array_equal(new.cxcywh, boxes[row].cxcywh):
+        elif format_boxes(new) == format_boxes(replace(boxes[row], class_ids=new.class_ids)):
             lines[index] = re.sub(rb"[-+]?\d+", b"%d" % new.class_ids[0], lines[index], count=1)
         else:
             lines[index] = re.sub(rb"[^#\r\n]*[^#\s]", format_boxes(new).strip(), lines[index], count=1)
@@ -158,6 +172,7 @@ def sidecar_path(label_file: StrPath) -> Path:
 def format_sidecar(labels: Instances) -> bytes:
     """The content of the sidecar, which is empty if the label file says it all."""
     entries: dict[str, object] = {}
+    version = 1
     if len(ignored := labels.ignored):
         entries["ignored"] = [
             {"kind": Ignore(kind).name.lower(), "class": int(class_id), "box": box}
@@ -165,7 +180,27 @@ def format_sidecar(labels: Instances) -> bytes:
         ]
     if labels.drafted_by is not None:
         entries["draft"] = {"model": labels.drafted_by, "boxes": _short_numbers(labels.counted.rows)}
-    return json.dumps({"jaxnet_labels": _SIDECAR_VERSION, **entries}).encode() + b"\n" if entries else b""
+    if entries and labels.has_shapes:
+        version = _SIDECAR_VERSION
+        entries["ignored_shapes"] = _shape_lines(ignored)
+        entries["draft_shapes"] = _shape_lines(labels.counted) if labels.drafted_by is not None else []
+    return json.dumps({"jaxnet_labels": version, **entries}).encode() + b"\n" if entries else b""
+
+
+def _shape_lines(labels: Instances) -> list[str]:
+    return [" ".join(format_figure(figure)) for figure in figures_of(labels)]
+
+
+def _with_shape_lines(boxes: Instances, lines: list[str] | None, shapes: ShapeKind | None) -> Instances:
+    """The inverse of `_shape_lines`. A sidecar of boxes alone has None."""
+    figures = [NO_FIGURE] * len(boxes)
+    for row, line in enumerate(lines or ()):
+        if shapes and line:
+            try:
+                figures[row] = parse_figure(line.split(), shapes)
+            except JaxnetError:
+                raise ValueError(line) from None
+    return with_figures(boxes, figures, shapes)
 
 
 def _short_numbers(rows: np.ndarray) -> list[list[float]]:
@@ -173,15 +208,19 @@ def _short_numbers(rows: np.ndarray) -> list[list[float]]:
     return [[float(str(value)) for value in row] for row in rows]
 
 
-def with_sidecar(boxes: Instances, label_file: StrPath, classes: int | None) -> Instances:
+def with_sidecar(
+    boxes: Instances, label_file: StrPath, classes: int | None, shapes: ShapeKind | None = None
+) -> Instances:
     """Adds to the boxes of a label file what its sidecar says, if it has one."""
     stem, _ = os.path.splitext(label_file)
     if not os.path.isfile(path := stem + SIDECAR_SUFFIX):
         return boxes
-    return parse_sidecar(read_bytes(path, "sidecar"), boxes, path, classes)
+    return parse_sidecar(read_bytes(path, "sidecar"), boxes, path, classes, shapes)
 
 
-def parse_sidecar(content: bytes, boxes: Instances, path: StrPath, classes: int | None) -> Instances:
+def parse_sidecar(
+    content: bytes, boxes: Instances, path: StrPath, classes: int | None, shapes: ShapeKind | None = None
+) -> Instances:
     """Puts the ignored objects after the boxes. These are a draft only while they are unchanged."""
     try:
         entries = json.loads(content)
@@ -195,10 +234,14 @@ def parse_sidecar(content: bytes, boxes: Instances, path: StrPath, classes: int 
         )
         if not ((ignored.cxcywh >= 0) & (ignored.cxcywh <= 1)).all():
             raise ValueError(ignored.cxcywh)
-        draft = entries.get("draft")
-        is_uncorrected = draft and are_same_boxes(Instances.from_rows(draft["boxes"]), boxes)
-        drafted_by = str(draft["model"]) if is_uncorrected else None
-    except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
+        ignored = _with_shape_lines(ignored, entries.get("ignored_shapes"), shapes)
+        drafted_by = None
+        if draft := entries.get("draft"):
+            drafted = _with_shape_lines(
+                Instances.from_rows(draft["boxes"]), entries.get("draft_shapes"), shapes
+            )
+            drafted_by = str(draft["model"]) if are_same_boxes(drafted, boxes) else None
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
         cure = "restore it, or delete it, which loses the image's ignored objects and its mark as a draft"
         raise JaxnetError(f"the sidecar is damaged; {cure}", path, kind="damaged sidecar") from None
     limit = classes or _MOST_CLASSES
@@ -212,18 +255,34 @@ def parse_sidecar(content: bytes, boxes: Instances, path: StrPath, classes: int 
 
 
 def are_same_boxes(first: Instances, second: Instances) -> bool:
-    """Whether each of one is in the other, in any order and but for rounding."""
+    """Whether each of one is in the other, in any order and but for rounding. So are any shapes."""
     if len(first) != len(second):
         return False
+    compares_shapes = first.has_shapes and second.has_shapes
 
-    def are_within(some: np.ndarray, others: np.ndarray) -> bool:
-        return all((np.abs(others - row).max(axis=1) <= UNMOVED).any() for row in some)
+    def are_within(some: Instances, others: Instances) -> bool:
+        other_rows, other_figures = others.rows, figures_of(others)
+        for row, figure in zip(some.rows, figures_of(some), strict=True):
+            alike = np.flatnonzero(np.abs(other_rows - row).max(axis=1) <= UNMOVED)
+            if not any(not compares_shapes or figure.is_near(other_figures[each], UNMOVED) for each in alike):
+                return False
+        return True
 
-    return are_within(first.rows, second.rows) and are_within(second.rows, first.rows)
+    return are_within(first, second) and are_within(second, first)
 
 
-def parse_labels(lines: Iterable[tuple[int, str]], path: StrPath, classes: int | None) -> Instances:
-    """Parses numbered lines as `read_boxes` does. All lines that are wrong are raised together."""
+def parse_labels(
+    lines: Iterable[tuple[int, str]],
+    path: StrPath,
+    classes: int | None,
+    shapes: ShapeKind | None = None,
+    point_values: int = 3,
+) -> Instances:
+    """Parses numbered lines as `read_boxes` does. All lines that are wrong are raised together.
+
+    Args:
+        point_values: How many numbers a keypoint has.
+    """
     uncommented = ((number, line.partition("#")[0]) for number, line in lines if not line.startswith("#"))
     # Lines past the limit are only counted. Two more are kept: a title, and the first that is too many.
     entries = list(itertools.islice(uncommented, limits.BOXES.most + 2))
@@ -234,18 +293,35 @@ def parse_labels(lines: Iterable[tuple[int, str]], path: StrPath, classes: int |
     limits.BOXES.enforce(len(entries) + sum(1 for _ in uncommented), "the label file", path)
 
     rows = []
+    figures = []
     faults = Faults()
     for number, line in entries:
         if fields := split_fields(line):
             try:
+                figure = NO_FIGURE
+                if shapes and len(fields) != 5:
+                    fields, figure = _split_off_figure(fields, shapes, point_values, path, number)
                 rows.append(_parse_box(fields, classes, path, number))
+                figures.append(figure)
             except JaxnetError as error:
                 faults.add(error.detached())
     faults.raise_any()
     if has_title and not rows and len(split_fields(title)) != 5:  # five column names may head no box
         cure = "write class cx cy w h, or empty the file if the image shows no object"
         raise JaxnetError(f"{title[:60]!r} is no box; {cure}", path, title_number, kind="label is text")
-    return Instances.from_rows(rows)
+    boxes = Instances.from_rows(rows)
+    return with_figures(boxes, figures, shapes) if shapes else boxes
+
+
+def _split_off_figure(
+    fields: list[str], shapes: ShapeKind, point_values: int, path: StrPath, line: int
+) -> tuple[list[str], Figure]:
+    """Returns the five fields of a box, and the figure. An outline's box is left to `with_figures`."""
+    start = 5 if shapes.task == POSE else 1
+    try:
+        return [*fields[:start], *["0"] * (5 - start)], parse_figure(fields[start:], shapes, point_values)
+    except JaxnetError as error:
+        raise JaxnetError(str(error), path, line, kind=error.kind) from None
 
 
 def _is_title(line: str) -> bool:
@@ -258,6 +334,8 @@ def _is_title(line: str) -> bool:
 
 def split_fields(line: str) -> list[str]:
     """Splits a line. Commas are decimal marks if other separators give five fields, and else separators."""
+    if not re.search(r"[,;|\"']", line):
+        return line.split()
     fields = [field.strip(",") for field in re.findall(r"[^\s;|\"']+", line)]
     fields = [field for field in fields if field]
     if len(fields) >= 5:

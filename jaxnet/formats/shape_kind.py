@@ -1,12 +1,14 @@
 """Which shapes a net predicts beside its boxes, or a set labels: keypoints, oriented boxes or masks."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from jaxnet.choices import DETECT, POSE, SHAPE_TASKS
 from jaxnet.formats.cfg import Section
 
-_MOST_POINTS = 1000
+MOST_POINTS = 1000
 _SIGMA = 0.05
 # How far COCO's annotators differ on each of a person's 17 points. Its keypoint AP is defined by them.
 _COCO_SIGMAS = (
@@ -15,6 +17,7 @@ _COCO_SIGMAS = (
 )
 _POSE_KEYS = ("keypoints", "keypoint_names", "keypoint_flips", "keypoint_sigmas", "keypoint_links")
 KEYS = ("shapes", *_POSE_KEYS)
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class ShapeKind:
                     raise section.error(f"needs shapes={POSE}; set that, or remove it", key)
             return None if task == DETECT else cls(task)
 
-        points = section.integer("keypoints", 0, low=1, high=_MOST_POINTS)
+        points = section.integer("keypoints", 0, low=1, high=MOST_POINTS)
         if not points:
             raise section.error(f"is needed with shapes={POSE}; give their number for an object", "keypoints")
         written_names = section.text("keypoint_names")
@@ -99,3 +102,19 @@ class ShapeKind:
         if self.task == POSE:
             return "1 keypoint" if self.points == 1 else f"{self.points} keypoints"
         return SHAPE_TASKS[self.task]
+
+
+def point_name(written: object) -> str:
+    """A keypoint's name, without the characters that would end it in a cfg."""
+    return " ".join(re.sub(r"[,;#\"'=]", " ", str(written)).split()) or "unnamed"
+
+
+def flips_by_names(names: Sequence[str]) -> tuple[int, ...]:
+    """`ShapeKind.flips` from names such as `left_eye` or `EyeR`. It is empty unless these come in pairs."""
+    words = [
+        tuple(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]", name))) for name in names
+    ]
+    mirrored = [tuple(_OTHER_SIDE.get(word, word) for word in each) for each in words]
+    if mirrored == words or set(mirrored) != set(words) or len(set(words)) < len(words):
+        return ()
+    return tuple(map(words.index, mirrored))

@@ -1,15 +1,19 @@
 """The `data.yaml` of Ultralytics, as it and Roboflow and CVAT write it."""
 
+import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from jaxnet.choices import POSE
 from jaxnet.errors import JaxnetError
-from jaxnet.formats.files import atomic_write, locate, read_text
+from jaxnet.formats.files import atomic_write, locate, read_lines, read_text
 from jaxnet.formats.moved_paths import find_move
+from jaxnet.formats.shape_kind import MOST_POINTS, ShapeKind, point_name
 
 _SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
 _EMPTY_VALUES: tuple[object, ...] = ("", "null", "~", [])
@@ -34,6 +38,56 @@ def read_yaml(path: Path) -> tuple[dict[str, list[str]], tuple[str, ...], dict[s
         if key in _SPLITS and value not in _EMPTY_VALUES
     }
     return splits, names, entries
+
+
+def read_keypoints(entries: Mapping[str, Any], path: Path) -> tuple[ShapeKind | None, int]:
+    """The keypoints that the entries declare, if any, and how many numbers each is written with."""
+    if entries.get("kpt_shape", "") in _EMPTY_VALUES:
+        return None, 3
+
+    def error(key: str, message: str) -> JaxnetError:
+        lines = (number for number, line in read_lines(path, "YAML file") if line.lower().startswith(key))
+        return JaxnetError(f"{key} {message}", path, next(lines, None), kind=key)
+
+    def numbers(key: str) -> list[float]:
+        written = entries.get(key, "")
+        try:
+            return (
+                []
+                if written in _EMPTY_VALUES
+                else list(map(float, re.findall(r"[^\s,'()[\]]+", str(written))))
+            )
+        except ValueError:
+            raise error(key, "holds more than numbers; write a list of them, in brackets") from None
+
+    shape = numbers("kpt_shape")
+    if len(shape) != 2 or shape[0] not in range(1, MOST_POINTS + 1) or shape[1] not in (2, 3):
+        raise error("kpt_shape", "must be the number of keypoints and 2 or 3 values for each, as in [17, 3]")
+    points, point_values = map(int, shape)
+    flips = numbers("flip_idx")
+    if flips and sorted(flips) != list(range(points)):
+        raise error(
+            "flip_idx", f"must name each keypoint from 0 to {points - 1} once; correct it, or remove it"
+        )
+    if any(flips[int(other)] != point for point, other in enumerate(flips)):
+        raise error("flip_idx", "must swap keypoints in pairs, as a mirror does; correct it, or remove it")
+    sigmas = numbers("kpt_oks_sigmas")
+    if sigmas and (len(sigmas) != points or not all(0 < sigma < math.inf for sigma in sigmas)):
+        raise error("kpt_oks_sigmas", f"must be {points} numbers above 0; correct it, or remove it")
+    names = _point_names(entries.get("kpt_names", ""))
+    if names and len(names) != points:
+        raise error("kpt_names", f"has {len(names)} names for {points} keypoints; make them equal")
+    names = names if len(set(names)) == points else ()
+    return ShapeKind(POSE, points, names, tuple(map(int, flips)), tuple(sigmas)), point_values
+
+
+def _point_names(written: Any) -> tuple[str, ...]:
+    """They are listed for each class. Where the classes differ in them, a keypoint has no one name."""
+    lists = list(written.values()) if isinstance(written, dict) else [written]
+    if all(isinstance(each, str) for each in lists):  # a name for each keypoint's number, or nothing
+        lists = [lists] if isinstance(written, dict) else []
+    names = {tuple(map(point_name, _as_list(each))) for each in lists}
+    return names.pop() if len(names) == 1 else ()
 
 
 def has_class_names(path: Path) -> bool:

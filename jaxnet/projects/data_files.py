@@ -46,6 +46,8 @@ def write_data_files(data: Path, splits: Mapping[str, Dataset], names: tuple[str
     if class_folders is not None:
         entries["labels"] = f"{project}.labels"
         write_lines(out / f"{project}.labels", map(printable, class_folders))
+    if shapes := splits["train"].shapes:
+        entries |= shapes.as_options()
     entries["backup"] = f"{project}-backup"
     (out / f"{project}-backup").mkdir()
     write_lines(data, [f"{key} = {value}" for key, value in entries.items()])

@@ -12,12 +12,14 @@ from jaxnet.data.reading.given_splits import assign_splits, members_by_folders, 
 from jaxnet.data.reading.inventory import is_for_backgrounds, is_for_masks, split_in_path, stem_of
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
-from jaxnet.data.reading.pairing import Labelling, Matches, choose_labelling, join_downloads, settle_namesakes
-from jaxnet.data.reading.stated_sizes import LabelledImage, label_rows, warn_of_omitted
+from jaxnet.data.reading.pairing import Matches, choose_labelling, join_downloads, settle_namesakes
+from jaxnet.data.reading.shapes import in_order_of, kind_of_set, name_the_tasks
+from jaxnet.data.reading.stated_sizes import LabelledImage, Labelling, labellings_of, warn_of_omitted
 from jaxnet.data.scan import Scan
 from jaxnet.data.sources.image_files import refuse_many_unlabelled, warn_of_unlabelled
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.annotations import Annotation, summarize_formats
+from jaxnet.formats.figures import with_figures
 from jaxnet.formats.instances import NO_INSTANCES
 from jaxnet.image.drawing import is_painted
 
@@ -44,13 +46,21 @@ def read_boxes(
     chosen = [labelling.annotation for labelling in labellings.values()]
     log.use(annotation.file for annotation in chosen)
     log.leave_out(Reason.SUPERSEDED, _files_of(matches, labellings))
-    log.note("Format", summarize_formats(chosen))
+    kind = kind_of_set(choices.shape_task, chosen, contents) if choices.shape_task else None
+    log.note("Format", summarize_formats(chosen, kind))
+    if choices.task is None and (tasks := name_the_tasks(chosen)):
+        log.note("Shapes", tasks)
     warn_of_omitted(chosen, contents.source)
 
     names, class_ids = contents.class_lists.number(chosen, contents.source)
     if names is None:
         log.note("Classes", "numbers, since no list names them; `--names` gives one")
-    instances = {image: own.instances(rows[:, 1:], class_ids) for image, (own, rows) in labellings.items()}
+    instances = {}
+    for image, (annotation, rows, figures) in labellings.items():
+        instances[image] = boxes = annotation.instances(rows[:, 1:], class_ids)
+        if kind:
+            instances[image] = with_figures(boxes, [in_order_of(kind, each) for each in figures], kind)
+    background = with_figures(NO_INSTANCES, [], kind)
     positions = _positions_in_label_files(matches)
     datasets = {}
     for split in sorted(set(splits.values())):
@@ -58,8 +68,8 @@ def read_boxes(
         images.sort(key=lambda image: positions.get(image, len(matches)))
         if not choices.unlabelled:
             _judge_unlabelled(images, labellings, split)
-        labels = Labels(instances.get(image, NO_INSTANCES) for image in images)
-        datasets[split] = Dataset(LooseImages(images), labels, boxes=True, names=names)
+        labels = Labels(instances.get(image, background) for image in images)
+        datasets[split] = Dataset(LooseImages(images), labels, boxes=True, names=names, shapes=kind)
     return datasets
 
 
@@ -160,11 +170,13 @@ def _hold_against_images(
     sound = [image for image in sorted(annotations) if image not in log.reasons]
     pairs = [LabelledImage(image, annotation) for image in sound for annotation in annotations[image]]
     candidates = defaultdict(list)
-    for pair, rows in zip(pairs, label_rows(pairs, choices.boxes_on, scan), strict=True):
-        if isinstance(rows, JaxnetError):
-            log.reject(pair.image, rows)
+    for pair, result in zip(
+        pairs, labellings_of(pairs, choices.boxes_on, choices.shape_task, scan), strict=True
+    ):
+        if isinstance(result, JaxnetError):
+            log.reject(pair.image, result)
         else:
-            candidates[pair.image].append(Labelling(pair.annotation, rows))
+            candidates[pair.image].append(result)
     labellings = {}
     for image in sound:
         try:

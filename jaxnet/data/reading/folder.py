@@ -89,7 +89,7 @@ def read_entry(
     Args:
         files: What the split's entry stands for. The images keep this order.
     """
-    choices = Choices(classifier=wanted.boxes is False).with_keys_of(data)
+    choices = Choices(classifier=wanted.boxes is False).with_keys_of(data).for_shapes(wanted.shapes)
     inventory = Inventory()
     paths = expand(data, split)
     sources = paths if all(path.is_dir() for path in paths) else list(map(Path, files))
@@ -193,7 +193,7 @@ def _read_loose(
     if choices.classifier:
         log.leave_out(Reason.IGNORED, contents.label_files)
     else:
-        found = read_label_files(contents, log)
+        found = read_label_files(contents, choices.shape_task, log)
         matches = find_images(found.annotations, contents.index)
         contents.index.announce_move()
         labelled = {image for images in matches.values() for image in images}
@@ -210,7 +210,7 @@ def _read_loose(
             _refuse_empty_label_file(contents, log)
             _require_images(contents)
             _refuse_unused_labels(log)
-        if labelled or needs_boxes:
+        if labelled or needs_boxes or choices.shape_task:
             return read_boxes(contents, matches, found.faults, choices, log, Scan(cache=cache))
 
     _require_images(contents)

@@ -19,6 +19,7 @@ from jaxnet.data.drafts import mark_drafts, records_around
 from jaxnet.data.reading.folder import read_entry, read_folder
 from jaxnet.data.reading.inventory import kind_of, label_folders
 from jaxnet.data.reading.options import Choices, FolderOptions
+from jaxnet.data.reading.shapes import with_shapes_of
 from jaxnet.data.scan import Scan, ScanCache
 from jaxnet.data.sources.entries import data_splits, is_shard, list_files, read_packed_split
 from jaxnet.data.sources.image_files import (
@@ -32,6 +33,7 @@ from jaxnet.errors import Faults, JaxnetError, StrPath, combined, warn
 from jaxnet.formats.class_names import list_names, read_class_list
 from jaxnet.formats.datafile import READING_KEYS, DataFile, Entry, is_data_file, read_data
 from jaxnet.formats.labels import find_label, is_class_list
+from jaxnet.formats.shape_kind import ShapeKind
 
 _log = logging.getLogger("jaxnet")
 
@@ -68,7 +70,10 @@ class FolderData(DataFile):
 
 
 def open_data(
-    source: StrPath | DataFile, for_training: bool = False, run: Mapping[str, str] | None = None
+    source: StrPath | DataFile,
+    for_training: bool = False,
+    run: Mapping[str, str] | None = None,
+    shapes: ShapeKind | None = None,
 ) -> DataFile:
     """Opens anything that `--data` takes.
 
@@ -76,13 +81,14 @@ def open_data(
         for_training: Whether a folder that has no split of its own gets the one that `jaxnet new` would
             make. Otherwise all its images are both `train` and `valid`.
         run: The fingerprint of a model's training. A folder that was split for it is split so again.
+        shapes: Those of the net, for which a folder is read.
     """
     if isinstance(source, DataFile):
         return source
     if is_data_file(source):
         return read_data(source)
     with _explaining_flags(source):
-        datasets = read_folder(Path(source), Choices()).splits
+        datasets = read_folder(Path(source), Choices().for_shapes(shapes)).splits
     if for_training or VALID in datasets:
         datasets = settle_splits(datasets).splits
     elif run and (held_out := _split_of_run(datasets[TRAIN], run)):
@@ -131,7 +137,9 @@ def read_split(data: DataFile, split: str, wanted: LabelRequirements, scan: Scan
     own_scan = Scan(cache=scan.cache if scan else None)
     try:
         with _explaining_flags(data.file, own_scan.faults):
-            dataset = _read_any_format(data, split, wanted, own_scan)
+            dataset = with_shapes_of(
+                wanted.shapes, _read_any_format(data, split, wanted, own_scan), data.file
+            )
     except JaxnetError as error:
         raise combined(list(dict.fromkeys([*own_scan.faults.errors, *error.faults]))) from None
     if scan:
@@ -178,7 +186,9 @@ def _read_darknet_list(
     data: DataFile, split: str, images: list[str], wanted: LabelRequirements, scan: Scan
 ) -> Dataset | None:
     """Reads images that each have a label file of Darknet's. Returns None if there is more to decide."""
-    if kind_of(images[0]) == "labels":
+    # Only a `.data` file says of its label files all that is needed to read their shapes.
+    shapes = data.shapes if "shapes" in data else None
+    if kind_of(images[0]) == "labels" or (wanted.shapes and wanted.shapes.task != (shapes and shapes.task)):
         return None
     label_files = list(scan.each("paths", find_label, images, None))
     unlabelled = Choices().with_keys_of(data).unlabelled
@@ -194,17 +204,21 @@ def _read_darknet_list(
         return None
 
     own_scan = Scan(cache=scan.cache)
-    labels = read_darknet_labels(label_files, wanted.classes, own_scan)
+    labels = read_darknet_labels(label_files, wanted.classes, own_scan, shapes)
     faults = own_scan.faults.errors
     strange = {fault.file for fault in faults if fault.kind in _KINDS_OF_OTHER_FORMATS}
     strange -= {fault.file for fault in faults if fault.kind not in _KINDS_OF_OTHER_FORMATS}
     # A `data.yaml` may well have polygons. Among Darknet's own label files, a few such are mistakes.
-    if strange and (data.own_names or not len(labels.all) or are_many(len(strange), len(images))):
+    if (
+        strange
+        and not shapes
+        and (data.own_names or not len(labels.all) or are_many(len(strange), len(images)))
+    ):
         return None
     scan.faults.add(*faults)
     if "unlabelled" not in data:
         warn_of_unlabelled(images, label_files, data.value(split), ".txt")
-    return Dataset(LooseImages(images), labels, boxes=True, names=wanted.names)
+    return Dataset(LooseImages(images), labels, boxes=True, names=wanted.names, shapes=shapes)
 
 
 def _has_other_labels(images: list[str], names: tuple[str, ...] | None) -> bool:

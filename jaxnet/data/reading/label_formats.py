@@ -69,15 +69,15 @@ class LabelFiles:
     faults: dict[str, JaxnetError] = field(default_factory=dict)
 
 
-def read_label_files(contents: Contents, log: ReadingLog) -> LabelFiles:
-    """Reads the files in any known format, and enters the others in the log."""
+def read_label_files(contents: Contents, task: str | None, log: ReadingLog) -> LabelFiles:
+    """Reads the files in any known format, and enters the others in the log. Boxes alone have no `task`."""
     extras = {file for file in _extras(contents.label_files) if not contents.described.splits_of([file])}
     log.leave_out(Reason.NO_LABELS, extras)
     files = [file for file in contents.label_files if file not in extras]
 
     found = LabelFiles()
     for file, result in zip(
-        files, Scan().attempts("label files", _Reader(contents).read, files), strict=True
+        files, Scan().attempts("label files", _Reader(contents, task).read, files), strict=True
     ):
         if isinstance(result, Reason):
             log.leave_out(result, [file])
@@ -94,10 +94,11 @@ def read_label_files(contents: Contents, log: ReadingLog) -> LabelFiles:
 class _Reader:
     """Reads a file with what its format needs to know of the rest of the set."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, task: str | None) -> None:
+        self._task = task
         self._index = contents.index
         self._class_lists = contents.class_lists
-        self._has_keypoints = _has_keypoints(contents)
+        self._layout = _layout_of_text(contents, task)
         self._images_by_folder: dict[str, list[str]] = defaultdict(list)
         for image in contents.inventory.of_kind("images"):
             self._images_by_folder[os.path.dirname(image)].append(image)
@@ -135,19 +136,20 @@ class _Reader:
         if annotation := box_lines.parse_box_lines(lines, file, class_list):
             return [annotation]
         names = class_list() if lines or sidecar_path(file).exists() else None
-        return [yolo.parse_yolo(lines, file, names, self._has_keypoints)]
+        return [yolo.parse_yolo(lines, file, names, self._layout, self._task)]
 
 
-def _has_keypoints(contents: Contents) -> bool:
+def _layout_of_text(contents: Contents, task: str | None) -> yolo.Layout:
     """As a description says, or else as a sample of the text files shows."""
-    if any(description.data.has_keypoints for description in contents.descriptions):
-        return True
+    for description in contents.descriptions:
+        if description.data.shapes:
+            return yolo.Layout(description.data.shapes, description.data.point_values)
     files = [file for file in contents.label_files if file.lower().endswith(".txt")]
     lines: list[str] = []
     for file in filter(contents.index.has_namesake, files[:: len(files) // _SAMPLED_FILES + 1]):
         with suppress(JaxnetError):
             lines += (line for _, line in read_lines(file, "label file"))
-    return yolo.look_like_keypoints(lines)
+    return yolo.guess_layout(lines, task)
 
 
 def _is_unrelated(file: str, contents: Contents) -> bool:

@@ -10,7 +10,7 @@ from jaxnet.errors import Faults, JaxnetError, combined, warn
 
 _log = logging.getLogger("jaxnet")
 
-_TOPICS = ("Format", "Images", "Split", "Classes")
+_TOPICS = ("Format", "Shapes", "Images", "Split", "Classes")
 # Faults of these kinds are questions to the user, which skipping the images would not answer.
 _DOUBTS = ("stated size", "same stem", "two label files", "two class lists")
 

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
+from jaxnet.choices import DETECT, SHAPE_TASKS
 from jaxnet.data.reading.stated_sizes import CANVASES
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.datafile import READING_KEYS, DataFile
+from jaxnet.formats.shape_kind import ShapeKind
 
 _AS_IN_DARKNET = {"prefer": "txt", "unlabelled": "background", "boxes_on": "scaled"}
 _ALLOWED = {
     "boxes_on": tuple(CANVASES),
     "unlabelled": ("background", "skip"),
     "unassigned": ("train", "valid", "skip"),
+    "task": tuple(SHAPE_TASKS),
 }
 
 
@@ -31,6 +34,8 @@ class FolderOptions(TypedDict, total=False):
         unassigned: Where images go that the set's own split leaves out: `train`, `valid` or `skip`.
         classifier: Takes the classes from the folders, and ignores any label files.
         reviewed: A person has checked the model's drafts, so those left unchanged are ordinary labels too.
+        task: What to keep beside the boxes: nothing (`detect`), instance masks (`segment`), oriented boxes
+            (`obb`) or keypoints (`pose`).
     """
 
     names: StrPath | Sequence[str] | None
@@ -42,6 +47,7 @@ class FolderOptions(TypedDict, total=False):
     unassigned: str | None
     classifier: bool
     reviewed: bool
+    task: str | None
 
 
 @dataclass(frozen=True)
@@ -57,11 +63,25 @@ class Choices:
     unassigned: str | None = None
     classifier: bool = False
     reviewed: bool = False
+    task: str | None = None
 
     def __post_init__(self) -> None:
         for name, allowed in _ALLOWED.items():
             if (value := getattr(self, name)) not in (None, *allowed):
                 raise JaxnetError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+        if self.classifier and self.shape_task:
+            raise JaxnetError(
+                f"a classifier has no {SHAPE_TASKS[self.shape_task]}; leave out task or classifier"
+            )
+
+    @property
+    def shape_task(self) -> str | None:
+        """The task, if it needs more than boxes."""
+        return None if self.task == DETECT else self.task
+
+    def for_shapes(self, kind: ShapeKind | None) -> "Choices":
+        """With the task of a net or a project that has these shapes."""
+        return replace(self, task=kind.task if kind else DETECT)
 
     def with_keys_of(self, data: DataFile) -> "Choices":
         """Fills in what is still open from the keys of a `.data` file or `data.yaml`."""

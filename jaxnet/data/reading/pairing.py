@@ -6,13 +6,13 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxnet.data.reading.image_index import ImageIndex, narrowed
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices, telling_word
+from jaxnet.data.reading.stated_sizes import Labelling
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.annotations import Annotation
 from jaxnet.formats.class_names import class_key
@@ -98,13 +98,6 @@ def _of_two_images(annotation: Annotation, images: list[str], log: ReadingLog) -
     return JaxnetError(f"{cause}; {cure}", annotation.file, kind="same stem")
 
 
-class Labelling(NamedTuple):
-    """An annotation, and its rows `(0, cx, cy, w, h)` on the upright image."""
-
-    annotation: Annotation
-    rows: np.ndarray
-
-
 def choose_labelling(image: str, candidates: Sequence[Labelling], log: ReadingLog) -> Labelling:
     """Of several labellings of an image, which must agree, takes the one that says the most."""
     chosen, *others = sorted(candidates, key=_rank)
@@ -121,22 +114,23 @@ def choose_labelling(image: str, candidates: Sequence[Labelling], log: ReadingLo
     return chosen
 
 
-def _rank(labelling: Labelling) -> tuple[bool, bool, bool]:
-    """The lowest has class names, then objects to ignore, and then it is the file that Darknet would read."""
+def _rank(labelling: Labelling) -> tuple[bool, ...]:
+    """The lowest has the task's shapes, then class names, then ignored objects, and is Darknet's."""
     annotation = labelling.annotation
-    return annotation.is_numbered, not any(annotation.ignore), not annotation.in_fractions
+    has_shapes = any(len(figure.points) for figure in labelling.figures)
+    return not has_shapes, annotation.is_numbered, not any(annotation.ignore), not annotation.in_fractions
 
 
 def join_downloads(labellings: Mapping[str, Labelling], log: ReadingLog) -> dict[str, Labelling]:
     """The Open Images toolkit saves an image once for each class, with that class's boxes. Joins these."""
     joined = dict(labellings)
     first_copies: dict[str, str] = {}
-    for image, (annotation, rows) in labellings.items():
+    for image, (annotation, rows, _) in labellings.items():
         if annotation.format != box_lines.OPEN_IMAGES:
             continue
         first = first_copies.setdefault(os.path.basename(image), image)
         if first != image and filecmp.cmp(first, image, shallow=False):
-            earlier, earlier_rows = joined[first]
+            earlier, earlier_rows, _ = joined[first]
             is_new = [name not in earlier.names for name in annotation.names]
             names = [*earlier.names, *itertools.compress(annotation.names, is_new)]
             ignore = [*earlier.ignore, *itertools.compress(annotation.ignore, is_new)]
@@ -149,7 +143,7 @@ def join_downloads(labellings: Mapping[str, Labelling], log: ReadingLog) -> dict
 
 
 def _counted(labelling: Labelling) -> Labelling:
-    annotation, rows = labelling
+    annotation, rows, _ = labelling
     counts = ~np.array(annotation.ignore, bool)
     return Labelling(
         replace(annotation, names=list(itertools.compress(annotation.names, counts))), rows[counts]

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxnet.choices import OBB
 from jaxnet.data.dataset import LooseImages
 from jaxnet.data.scan import Scan
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.annotations import Annotation
 from jaxnet.formats.datasets.box_conventions import OnImage, settle_conventions
+from jaxnet.formats.figures import Figure, is_near_image, smallest_rectangle
 from jaxnet.formats.labels import labels_from_xyxy
 from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.file_types import SIDEWAYS, UPRIGHT, exif_orientation, upright_boxes
@@ -71,14 +73,22 @@ class LabelledImage:
     annotation: Annotation
 
 
-def label_rows(
-    pairs: Sequence[LabelledImage], canvas: str | None, scan: Scan
-) -> list[np.ndarray | JaxnetError]:
-    """Returns the rows `(0, cx, cy, w, h)` of each pair on the upright image, or its fault.
+class Labelling(NamedTuple):
+    """An annotation, with its rows `(0, cx, cy, w, h)` and, for a task, its figures on the upright image."""
+
+    annotation: Annotation
+    rows: np.ndarray
+    figures: Sequence[Figure] = ()
+
+
+def labellings_of(
+    pairs: Sequence[LabelledImage], canvas: str | None, task: str | None, scan: Scan
+) -> list[Labelling | JaxnetError]:
+    """Returns each pair's labels in fractions of the upright image, or its fault.
 
     Where the sizes differ and no `canvas` is given, the boxes decide it if only one can hold them all.
     """
-    measured = list(scan.attempts("image sizes", lambda pair: _measure(pair, canvas, scan), pairs))
+    measured = list(scan.attempts("image sizes", lambda pair: _measure(pair, canvas, task, scan), pairs))
     settle_conventions(
         OnImage(pair.annotation, sizes.largest)
         for pair, sizes in zip(pairs, measured, strict=True)
@@ -90,17 +100,19 @@ def label_rows(
             differing[sizes].append(pair)
     settled = _settle(differing, canvas)
 
-    rows: list[np.ndarray | JaxnetError] = []
+    results: list[Labelling | JaxnetError] = []
     for pair, sizes in zip(pairs, measured, strict=True):
         if isinstance(sizes, JaxnetError):
-            rows.append(sizes)
+            results.append(sizes)
         elif not sizes.differ:
-            rows.append(_rows(pair, sizes, _canvas_of_fitting_size(pair.annotation, sizes, canvas)))
+            results.append(
+                _labelling(pair, sizes, _canvas_of_fitting_size(pair.annotation, sizes, canvas), task)
+            )
         elif sizes in settled:
-            rows.append(_rows(pair, sizes, settled[sizes]))
+            results.append(_labelling(pair, sizes, settled[sizes], task))
         else:
-            rows.append(_in_doubt(pair, sizes))
-    return rows
+            results.append(_in_doubt(pair, sizes))
+    return results
 
 
 def warn_of_omitted(annotations: Iterable[Annotation], source: StrPath) -> None:
@@ -108,9 +120,10 @@ def warn_of_omitted(annotations: Iterable[Annotation], source: StrPath) -> None:
         warn(f"{count} objects are {what}, and are left out", source)
 
 
-def _measure(pair: LabelledImage, canvas: str | None, scan: Scan) -> Sizes:
+def _measure(pair: LabelledImage, canvas: str | None, task: str | None, scan: Scan) -> Sizes:
     annotation = pair.annotation
-    if not annotation.corners or (annotation.in_fractions and canvas != "stored"):
+    needs_size = not annotation.in_fractions or canvas == "stored" or task == OBB  # an angle is among pixels
+    if not (annotation.corners and needs_size):
         return Sizes((1, 1), (1, 1))
     file = LooseImages([pair.image])
     as_json = scan.recall(lambda: f"{file.stamp(0)} size", lambda: json.dumps(file.size(0)).encode())
@@ -169,17 +182,33 @@ def _in_doubt(pair: LabelledImage, sizes: Sizes) -> JaxnetError:
     return JaxnetError(message, pair.annotation.file, kind="stated size")
 
 
-def _rows(pair: LabelledImage, sizes: Sizes, canvas: str) -> np.ndarray | JaxnetError:
+def _labelling(pair: LabelledImage, sizes: Sizes, canvas: str, task: str | None) -> Labelling | JaxnetError:
     annotation = pair.annotation
     corners = np.array(annotation.corners, float).reshape(-1, 4)
+    figures = annotation.figures if task else []
     if annotation.in_fractions:
         rows = np.insert(xyxy_to_cxcywh(corners), 0, 0, axis=1).astype(np.float32)
     else:
         try:
             rows = labels_from_xyxy(np.insert(corners, 0, 0, axis=1), *sizes.of(canvas))
+            figures = [_in_fractions(figure, sizes.of(canvas)) for figure in figures]
         except ValueError as error:
             message = f"for {pair.image}, {error}; correct the file or export it again"
             return JaxnetError(message, annotation.file, kind="box value")
+
+    def upright_points(points: np.ndarray) -> np.ndarray:
+        return upright_boxes(np.hstack([points, points]), sizes.orientation)[:, :2]
+
     if sizes.is_turned(canvas):
         rows[:, 1:] = upright_boxes(rows[:, 1:], sizes.orientation)
-    return rows
+        figures = [figure.moved(upright_points) for figure in figures]
+    if task == OBB:
+        figures = [smallest_rectangle(figure, sizes.upright) for figure in figures]
+    return Labelling(annotation, rows, figures)
+
+
+def _in_fractions(figure: Figure, size: tuple[float, float]) -> Figure:
+    figure = figure.moved(lambda points: points / size)
+    if not is_near_image(figure.points).all():
+        raise ValueError(f"a point of a shape lies far outside the image of {size[0]:g} x {size[1]:g}")
+    return figure

@@ -10,8 +10,10 @@ from pathlib import Path
 from jaxnet.data.dataset import LabelRequirements, Labels, differ_only_in_case, file_stamp
 from jaxnet.data.scan import Scan
 from jaxnet.errors import Faults, JaxnetError, StrPath, warn
+from jaxnet.formats.figures import with_figures
 from jaxnet.formats.instances import NO_INSTANCES, Instances
-from jaxnet.formats.labels import SIDECAR_SUFFIX, read_boxes, with_sidecar
+from jaxnet.formats.labels import SIDECAR_SUFFIX, read_boxes, read_labels, with_sidecar
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.decoding import IMAGE_SUFFIXES
 
 # Of a Mac's archives, of Synology's thumbnails, and of the top of a drive.
@@ -67,8 +69,11 @@ def files_under(folder: Path) -> list[str]:
     raise JaxnetError("the folder holds no images, shards or VOC files; correct the path", folder)
 
 
-def read_darknet_labels(label_files: Sequence[str | None], classes: int | None, scan: Scan) -> Labels:
+def read_darknet_labels(
+    label_files: Sequence[str | None], classes: int | None, scan: Scan, shapes: ShapeKind | None = None
+) -> Labels:
     """Reads each image's label file. None stands for a background."""
+    background = with_figures(NO_INSTANCES, [], shapes)
 
     @cache
     def has_sidecars(folder: str) -> bool:
@@ -77,11 +82,13 @@ def read_darknet_labels(label_files: Sequence[str | None], classes: int | None, 
 
     def read(file: str | None) -> Instances:
         if file is None:
-            return NO_INSTANCES
+            return background
+        if shapes:  # the cache keeps only boxes
+            return read_labels(file, classes, shapes)
         boxes = scan.recall_labels(lambda: f"{file_stamp(file)} {classes}", lambda: read_boxes(file, classes))
         return with_sidecar(boxes, file, classes) if has_sidecars(os.path.dirname(file)) else boxes
 
-    return Labels(scan.each("label files", read, label_files, NO_INSTANCES))
+    return Labels(scan.each("label files", read, label_files, background))
 
 
 def are_many(count: int, total: int) -> bool:

@@ -67,6 +67,7 @@ def _scale_fractions(each: OnImage) -> None:
             (left * width, top * height, right * width, bottom * height)
             for left, top, right, bottom in annotation.corners
         ]
+        annotation.figures = [figure.scaled(width, height) for figure in annotation.figures]
 
 
 def _choose_convention(group: Sequence[OnImage]) -> None:

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.formats.annotations import Annotation, Convention, Shape, corners_around
+from jaxnet.formats.figures import crosses_itself, figures_of
 from jaxnet.formats.instances import Ignore
 from jaxnet.formats.labels import parse_labels, split_fields, with_sidecar
+from jaxnet.formats.shape_kind import ShapeKind
 
 FORMAT = "YOLO text"
 _FARTHEST_POINT = 2  # a turned box may reach past the image, but larger numbers are pixels
@@ -19,78 +23,94 @@ _KEYPOINT_REACH = 0.6  # from the centre of its box, in the box's sides
 _ROUNDING = 1e-3
 
 
+class Layout(NamedTuple):
+    """What the long lines of a set's files are. `point_values` is how many numbers a keypoint has."""
+
+    kind: ShapeKind
+    point_values: int = 3
+
+
 def parse_yolo(
-    lines: Sequence[tuple[int, str]], file: str, names: Sequence[str] | None, has_keypoints: bool
+    lines: Sequence[tuple[int, str]],
+    file: str,
+    names: Sequence[str] | None,
+    layout: Layout,
+    task: str | None = None,
 ) -> Annotation:
-    """Gives each line's bounding box.
+    """Gives each line's bounding box, and its figure if the `task` can use that.
 
     Args:
         names: The classes that the ids stand for, if they are known.
-        has_keypoints: Whether the set has keypoints, which without visibilities look like polygons.
     """
     annotation = Annotation(FORMAT, file, in_fractions=True, is_numbered=not names)
     annotation.conventions = (Convention.CENTRE,)
-    box_lines = []
-    for number, line in lines:
-        box_line, shape = _as_box(line, has_keypoints)
-        box_lines.append((number, box_line))
-        annotation.shapes += [shape] if shape else []
     classes = len(names) if names else None
-    labels = with_sidecar(parse_labels(box_lines, file, classes), file, classes)
+    kind = _kind_to_read(lines, layout.kind, task)
+    if kind is None:
+        as_boxes = [(number, *_as_box(line, layout.kind.task == POSE)) for number, line in lines]
+        lines = [(number, line) for number, line, _ in as_boxes]
+        annotation.shapes = [shape for _, _, shape in as_boxes if shape]
+    labels = with_sidecar(parse_labels(lines, file, classes, kind, layout.point_values), file, classes, kind)
     annotation.drafted_by = labels.drafted_by
-    for (class_id, *box), ignore in zip(labels.rows.tolist(), labels.ignore, strict=True):
+    figures = figures_of(labels)
+    for (class_id, *box), ignore, figure in zip(labels.rows.tolist(), labels.ignore, figures, strict=True):
         name = names[int(class_id)] if names else str(int(class_id))
-        annotation.add(name, Convention.CENTRE.corners(*box), Ignore(ignore))
+        annotation.add(name, Convention.CENTRE.corners(*box), Ignore(ignore), figure=figure)
     return annotation
 
 
-def look_like_keypoints(lines: Iterable[str]) -> bool:
-    """Whether the long lines among a sample of a set's are boxes with keypoints, and not polygons.
+def _kind_to_read(lines: Sequence[tuple[int, str]], own: ShapeKind, task: str | None) -> ShapeKind | None:
+    """Polygons serve as oriented boxes and these as masks, but neither as keypoints."""
+    if task is None or (task == POSE) != (own.task == POSE):
+        return None
+    if own.task == OBB and (task == SEGMENT or any(len(_long_values(line)) >= 10 for _, line in lines)):
+        return ShapeKind(SEGMENT)
+    return own
 
-    Such lines are equally long, and their points lie in the box that the first four numbers make. A small
-    polygon may pass for that, but its second point is no stray, and its outline does not cross itself.
-    """
+
+def guess_layout(lines: Iterable[str], task: str | None) -> Layout:
+    """From a sample of the lines of a set that no file describes."""
     long_lines = list(filter(None, map(_long_values, lines)))
-    if not long_lines:
-        return False
-    [(length, count)] = Counter(map(len, long_lines)).most_common(1)
-    if count < _NEARLY_ALL * len(long_lines) or length > 4 + 3 * _MOST_KEYPOINTS:
-        return False
+    lengths = Counter(map(len, long_lines))
+    [(length, count)] = lengths.most_common(1) or [(0, 0)]
     alike = [values for values in long_lines if len(values) == length]
-    rows = np.array(alike[:: count // _JUDGED_LINES + 1])
+    if count and count >= _NEARLY_ALL * len(long_lines) and length <= 4 + 3 * _MOST_KEYPOINTS:
+        rows = np.array(alike[:: count // _JUDGED_LINES + 1])
+        if values_each := _values_of_a_keypoint(rows, are_expected=task == POSE):
+            return Layout(ShapeKind(POSE, (length - 4) // values_each), values_each)
+    # A task that is asked for reads faulty lines too, so as to name their faults.
+    if task and 2 * sum(map(_ends_in_keypoints, alike)) > len(long_lines):
+        return Layout(ShapeKind(POSE, (length - 4) // 3))
+    return Layout(ShapeKind(OBB if length == 8 and 2 * count > len(long_lines) else SEGMENT))
+
+
+def _values_of_a_keypoint(rows: np.ndarray, are_expected: bool) -> int:
+    """2 or 3 if these equally long lines are boxes with keypoints, and 0 if they are polygons.
+
+    Keypoints lie in the box that the first four numbers make. A small polygon may pass for that, but its
+    second point is no stray, and its outline does not cross itself.
+    """
+    length = rows.shape[1]
     if not (np.abs(rows) <= _FARTHEST_POINT).all():
-        return False
+        return 0
 
     def in_box(points: np.ndarray) -> np.ndarray:
         return (np.abs(points - rows[:, None, :2]) <= _KEYPOINT_REACH * rows[:, None, 2:4]).all(axis=2)
 
-    for values_each in (2, 3):
-        if (length - 4) % values_each:
+    for values_each in (3, 2):
+        if (length - 4) % values_each or (values_each == 3 and length % 2 == 0 and (rows[:, 6::3] % 1).any()):
             continue
         points = rows[:, 4:].reshape(len(rows), -1, values_each)[..., :2]
         is_missing = (points <= 0).all(axis=2)
         if (in_box(points) | is_missing).mean() < _NEARLY_ALL:
             continue
-        if length % 2:  # no polygon has an odd count
-            return True
+        if length % 2 or (are_expected and length != 8):  # no polygon has an odd count
+            return values_each
         is_stray = ~in_box(rows[:, None, 2:4])[:, 0] & (in_box(points) | is_missing).all(axis=1)
-        is_tangled = [_crosses_itself(row.reshape(-1, 2)) for row in rows]
+        is_tangled = [crosses_itself(row.reshape(-1, 2)) for row in rows]
         if (is_stray | is_tangled).mean() >= _MANY:
-            return True
-    return False
-
-
-def _crosses_itself(points: np.ndarray) -> bool:
-    following = np.roll(points, -1, axis=0)
-    edges = (following - points)[:, None]
-
-    def sides(of: np.ndarray) -> np.ndarray:
-        """`[edges, points]`: positive for a point on one side of an edge, and negative on the other."""
-        offsets = of[None] - points[:, None]
-        return edges[..., 0] * offsets[..., 1] - edges[..., 1] * offsets[..., 0]
-
-    straddles = sides(points) * sides(following) < 0
-    return bool((straddles & straddles.T).any())
+            return values_each
+    return 0
 
 
 def _long_values(line: str) -> list[float]:

@@ -1,0 +1,165 @@
+"""What is drawn of an object beside its box, and how that becomes the shape which a task asks for."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxnet.choices import OBB, POSE
+from jaxnet.formats.instances import Instances, Polygon
+from jaxnet.formats.shape_kind import ShapeKind
+
+DECIMALS = 7  # of a fraction of an image's side, which is a five hundredth of a pixel in 20,000
+HIDDEN, COVERED, VISIBLE = 0, 1, 2  # COCO's flags of a keypoint
+
+_REACH = 1  # a shape may reach past its image by so many of the image's sides
+_CIRCLE_POINTS = 64
+_ROUNDING_PX = 1.5  # by which corners in whole pixels may miss a rectangle
+
+
+class Figure(NamedTuple):
+    """An object's outline and keypoints, in the unit of its box. It may have neither.
+
+    Attributes:
+        outline: The parts of a mask, or the one part that an oriented box is.
+        keypoints: `[points, 3]`: x, y and COCO's flag.
+        point_names: The name of each keypoint, if the file has any.
+    """
+
+    outline: Polygon = ()
+    keypoints: np.ndarray | None = None
+    point_names: tuple[str, ...] = ()
+
+    @classmethod
+    def of_parts(cls, *parts: Any) -> "Figure":
+        """Each part is pairs `(x, y)`, or one flat sequence of them."""
+        return cls(tuple(np.array(part, float).reshape(-1, 2) for part in parts))
+
+    @classmethod
+    def of_turned_box(cls, x: float, y: float, width: float, height: float, radians: float) -> "Figure":
+        """A rectangle that is turned clockwise about its centre `(x, y)`."""
+        corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * [[width / 2, height / 2]]
+        return cls.of_parts(_turned(corners, radians) + np.array([[x, y]]))
+
+    @classmethod
+    def of_ellipse(cls, x: float, y: float, radius_x: float, radius_y: float, radians: float) -> "Figure":
+        angles = np.linspace(0, 2 * math.pi, _CIRCLE_POINTS, endpoint=False)
+        points = np.column_stack([radius_x * np.cos(angles), radius_y * np.sin(angles)])
+        return cls.of_parts(_turned(points, radians) + np.array([[x, y]]))
+
+    @property
+    def points(self) -> np.ndarray:
+        """`[points, 2]`: those of the outline, and the keypoints that have a position."""
+        keypoints = np.empty((0, 3)) if self.keypoints is None else self.keypoints
+        return np.vstack([*self.outline, keypoints[keypoints[:, 2] != HIDDEN, :2]])
+
+    def serves(self, task: str) -> bool:
+        return self.keypoints is not None if task == POSE else bool(self.outline)
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Figure":
+        """`move` takes and returns `[points, 2]`."""
+        keypoints = self.keypoints
+        if keypoints is not None:
+            keypoints = np.column_stack([move(keypoints[:, :2]), keypoints[:, 2]])
+        return Figure(tuple(map(move, self.outline)), keypoints, self.point_names)
+
+    def scaled(self, width: float, height: float) -> "Figure":
+        return self.moved(lambda points: points * (width, height))
+
+    def is_near(self, other: "Figure", tolerance: float) -> bool:
+        """Whether they are the same but for rounding. An outline may start anywhere, and go either way."""
+        from scipy.spatial import KDTree  # slow to import
+
+        if self.keypoints is not None and other.keypoints is not None:
+            is_alike = self.keypoints.shape == other.keypoints.shape
+            return is_alike and bool((np.abs(self.keypoints - other.keypoints) <= tolerance).all())
+        if not (self.outline and other.outline):
+            return bool(self.outline) == bool(other.outline)
+        own, others = np.vstack(self.outline), np.vstack(other.outline)
+        gaps = [KDTree(one).query(another, p=np.inf)[0] for one, another in ((own, others), (others, own))]
+        return bool(np.concatenate(gaps).max() <= tolerance)
+
+
+NO_FIGURE = Figure()
+
+
+def figures_of(labels: Instances) -> list[Figure]:
+    if labels.keypoints is not None:
+        return [Figure(keypoints=each) for each in labels.keypoints]
+    if labels.corners is not None:
+        return [Figure((each,)) for each in labels.corners]
+    if labels.polygons is not None:
+        return [Figure(each) for each in labels.polygons]
+    return [NO_FIGURE] * len(labels)
+
+
+def with_figures(boxes: Instances, figures: Sequence[Figure], kind: ShapeKind | None) -> Instances:
+    """Gives the objects shapes of this kind, and no other. The box of an outline becomes the one around it.
+
+    Args:
+        figures: In fractions. Keypoints must be the kind's, and an oriented box must have four corners.
+    """
+    labels = Instances(boxes.class_ids, boxes.cxcywh, boxes.ignore, drafted_by=boxes.drafted_by)
+    if kind is None:
+        return labels
+    if kind.task == POSE:
+        keypoints = np.zeros((len(labels), kind.points, 3))
+        for row, figure in enumerate(figures):
+            if figure.keypoints is not None:
+                keypoints[row] = figure.keypoints
+        keypoints[keypoints[..., 2] == HIDDEN] = 0
+        return replace(labels, keypoints=keypoints.round(DECIMALS))
+
+    outlines = [tuple(part.round(DECIMALS) for part in figure.outline) for figure in figures]
+    cxcywh = labels.cxcywh.copy()
+    for row, outline in enumerate(outlines):
+        if outline:
+            points = np.vstack(outline).clip(0, 1)
+            top_left, bottom_right = points.min(axis=0), points.max(axis=0)
+            cxcywh[row] = *(top_left + bottom_right) / 2, *(bottom_right - top_left)
+    if kind.task != OBB:
+        return replace(labels, cxcywh=cxcywh, polygons=np.fromiter(outlines, object, len(labels)))
+    corners = labels.box_corners.astype(float).round(DECIMALS)
+    for row, outline in enumerate(outlines):
+        if outline:
+            [corners[row]] = outline
+    return replace(labels, cxcywh=cxcywh, corners=corners)
+
+
+def smallest_rectangle(figure: Figure, image_size: tuple[float, float]) -> Figure:
+    """The oriented box around an outline in fractions. One that is a rectangle already stays as it is."""
+    import cv2  # slow to import
+
+    if not figure.outline:
+        return figure
+    points = np.vstack(figure.outline) * image_size
+    corners = cv2.boxPoints(cv2.minAreaRect(points.astype(np.float32))).astype(float)
+    if len(points) == 4 and not crosses_itself(points):
+        gaps = np.linalg.norm(corners[:, None] - points[None], axis=2).min(axis=1)
+        if gaps.max() <= _ROUNDING_PX:
+            return figure
+    return Figure((corners / image_size,))
+
+
+def is_near_image(fractions: np.ndarray) -> np.ndarray:
+    return (fractions >= -_REACH) & (fractions <= 1 + _REACH)
+
+
+def crosses_itself(points: np.ndarray) -> bool:
+    following = np.roll(points, -1, axis=0)
+    edges = (following - points)[:, None]
+
+    def sides(of: np.ndarray) -> np.ndarray:
+        """`[edges, points]`: positive for a point on one side of an edge, and negative on the other."""
+        offsets = of[None] - points[:, None]
+        return edges[..., 0] * offsets[..., 1] - edges[..., 1] * offsets[..., 0]
+
+    straddles = sides(points) * sides(following) < 0
+    return bool((straddles & straddles.T).any())
+
+
+def _turned(points: np.ndarray, radians: float) -> np.ndarray:
+    cos, sin = math.cos(radians), math.sin(radians)
+    return points @ np.array([[cos, sin], [-sin, cos]])
