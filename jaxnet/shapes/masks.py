@@ -1,5 +1,6 @@
 """Instance masks, each kept as a small patch over its box, so that their memory is not that of the image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -51,8 +52,9 @@ class Masks(Shapes):
         xyxy = labels.xyxy
         patches = np.zeros((len(labels), side, side), np.float32)
         if labels.polygons is not None:
-            for patch, polygon, box in zip(patches, labels.polygons, xyxy, strict=True):
-                patch[:] = _coverage(polygon, box, side)
+            for start in range(0, len(patches), _MASKS_AT_ONCE):
+                rows = slice(start, start + _MASKS_AT_ONCE)
+                patches[rows] = _coverage(labels.polygons[rows].tolist(), xyxy[rows], side)
         return cls(kind, labels.xyxy_px(image_size).astype(np.float32), patches)
 
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
@@ -113,20 +115,46 @@ def sampling_weights(starts: Any, ends: Any, samples: int, cells: int) -> Any:
     return (1 - distances).clip(0, None)
 
 
-def _coverage(polygon: Polygon, xyxy: np.ndarray, side: int) -> np.ndarray:
-    """`[side, side]`: the share of each cell of a grid over the box that lies within the polygon."""
-    # OpenCV would fill each pixel that the outline touches, which makes thin objects too thick.
-    lines = np.arange(side * _LINES_IN_CELL) + 0.5
-    scale = (side, len(lines)) / np.maximum(xyxy[2:] - xyxy[:2], 1e-9)
-    covered = np.zeros((len(lines), side))
-    for part in polygon:  # one by one, since parts that overlap would cancel
-        x, y = ((np.concatenate([part, part[:1]]) - xyxy[:2]) * scale).T
-        is_below = y[:, None] > lines
-        edge, line = np.nonzero(is_below[:-1] != is_below[1:])
-        rise = y[edge + 1] - y[edge]
-        crossings = x[edge] + (lines[line] - y[edge]) / rise * (x[edge + 1] - x[edge])
-        # Along each line, the crossings lead into the part and out of it in turn.
-        order = np.lexsort((crossings, line))
-        to_the_right = (np.arange(1, side + 1) - crossings[order, None]).clip(0, 1)
-        np.add.at(covered, line[order][::2], to_the_right[::2] - to_the_right[1::2])
-    return covered.clip(0, 1).reshape(side, _LINES_IN_CELL, side).mean(axis=1)
+def _coverage(polygons: Sequence[Polygon], xyxy: np.ndarray, side: int) -> np.ndarray:
+    """`[n, side, side]`: the share of each cell of a grid over each box that lies within its polygon.
+
+    It is measured along level lines. OpenCV would fill each pixel that the outline touches, which makes thin
+    objects too thick.
+    """
+    lines = side * _LINES_IN_CELL
+    parts = [part for polygon in polygons for part in polygon]
+    if not parts:
+        return np.zeros((len(polygons), side, side))
+    object_of_part = np.repeat(np.arange(len(polygons)), list(map(len, polygons)))
+    part_of_edge = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    boxes = xyxy[object_of_part[part_of_edge]]
+    scales = np.array([[side, lines]]) / np.maximum(boxes[:, 2:] - boxes[:, :2], 1e-9)
+    starts = (np.concatenate(parts) - boxes[:, :2]) * scales
+    ends = (
+        np.concatenate([piece for part in parts for piece in (part[1:], part[:1])]) - boxes[:, :2]
+    ) * scales
+    edge, line, x = _crossings(starts, ends, lines)
+
+    # Along each line, the crossings lead into a part and out of it in turn.
+    order = np.lexsort((x, part_of_edge[edge] * lines + line))
+    signs = np.resize([1, -1], len(order))
+    cell, beyond = np.divmod(x[order].clip(0, side), 1)
+    places = (object_of_part[part_of_edge[edge]] * lines + line)[order] * (side + 2) + cell.astype(int)
+    steps = np.bincount(
+        np.concatenate([places, places + 1]),
+        np.concatenate([signs * (1 - beyond), signs * beyond]),
+        minlength=len(polygons) * lines * (side + 2),
+    )
+    covered = steps.reshape(-1, side, _LINES_IN_CELL, side + 2).cumsum(axis=3)[..., :side]
+    return covered.clip(0, 1).mean(axis=2)  # parts may overlap
+
+
+def _crossings(starts: np.ndarray, ends: np.ndarray, lines: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each edge, line and x at which edges `[n, 2]` cross so many level lines, at y = 0.5, 1.5 and so on."""
+    first, beyond_last = np.ceil(np.sort([starts[:, 1], ends[:, 1]], axis=0) - 0.5).clip(0, lines).astype(int)
+    counts = beyond_last - first
+    edge = np.repeat(np.arange(len(starts)), counts)
+    line = np.arange(len(edge)) + np.repeat(beyond_last - counts.cumsum(), counts)
+    x, y = starts[edge].T
+    run, rise = (ends - starts)[edge].T
+    return edge, line, x + (line + 0.5 - y) / rise * run

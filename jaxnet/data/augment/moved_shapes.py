@@ -8,6 +8,7 @@ import numpy as np
 from jaxnet.formats.instances import Instances, Polygon
 
 _TOLERANCE = 1e-9  # in fractions of the sample, for a point on a tile's edge
+_AXES_OF_XYXY = [0, 1, 0, 1]
 _CORNERS_OF_XYXY = [[0, 1], [2, 1], [2, 3], [0, 3]]
 
 
@@ -100,14 +101,18 @@ def _is_within(points: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
 
 def _cut(part: np.ndarray, region: np.ndarray) -> tuple[np.ndarray, float]:
     """The vertices, in no order, and the area of what a region leaves of a polygon, which may be concave."""
-    if _is_within(part, region).all():
+    is_beyond = part[:, _AXES_OF_XYXY] > region
+    is_crossing = is_beyond != np.concatenate([is_beyond[1:], is_beyond[:1]])
+    if not is_crossing.any() and is_beyond[0].tolist() == [True, True, False, False]:
         return part, polygon_area(part)
     # Each edge gets a point wherever it crosses the line of one of the region's sides.
-    edges = np.roll(part, -1, axis=0) - part
-    steps = np.tile(edges, 2)
-    crossings = np.divide(region - np.tile(part, 2), steps, out=np.zeros_like(steps), where=steps != 0)
-    stops = np.sort(np.column_stack([np.zeros(len(part)), crossings.clip(0, 1)]), axis=1)
-    points = (part[:, None] + stops[..., None] * edges[:, None]).reshape(-1, 2)
+    edge, side = np.nonzero(is_crossing)
+    starts = part[edge]
+    steps = part[(edge + 1) % len(part)] - starts
+    at_axis = np.arange(len(edge)), side % 2
+    shares = (region[side] - starts[at_axis]) / steps[at_axis]
+    order = np.argsort(np.concatenate([np.arange(len(part)), edge + shares]), kind="stable")
+    points = np.concatenate([part, starts + shares[:, None] * steps])[order]
     # Pressed onto those sides, what lies outside has no area.
     area = polygon_area(points.clip(region[:2], region[2:]))
     contour = part.astype(np.float32)
