@@ -19,8 +19,9 @@ from jaxnet.detection.net_detector import NetDetector
 from jaxnet.formats.datafile import read_data
 from jaxnet.formats.instances import Instances
 from jaxnet.metrics.average_precision import CONFIDENT
+from jaxnet.metrics.measures import Measure
 from jaxnet.report.review import search_split
-from jaxnet.tasks.scoring import COCO, DARKNET_MAP, detect_in_set, read_for_detector, with_classes_of
+from jaxnet.tasks.scoring import read_for_detector, score, with_classes_of
 
 PLANTED = 10
 FIRST = 20
@@ -57,7 +58,8 @@ def count_found(valid: Dataset, found: Found, classes: int, pool: np.ndarray, se
     rows[relabelled, 0] = (rows[relabelled, 0] + rng.integers(1, classes, len(relabelled))) % classes
     is_kept = ~np.isin(np.arange(len(rows)), deleted)
     labels = Labels(Instances.from_rows(rows[is_kept & (images == image)]) for image in range(len(valid)))
-    suspects = search_split("valid", replace(valid, labels=labels), found, CONFIDENT).suspects
+    measures = ([Measure(each, own) for each in both] for both, own in zip(found, labels, strict=True))
+    suspects = search_split("valid", replace(valid, labels=labels), measures, CONFIDENT).suspects
     return len({each.image for each in suspects[:FIRST]} & set(images[chosen]))
 
 
@@ -65,7 +67,8 @@ def main(model: str, data: str, trials: str = "50") -> None:
     net = NetDetector(jaxnet.load(model))
     valid = read_for_detector(net, read_data(data), "valid")
     detector = with_classes_of(valid, net, data)
-    found = list(detect_in_set(detector, valid, [DARKNET_MAP, COCO], None))
+    scored = score(detector, valid, None)
+    found = [list(both) for both in zip(scored.for_darknet, scored.for_coco, strict=True)]
     print(f"| A large box is | Boxes | Mean | Range | Trials with {GOAL} or more |\n|---|---|---|---|---|")
     for name, pool in pools_of_large_boxes(valid.labels, found).items():
         counts = np.array(

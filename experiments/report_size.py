@@ -23,7 +23,7 @@ from jaxnet.detection.selection import Candidates, Thresholds
 from jaxnet.evaluation import Trial
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.instances import Instances
-from jaxnet.report.analysis import Analysis
+from jaxnet.report.analysis import Analysis, review_split
 from jaxnet.report.commands import Commands
 from jaxnet.report.page import REPORT_PAGE, write_page
 from jaxnet.report.review import search_split
@@ -69,12 +69,14 @@ def crowded(dataset: Dataset, boxes: int) -> Dataset:
 def seconds_to_report(dataset: Dataset, data: DataFile, folder: Path) -> float:
     """Those of the CPU, for what `--report` adds to an evaluation. The set serves as both splits."""
     detector = MadeUp(dataset)
-    scored, scores = Trial(detector, detector.threshold, "valid", dataset, 0).run(None)
-    found = list(zip(scored.for_darknet, scored.for_coco, strict=True))
+    trial = Trial(detector, detector.threshold, "valid", dataset, 0)
+    scored, scores = trial.run(None)
+    threshold = scores["threshold"]
     start = time.process_time()
-    valid, train = (search_split(name, dataset, found, scores["threshold"]) for name in ("valid", TRAIN))
+    valid, images = review_split("valid", dataset, trial.again(scored, threshold, None), threshold)
+    train = search_split(TRAIN, dataset, trial.again(scored, threshold, None), threshold)
     commands = Commands(detector, None, data)
-    write_page(Analysis(detector, commands, scores, scored.for_darknet, valid, train), folder)
+    write_page(Analysis(detector, commands, scores, scored.points(), images, valid, train), folder)
     return time.process_time() - start
 
 

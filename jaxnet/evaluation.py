@@ -1,25 +1,29 @@
 """`jaxnet.evaluate`: the scores of a model on labelled data. An exported model is scored without JAX."""
 
 import logging
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
+from jaxnet.choices import SHAPE_TASKS
 from jaxnet.data.dataset import SPLITS, Dataset, LabelRequirements
 from jaxnet.data.reading.in_place import open_data, read_split
 from jaxnet.detection.detect import AnyModel, as_detector
 from jaxnet.detection.detector import Detector
+from jaxnet.detection.selection import Thresholds
 from jaxnet.detection.tiles import with_tiles
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.files import require_writable
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.formats.results import write_json
+from jaxnet.metrics.measures import Measure
 from jaxnet.metrics.operating_points import box_confusion
 from jaxnet.metrics.plots import save_plots
 from jaxnet.metrics.scores import SCORES, Scores
-from jaxnet.report.analysis import Analysis
+from jaxnet.report.analysis import Analysis, review_split
 from jaxnet.report.commands import Commands
 from jaxnet.report.page import require_page_writable, write_page
 from jaxnet.report.review import SearchedSplit, search_split
@@ -28,7 +32,7 @@ from jaxnet.tasks.scoring import (
     DARKNET_MAP,
     EvaluationOptions,
     ScoredSet,
-    detect_in_set,
+    measure_set,
     read_for_detector,
     score,
     unscored_classes,
@@ -82,8 +86,9 @@ def evaluate(
     Returns:
         The `split`, and the number of `images`. For a classifier, `top1` and `top5`. For a detector, `map50`
         and `coco_ap` with its variants, over the classes that have boxes; the `threshold`, with its
-        `precision`, `recall` and `f1`; `classes`; and with a report, `suspects`. `docs/commands.md` lists the
-        keys, and `docs/tasks.md` those of the other tasks.
+        `precision`, `recall` and `f1`; `classes`; and with a report, `suspects`. A detector of shapes is
+        scored by those, and also has `measure` and `box_ap`. `docs/commands.md` lists the keys, and
+        `docs/tasks.md` those of the other tasks.
     """
     is_detector = isinstance(model, Detector) or bool(model.spec.detectors)
     options = EvaluationOptions(
@@ -151,9 +156,16 @@ class Trial:
     drafts: int
 
     @classmethod
-    def prepare(cls, detector: Detector, data: DataFile, split: str, tile: bool | None = None) -> "Trial":
+    def prepare(
+        cls,
+        detector: Detector,
+        data: DataFile,
+        split: str,
+        tile: bool | None = None,
+        with_shapes: bool = True,
+    ) -> "Trial":
         own_threshold = detector.own_threshold(tile)
-        whole_split = read_for_detector(detector, data, split)
+        whole_split = read_for_detector(detector, data, split, with_shapes)
         dataset = without_drafts(whole_split, split, data.file)
         detector = with_tiles(with_classes_of(dataset, detector, data.file), tile)
         return cls(detector, own_threshold, split, dataset, len(whole_split) - len(dataset))
@@ -161,12 +173,30 @@ class Trial:
     def run(self, devices: int | None) -> tuple[ScoredSet, dict[str, Any]]:
         """What the detector finds, and the scores of `evaluate`. The test split picks no threshold."""
         scored = score(self.detector, self.dataset, devices)
+        of_shapes = (
+            {"measure": scored.measure.name, "box_ap": scored.box_ap} if self.detector.shape_kind else {}
+        )
         return scored, {
             **scored.all_scores(self.own_threshold if self.split == "test" else None),
+            **of_shapes,
             "unscored_classes": unscored_classes(self.dataset, scored.names),
             "unscored_drafts": self.drafts,
             "images": len(self.dataset),
         }
+
+    def again(self, scored: ScoredSet, threshold: float, devices: int | None) -> Iterable[Sequence[Measure]]:
+        """Each image's detections above a threshold, and the faintest. For shapes, the net runs anew."""
+        if scored.measure is not Measure:
+            return measure_set(self.detector, self.dataset, _search_limits(threshold), devices)
+        images = zip(scored.for_darknet, scored.for_coco, scored.labels, strict=True)
+        return (
+            [Measure(usual[usual.scores > threshold], labels), Measure(faintest, labels)]
+            for usual, faintest, labels in images
+        )
+
+
+def _search_limits(threshold: float) -> list[Thresholds]:
+    return [DARKNET_MAP._replace(score=max(threshold, DARKNET_MAP.score)), COCO]
 
 
 def _evaluate_detector(
@@ -176,18 +206,22 @@ def _evaluate_detector(
     options.require_only(("plots", "report", "tile"), "boxes", detector.file)
     trial = Trial.prepare(detector, data, split, options.tile)
     scored, scores = trial.run(devices)
+    if detector.shape_kind and scored.measure is Measure:
+        lacking = SHAPE_TASKS[detector.shape_kind.task]
+        warn(f"has no {lacking} in its {split} labels, so only the boxes are scored", data.file)
     if options.plots:
         _, curves = scored.by_class
         save_plots(options.plots, scored.names, curves, box_confusion(*scored.counted))
     if options.report:
         threshold = scores["threshold"]
-        found = zip(scored.for_darknet, scored.for_coco, strict=True)
-        searched = search_split(split, trial.dataset, found, threshold)
+        searched, images = review_split(
+            split, trial.dataset, trial.again(scored, threshold, devices), threshold
+        )
         has_other_train = "train" in data and data.values("train") != data.values(split)
         train = _search_training_split(trial.detector, data, threshold, devices) if has_other_train else None
         weights = None if isinstance(model, Detector) else model.source
         commands = Commands(detector, weights, data, options.tile)
-        analysis = Analysis(trial.detector, commands, scores, scored.for_darknet, searched, train)
+        analysis = Analysis(trial.detector, commands, scores, scored.points(), images, searched, train)
         write_page(analysis, options.report)
         scores["suspects"] = [proposal.record(analysis.names) for proposal in analysis.proposals]
     return scores
@@ -198,9 +232,10 @@ def _search_training_split(
 ) -> SearchedSplit | None:
     """Its likely label errors, by a detector that has the data's classes. A fault in it stops no report."""
     try:
-        train = read_split(data, "train", LabelRequirements(detector.classes, detector.names, boxes=True))
+        wanted = LabelRequirements(detector.classes, detector.names, boxes=True, shapes=detector.shape_kind)
+        train = read_split(data, "train", wanted)
         _log.info("Looking for label errors in the %s training images", f"{len(train):,}")
-        found = detect_in_set(detector, train, [DARKNET_MAP._replace(score=threshold), COCO], devices)
+        found = measure_set(detector, train, _search_limits(threshold), devices)
         return search_split("train", train, found, threshold)
     except JaxnetError as error:
         warn(f"the report leaves out the training images, because of this: {error.faults[0]}")

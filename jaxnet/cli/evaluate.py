@@ -83,8 +83,12 @@ def _print_detector_scores(scores: dict[str, Any]) -> None:
     print(f"{header}   (TP and FP above a score of 0.25)")
     print("\n".join(rows))
     print(f"\nmAP@0.50 = {scores['map50']:.4f} on {_size_of_set(scores)}")
-    print("COCO AP  = {coco_ap:.4f} (AP50 {coco_ap50:.4f}, AP75 {coco_ap75:.4f})".format_map(scores))
+    measure = scores.get("measure", "box")
+    title = "COCO AP " if measure == "box" else f"{measure.capitalize()} AP"
+    print(title, "= {coco_ap:.4f} (AP50 {coco_ap50:.4f}, AP75 {coco_ap75:.4f})".format_map(scores))
     print(f"By size:   {_ap_by_size(scores)}")
+    if measure != "box":
+        print(f"Box AP   = {scores['box_ap']:.4f}. All other scores here match as the {measure} AP does.")
     _print_unscored_classes(scores, "box")
     print(f"\n{_TWO_MEASURES}\n")
     at_threshold = "{threshold:.2f}: precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}"

@@ -144,6 +144,14 @@ class Candidates:
 
 def select(candidates: Candidates, limits: Thresholds, names: Sequence[str]) -> Detections:
     """The candidates that pass the threshold and survive NMS, given the name of each class."""
+    found, shapes = select_unfinished(candidates, limits, names)
+    return replace(found, shapes=shapes.finished() if isinstance(shapes, RawShapes) else shapes)
+
+
+def select_unfinished(
+    candidates: Candidates, limits: Thresholds, names: Sequence[str]
+) -> tuple[Detections, Shapes | RawShapes | None]:
+    """As `select`, but gives the shapes apart, for a caller that needs only some of them."""
     kept = candidates[candidates.scores > limits.score]
     if kept.needs_nms:
         boxes = kept.shapes.corners if isinstance(kept.shapes, OrientedBoxes) else kept.xyxy
@@ -151,8 +159,7 @@ def select(candidates: Candidates, limits: Thresholds, names: Sequence[str]) -> 
     kept = kept[np.argsort(-kept.scores, kind="stable")]
     xyxy = (kept.xyxy * np.tile(kept.image_size, 2).astype(np.float32)).astype(np.float32, copy=False)
     row_names = tuple(names[class_id] for class_id in kept.class_ids.tolist())
-    shapes = kept.shapes.finished() if isinstance(kept.shapes, RawShapes) else kept.shapes
-    return Detections(xyxy, kept.scores, kept.class_ids, row_names, kept.image_size, shapes=shapes)
+    return Detections(xyxy, kept.scores, kept.class_ids, row_names, kept.image_size), kept.shapes
 
 
 def suppress_across_classes(found: Detections, limit: float) -> Detections:

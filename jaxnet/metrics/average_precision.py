@@ -60,14 +60,17 @@ def score_classes(
     classes: int,
     min_iou: float = MIN_IOU,
     confident: float = CONFIDENT,
+    hits: np.ndarray | None = None,
 ) -> tuple[list[ClassScore], list[Curve]]:
     """Scores each class over all images. A class with no ground truth scores 0, as in Darknet.
 
     Args:
-        found, ground_truth: Each image's detections and labels that count, as from `without_ignored`.
+        found, ground_truth: Each image's detections and labels that count.
+        hits: bool: whether each detection of all images is right. By default their boxes are matched.
     """
-    images = zip(found, ground_truth, strict=True)
-    hits = np.concatenate([is_hit(each, labels, min_iou) for each, labels in images])
+    if hits is None:
+        images = zip(found, ground_truth, strict=True)
+        hits = np.concatenate([is_hit(each, labels, min_iou) for each, labels in images])
     scores = np.concatenate([detections.scores for detections in found])
     class_ids = np.concatenate([detections.class_ids for detections in found])
     label_counts = np.bincount(Instances.concatenate(ground_truth).class_ids, minlength=classes)

@@ -4,15 +4,16 @@ Each image is matched by itself, so any selection of the `ImageMatches` can be s
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxnet.detection.detections import Detections
 from jaxnet.formats.instances import Ignore, Instances
-from jaxnet.image.boxes import areas
 from jaxnet.metrics.average_precision import Curve, ranked_by_class
-from jaxnet.metrics.matching import Similarity, box_similarity, find_pairs, is_one_object
+from jaxnet.metrics.matching import is_one_object
+from jaxnet.metrics.measures import Measure
 
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}  # areas in square pixels
 NO_SCORE = -1.0  # pycocotools' AP where there is no ground truth
@@ -22,7 +23,6 @@ _IOUS = np.linspace(0.5, 0.95, 10)
 _IOU_50 = 0
 _IOU_75 = 5
 RECALLS = np.linspace(0, 1, 101)
-_MOST_PER_CLASS = 100  # COCO's protocol ignores an image's further detections
 
 # What becomes of a detection. It takes the highest that a free label offers.
 FALSE = 0
@@ -47,22 +47,30 @@ class ImageMatches(NamedTuple):
     is_to_find: np.ndarray
 
 
-def match_image(
-    found: Detections, labels: Instances, similarity: Similarity = box_similarity
-) -> ImageMatches:
+def match_image(found: Detections, labels: Instances) -> ImageMatches:
+    """`match_by` the boxes."""
+    return match_by(Measure(found, labels))
+
+
+def match_by(measure: Measure, by_size: bool = True) -> ImageMatches:
     """Each detection, the best first, takes the closest free label of its class, at each size and IoU.
 
-    It takes an ignored label, or one of another size, only if no other is left. An ignored one stays free.
+    It takes an ignored label, or one of another size, only if no other is left.
+
+    Args:
+        by_size: False saves making masks only for their area. The AP of `SIZES` is then meaningless.
     """
-    found = _within_cap(found.clipped(), labels)
-    is_ignored = labels.is_ignored
-    is_to_find = _has_sizes(labels.xyxy_px(found.image_size)) & ~is_ignored[:, None]
+    found, labels = measure.found.clipped(), measure.labels
+    measure = replace(measure, found=found)
+    kept = _within_cap(found, labels, measure.most_per_class)
+    takes_many = measure.takes_many
+    is_to_find = _has_sizes(measure.label_areas) & ~labels.is_ignored[:, None]
     offers = np.where(is_to_find, HIT, IGNORED)[..., None].repeat(len(_IOUS), axis=2)
-    unmatched = np.where(_has_sizes(found.xyxy), FALSE, IGNORED).astype(np.int8)
+    found_areas = measure.areas(kept) if by_size else np.zeros(len(kept))
+    unmatched = np.where(_has_sizes(found_areas), FALSE, IGNORED).astype(np.int8)
     outcomes = unmatched[..., None].repeat(len(_IOUS), axis=2)
 
-    pairs = find_pairs(found, labels, np.nextafter(_IOUS[0], 0), similarity)
-    pairs = pairs.take(pairs.is_same_class)
+    pairs = measure.pairs(kept)
     # Of labels that are equally close, pycocotools takes the last.
     pairs = pairs.take(np.lexsort((-pairs.labels, -pairs.similarities, pairs.detections)))
     is_close_enough = pairs.similarities[:, None, None] >= _IOUS
@@ -73,31 +81,30 @@ def match_image(
         best_offers = open_offers.max(axis=0)
         chosen = nearby[open_offers.argmax(axis=0)]
         outcomes[row] = np.maximum(outcomes[row], best_offers)
-        is_taken = (best_offers != FALSE) & ~is_ignored[chosen]
+        is_taken = (best_offers != FALSE) & ~takes_many[chosen]
         offers[chosen[is_taken], *is_taken.nonzero()] = FALSE
-    return ImageMatches(found.class_ids, found.scores, outcomes, labels.class_ids, is_to_find)
+    return ImageMatches(found.class_ids[kept], found.scores[kept], outcomes, labels.class_ids, is_to_find)
 
 
-def _within_cap(found: Detections, labels: Instances) -> Detections:
-    """The best 100 of each class, but all of a class that has more objects than that in this image.
+def _within_cap(found: Detections, labels: Instances, most: int) -> np.ndarray:
+    """The rows of the `most` best of each class, but all of a class with more objects than that in the image.
 
     An ignored region lifts the cap too, lest the detections in it push out those that count.
     """
-    if len(found) <= _MOST_PER_CLASS or (labels.ignore == Ignore.REGION).any():
-        return found
+    if len(found) <= most or (labels.ignore == Ignore.REGION).any():
+        return np.arange(len(found))
     object_ids = labels.class_ids[is_one_object(labels)]
     is_kept = np.ones(len(found), bool)
-    for class_id in np.flatnonzero(np.bincount(found.class_ids) > _MOST_PER_CLASS):
-        if np.count_nonzero(object_ids == class_id) <= _MOST_PER_CLASS:
-            is_kept[np.flatnonzero(found.class_ids == class_id)[_MOST_PER_CLASS:]] = False
-    return found[is_kept]
+    for class_id in np.flatnonzero(np.bincount(found.class_ids) > most):
+        if np.count_nonzero(object_ids == class_id) <= most:
+            is_kept[np.flatnonzero(found.class_ids == class_id)[most:]] = False
+    return np.flatnonzero(is_kept)
 
 
-def _has_sizes(xyxy: np.ndarray) -> np.ndarray:
-    """bool `[boxes, sizes]`. As in pycocotools, a box at the limit of two sizes has both."""
+def _has_sizes(areas: np.ndarray) -> np.ndarray:
+    """bool `[objects, sizes]`. As in pycocotools, an object at the limit of two sizes has both."""
     least, most = _AREA_RANGES.T
-    box_areas = areas(xyxy)[:, None]
-    return (least <= box_areas) & (box_areas <= most)
+    return (least <= areas[:, None]) & (areas[:, None] <= most)
 
 
 def coco_scores(images: Sequence[ImageMatches], classes: int) -> dict[str, float]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxnet.detection.detections import Detections
 from jaxnet.formats.instances import Instances
-from jaxnet.metrics.matching import MIN_IOU, NO_LABEL, find_pairs, match
+from jaxnet.metrics.matching import MIN_IOU, NO_LABEL, find_pairs, is_first_claim, match
 
 _BACKGROUND_IOU = 0.1  # a detection that overlaps no label by more than this lies on the background
 
@@ -24,6 +24,7 @@ class Cause(IntEnum):
     DUPLICATE = 4
     BACKGROUND = 5
     CLASS_AND_PLACE = 6
+    POOR_SHAPE = 7
 
 
 ERRORS = tuple(cause for cause in Cause if cause != Cause.CORRECT)
@@ -34,8 +35,8 @@ class Verdicts(NamedTuple):
 
     Attributes:
         causes: `[detections]`: the `Cause` of each.
-        targets: `[detections]`: the label that it matches, or would match with the right class or place.
-            Else `NO_LABEL`.
+        targets: `[detections]`: the label that it matches, or would match with the right class, place or
+            shape. Else `NO_LABEL`.
         is_found: bool `[labels]`: whether a detection matches it.
         is_missed: bool `[labels]`: whether it is not even the target of one.
     """
@@ -49,21 +50,29 @@ class Verdicts(NamedTuple):
         return int((self.is_missed if cause == Cause.MISSED else self.causes == cause).sum())
 
 
-def judge(found: Detections, labels: Instances) -> Verdicts:
-    """Gives each detection of an image its cause. The detections and labels are those that count."""
-    matched, _ = match(found, labels)
+def judge(found: Detections, labels: Instances, matched: np.ndarray | None = None) -> Verdicts:
+    """Gives each detection of an image its cause. The detections and labels are those that count.
+
+    Args:
+        matched: Each detection's label or `NO_LABEL`, if they were matched by their shapes. The causes of the
+            errors go by the boxes all the same.
+    """
+    if matched is None:
+        matched, _ = match(found, labels)
     pairs = find_pairs(found, labels, _BACKGROUND_IOU)
     own_label, own_iou = pairs.take(pairs.is_same_class).closest(len(found))
     other_label, other_iou = pairs.take(~pairs.is_same_class).closest(len(found))
+    is_open = (own_iou > MIN_IOU) & (matched == NO_LABEL) & ~np.isin(own_label, matched)
     rules = {  # the first that holds decides
         Cause.CORRECT: matched != NO_LABEL,
         Cause.BADLY_PLACED: (own_label != NO_LABEL) & (own_iou <= MIN_IOU),
+        Cause.POOR_SHAPE: is_first_claim(np.where(is_open, own_label, NO_LABEL)),
         Cause.WRONG_CLASS: other_iou > MIN_IOU,
         Cause.DUPLICATE: own_iou > MIN_IOU,
         Cause.CLASS_AND_PLACE: other_label != NO_LABEL,
     }
     causes = np.select(list(rules.values()), list(rules), Cause.BACKGROUND)
-    targets = np.where(causes == Cause.BADLY_PLACED, own_label, matched)
+    targets = np.where(np.isin(causes, [Cause.BADLY_PLACED, Cause.POOR_SHAPE]), own_label, matched)
     targets = np.where(causes == Cause.WRONG_CLASS, other_label, targets)
     rows = np.arange(len(labels))
     return Verdicts(causes, targets, np.isin(rows, matched), ~np.isin(rows, targets))

@@ -3,7 +3,7 @@
 Only pairs that overlap are kept, so time and memory grow about as the boxes do, and not as their square.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,15 @@ class Pairs(NamedTuple):
     similarities: np.ndarray
     is_same_class: np.ndarray
 
+    @classmethod
+    def of(
+        cls, found: Detections, labels: Instances, rows: np.ndarray, columns: np.ndarray, values: np.ndarray
+    ) -> "Pairs":
+        """From the result of `gather`."""
+        is_region = labels.ignore[columns] == Ignore.REGION
+        is_same_class = is_region | (found.class_ids[rows] == labels.class_ids[columns])
+        return cls(rows, columns, values, is_same_class).take(np.lexsort((columns, -values, rows)))
+
     def take(self, which: np.ndarray) -> "Pairs":
         return Pairs(*(column[which] for column in self))
 
@@ -72,20 +81,17 @@ def find_pairs(
     def block_of(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return similarity(found if len(rows) == len(found) else found[rows], labels[columns])
 
-    rows, columns, similarities = _gather(found.xyxy, labels.xyxy_px(found.image_size), above, block_of)
-    is_region = labels.ignore[columns] == Ignore.REGION
-    is_same_class = is_region | (found.class_ids[rows] == labels.class_ids[columns])
-    return Pairs(rows, columns, similarities, is_same_class).take(np.lexsort((columns, -similarities, rows)))
+    return Pairs.of(found, labels, *gather(found.xyxy, labels.xyxy_px(found.image_size), above, block_of))
 
 
 def overlapping_boxes(
     first: np.ndarray, second: np.ndarray, above: float, overlap: Overlap = pairwise_iou
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For two arrays of xyxy boxes, the pairs that overlap by more than a limit: both rows, and how much."""
-    return _gather(first, second, above, lambda rows, columns: overlap(first[rows], second[columns]))
+    return gather(first, second, above, lambda rows, columns: overlap(first[rows], second[columns]))
 
 
-def _gather(
+def gather(
     first: np.ndarray, second: np.ndarray, above: float, block_of: Callable[..., np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, columns and values above a limit, of a matrix that is 0 for boxes that lie apart."""
@@ -113,9 +119,7 @@ def _neighbourhoods(xyxy: np.ndarray, label_xyxy: np.ndarray) -> Iterator[tuple[
             waiting.append((half, columns[shared > 0]))
 
 
-def match(
-    found: Detections, labels: Instances, min_iou: float = MIN_IOU, similarity: Similarity = box_similarity
-) -> tuple[np.ndarray, np.ndarray]:
+def match(found: Detections, labels: Instances, min_iou: float = MIN_IOU) -> tuple[np.ndarray, np.ndarray]:
     """Matches as Darknet does, given labels that all count.
 
     A detection claims the label of its class that it overlaps most, and the most confident claim wins.
@@ -123,7 +127,7 @@ def match(
     Returns:
         Each detection's label and their similarity, or `NO_LABEL` and 0 for a false positive.
     """
-    pairs = find_pairs(found, labels, min_iou, similarity)
+    pairs = find_pairs(found, labels, min_iou)
     claims, similarities = pairs.take(pairs.is_same_class).closest(len(found))
     wins = is_first_claim(claims)
     return np.where(wins, claims, NO_LABEL), similarities * wins
@@ -142,29 +146,33 @@ def is_first_claim(claims: np.ndarray) -> np.ndarray:
     return is_first & (claims != NO_LABEL)
 
 
-def is_excused(found: Detections, labels: Instances, similarity: Similarity = box_similarity) -> np.ndarray:
-    """bool `[detections]`: those that have found something ignored, and so are neither right nor wrong.
+class Matching(NamedTuple):
+    """What has become of an image's detections in Darknet's measure. A higher threshold changes none of it.
 
-    As in VOC, that is one whose closest object is difficult. As in COCO, it is also one that matches no
-    object, and lies mostly in a crowd of its class or in an ignored region.
+    Attributes:
+        labels: `[detections]`: the row of the label that each matches, among those that count, or `NO_LABEL`.
+        is_excused: bool `[detections]`: those that have found something ignored, and so are neither right
+            nor wrong. As in VOC, that is one whose closest object is difficult. As in COCO, it is also one
+            that matches no object, and lies mostly in a crowd of its class or in an ignored region.
     """
-    if not labels.is_ignored.any():
-        return np.zeros(len(found), bool)
-    pairs = find_pairs(found, labels, MIN_IOU, similarity)
-    pairs = pairs.take(pairs.is_same_class)
-    is_with_object = is_one_object(labels)[pairs.labels]
-    claims, _ = pairs.take(is_with_object).closest(len(found))
-    claims_difficult = np.isin(claims, np.flatnonzero(labels.is_ignored))
-    is_in_region = np.isin(np.arange(len(found)), pairs.detections[~is_with_object])
-    return claims_difficult | (is_in_region & ~is_first_claim(claims))
 
+    labels: np.ndarray
+    is_excused: np.ndarray
 
-def without_ignored(
-    found: Sequence[Detections], ground_truth: Sequence[Instances]
-) -> tuple[list[Detections], list[Instances]]:
-    """Each image's detections and labels that count, which is what all scores but COCO's take."""
-    counted = [
-        detections[~is_excused(detections, labels)] if labels.is_ignored.any() else detections
-        for detections, labels in zip(found, ground_truth, strict=True)
-    ]
-    return counted, [labels.counted for labels in ground_truth]
+    @classmethod
+    def of(cls, pairs: Pairs, labels: Instances, count: int) -> "Matching":
+        """As `match` does, for `count` detections, from their pairs with all labels of their class."""
+        pairs = pairs.take(pairs.similarities > MIN_IOU)
+        is_with_object = is_one_object(labels)[pairs.labels]
+        claims, _ = pairs.take(is_with_object).closest(count)
+        claims_difficult = np.isin(claims, np.flatnonzero(labels.is_ignored))
+        is_in_region = np.isin(np.arange(count), pairs.detections[~is_with_object])
+        is_first = is_first_claim(claims)
+        counted_rows = np.searchsorted(np.flatnonzero(~labels.is_ignored), claims)
+        matched = np.where(is_first & ~claims_difficult, counted_rows, NO_LABEL)
+        return cls(matched, claims_difficult | (is_in_region & ~is_first))
+
+    @property
+    def hits(self) -> np.ndarray:
+        """bool: for each detection that is not excused, whether it is a true positive."""
+        return self.labels[~self.is_excused] != NO_LABEL

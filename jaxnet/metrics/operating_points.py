@@ -32,11 +32,15 @@ class OperatingPoint(NamedTuple):
 
 
 def operating_points(
-    found: Sequence[Detections], ground_truth: Sequence[Instances], thresholds: Sequence[float] = THRESHOLDS
+    found: Sequence[Detections],
+    ground_truth: Sequence[Instances],
+    thresholds: Sequence[float] = THRESHOLDS,
+    hits: np.ndarray | None = None,
 ) -> list[OperatingPoint]:
-    """One for each threshold, given each image's detections and labels that count."""
-    images = zip(found, ground_truth, strict=True)
-    hits = np.concatenate([is_hit(detections, labels) for detections, labels in images])
+    """One for each threshold. The other arguments are as for `score_classes`."""
+    if hits is None:
+        images = zip(found, ground_truth, strict=True)
+        hits = np.concatenate([is_hit(detections, labels) for detections, labels in images])
     scores = np.concatenate([detections.scores for detections in found])
     label_count = sum(map(len, ground_truth))
     points = []

@@ -59,6 +59,9 @@ class Scores(TypedDict, total=False):
     coco_ap_small: float
     coco_ap_medium: float
     coco_ap_large: float
+    # With shapes: what all other scores go by (`mask`, `oriented`, `keypoint` or `box`), and the boxes' AP.
+    measure: str
+    box_ap: float
     best_threshold: float
     threshold: float
     precision: float

@@ -174,13 +174,17 @@ def _costliest_cause(analysis: Analysis) -> Step | None:
         Cause.DUPLICATE: ("Suppress more of the overlapping boxes.", commands.detect(nms=_LOWER_NMS)),
         Cause.BACKGROUND: ("Label any real objects among them, and add such scenes without any.", add_photos),
         Cause.CLASS_AND_PLACE: train_on,
+        Cause.POOR_SHAPE: (
+            "See that the shapes are labelled by one rule, and try a larger input.",
+            commands.train_anew("size", _larger_input(analysis)),
+        ),
     }
     if _is_underfitted(analysis):
-        cures[Cause.MISSED] = cures[Cause.WRONG_CLASS] = train_on
+        cures[Cause.MISSED] = cures[Cause.WRONG_CLASS] = cures[Cause.POOR_SHAPE] = train_on
     if not commands.takes_nms(_LOWER_NMS):
         cures[Cause.DUPLICATE] = train_on
     if analysis.is_tiled:  # it has all the pixels already
-        cures[Cause.BADLY_PLACED] = train_on
+        cures[Cause.BADLY_PLACED] = cures[Cause.POOR_SHAPE] = train_on
     fact = Fact(
         f"Errors of this cause number {errors:,} at the threshold, and cost {cost:.3f} of F1",
         f"cause-{cause.value}",

@@ -1,23 +1,24 @@
 """All that a report says of a detector, as numbers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxnet.data.dataset import Dataset
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import Detector
 from jaxnet.formats.instances import Instances
 from jaxnet.image.boxes import areas
 from jaxnet.metrics.coco import NO_SCORE, SIZES
 from jaxnet.metrics.error_causes import ERRORS, Cause, Verdicts, error_costs, judge
-from jaxnet.metrics.matching import is_excused, without_ignored
-from jaxnet.metrics.operating_points import OperatingPoint, operating_points
+from jaxnet.metrics.measures import Measure
+from jaxnet.metrics.operating_points import OperatingPoint
 from jaxnet.report.commands import Commands
-from jaxnet.report.review import FIRM_DOUBT, Proposal, SearchedSplit, open_proposals
+from jaxnet.report.review import FIRM_DOUBT, Proposal, SearchedSplit, open_proposals, search_split
 
 TINY_SIDE = 24  # in pixels of the net's input: three cells of the usual finest grid
 CAUSE_TITLES = {
@@ -27,6 +28,7 @@ CAUSE_TITLES = {
     Cause.DUPLICATE: "duplicate",
     Cause.BACKGROUND: "background",
     Cause.CLASS_AND_PLACE: "wrong class and place",
+    Cause.POOR_SHAPE: "poor shape",
 }
 
 _CONFUSIONS = 5
@@ -98,6 +100,13 @@ class JudgedImage(NamedTuple):
     excused: Detections
     ignored: Instances
 
+    @classmethod
+    def of(cls, image: int, measure: Measure) -> "JudgedImage":
+        matched, is_excused = measure.matching()
+        found, labels = measure.found[~is_excused], measure.labels.counted
+        verdicts = judge(found, labels, matched[~is_excused])
+        return cls(image, found, labels, verdicts, measure.found[is_excused], measure.labels.ignored)
+
     @property
     def not_found(self) -> int:
         return int((~self.verdicts.is_found).sum())
@@ -105,6 +114,19 @@ class JudgedImage(NamedTuple):
     @property
     def false_positives(self) -> int:
         return len(self.found) - self.verdicts.count_of(Cause.CORRECT)
+
+
+def review_split(
+    name: str, dataset: Dataset, found: Iterable[Sequence[Measure]], threshold: float
+) -> tuple[SearchedSplit, list[JudgedImage]]:
+    """`search_split`, which in the same pass also judges each image."""
+    images: list[JudgedImage] = []
+
+    def judged(measures: Sequence[Measure]) -> Sequence[Measure]:
+        images.append(JudgedImage.of(len(images), measures[0]))
+        return measures
+
+    return search_split(name, dataset, map(judged, found), threshold), images
 
 
 class Mistake(NamedTuple):
@@ -128,14 +150,16 @@ class Analysis:
 
     Attributes:
         scores: Those of `jaxnet.evaluate`.
-        found: The detections of each image of `scored`, as for Darknet's mAP.
+        points: Precision and recall on `scored` at each threshold.
+        images: Those of `scored`.
         train: The training split, if there is one beside `scored`.
     """
 
     detector: Detector
     commands: Commands
     scores: dict[str, Any]
-    found: Sequence[Detections]
+    points: Sequence[OperatingPoint]
+    images: Sequence[JudgedImage]
     scored: SearchedSplit
     train: SearchedSplit | None
 
@@ -157,8 +181,15 @@ class Analysis:
         return self.commands.on_tiles
 
     @property
+    def has_shapes(self) -> bool:
+        """Whether the scores go by shapes."""
+        return self.scores.get("measure", Measure.name) != Measure.name
+
+    @property
     def has_ignored(self) -> bool:
-        return any(split.dataset.labels.all.is_ignored.any() for split in self.splits)
+        return any(len(image.ignored) for image in self.images) or any(
+            split.dataset.labels.all.is_ignored.any() for split in self.splits
+        )
 
     @cached_property
     def proposals(self) -> list[Proposal]:
@@ -172,23 +203,6 @@ class Analysis:
             doubts = [each.suspect.doubt for each in self.proposals if each.split is split]
             rows.append(SuspectRow(split, len(doubts), sum(doubt >= FIRM_DOUBT for doubt in doubts)))
         return rows
-
-    @cached_property
-    def points(self) -> list[OperatingPoint]:
-        return operating_points(*without_ignored(self.found, list(self.scored.dataset.labels)))
-
-    @cached_property
-    def images(self) -> list[JudgedImage]:
-        images = []
-        for image, (found, labels) in enumerate(zip(self.found, self.scored.dataset.labels, strict=True)):
-            passing = found[found.scores > self.scored.point.threshold]
-            excused = is_excused(passing, labels)
-            kept = passing[~excused]
-            verdicts = judge(kept, labels.counted)
-            images.append(
-                JudgedImage(image, kept, labels.counted, verdicts, passing[excused], labels.ignored)
-            )
-        return images
 
     @cached_property
     def worst_images(self) -> list[JudgedImage]:
@@ -214,7 +228,11 @@ class Analysis:
         """The costliest first."""
         costs = error_costs([image.verdicts for image in self.images])
         counts = Counter(mistake.cause for mistake in self.mistakes)
-        rows = [CauseRow(cause, costs[cause], counts[cause]) for cause in ERRORS]
+        rows = [
+            CauseRow(cause, costs[cause], counts[cause])
+            for cause in ERRORS
+            if self.has_shapes or cause != Cause.POOR_SHAPE
+        ]
         return sorted(rows, key=lambda row: (-row.cost, -row.errors))
 
     @cached_property

@@ -44,6 +44,7 @@ _CAUSE_MEANINGS = {
     Cause.DUPLICATE: "A second detection of an object",
     Cause.BACKGROUND: "A detection where nothing is labelled",
     Cause.CLASS_AND_PLACE: "Another class, at an IoU from 0.1 to 0.5",
+    Cause.POOR_SHAPE: "The right class and box, with a shape that does not match",
 }
 
 _Item = TypeVar("_Item")

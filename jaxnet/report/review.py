@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxnet.data.dataset import Dataset
-from jaxnet.detection.detections import Detections
 from jaxnet.formats.files import lines_of, read_bytes
 from jaxnet.formats.fixes import Decision, KeptDecisions, Label, image_key
 from jaxnet.formats.labels import find_label, split_fields
 from jaxnet.image.boxes import xyxy_to_cxcywh
-from jaxnet.metrics.matching import is_excused, is_hit
+from jaxnet.metrics.measures import Measure
 from jaxnet.metrics.operating_points import OperatingPoint
 from jaxnet.metrics.suspects import SECOND_OBJECT, WRONG_CLASS, SetTraits, Suspect, find_suspects
 
@@ -58,13 +57,13 @@ class SearchedSplit:
 
 
 def search_split(
-    name: str, dataset: Dataset, found: Iterable[Sequence[Detections]], threshold: float
+    name: str, dataset: Dataset, found: Iterable[Sequence[Measure]], threshold: float
 ) -> SearchedSplit:
     """Keeps no detections but the suspects', so a split may be of any size. Drafts get no score.
 
     Args:
-        found: For each image, the detections that `detect` would give at `threshold` or a lower one, and
-            those down to the faintest.
+        found: For each image, the detections that `detect` would give at `threshold`, and those down to the
+            faintest.
     """
     traits = SetTraits.of(dataset.labels.all.counted)
     suspects = []
@@ -72,13 +71,13 @@ def search_split(
     detection_count = 0
     label_count = 0
     for image, ((usual, faintest), labels) in enumerate(zip(found, dataset.labels, strict=True)):
-        for suspect in find_suspects(faintest, labels, traits):
-            suspects.append(SuspectImage(image, faintest.image_size, suspect))
+        for suspect in find_suspects(faintest.found, labels, traits):
+            suspects.append(SuspectImage(image, faintest.found.image_size, suspect))
         if labels.drafted_by is None:
-            kept = usual[(usual.scores > threshold) & ~is_excused(usual, labels)]
-            hits += int(is_hit(kept, labels.counted).sum())
-            detection_count += len(kept)
-            label_count += len(labels.counted)
+            is_hit = usual.matching().hits
+            hits += int(is_hit.sum())
+            detection_count += len(is_hit)
+            label_count += len(usual.labels.counted)
     suspects.sort(key=lambda each: -each.suspect.doubt)
     point = OperatingPoint.of(threshold, hits, detection_count, label_count)
     return SearchedSplit(name, dataset, suspects, point)

@@ -17,15 +17,17 @@ from jaxnet.data.reading.in_place import read_split
 from jaxnet.data.scan import Scan
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import ClassMap, Detector
-from jaxnet.detection.selection import NMS_LIMIT, Thresholds
+from jaxnet.detection.selection import NMS_LIMIT, Thresholds, select_unfinished
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.class_names import list_names, match_classes
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.instances import Instances
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.metrics.average_precision import ClassScore, Curve, score_classes
-from jaxnet.metrics.coco import ImageMatches, coco_scores, match_image
-from jaxnet.metrics.matching import without_ignored
-from jaxnet.metrics.operating_points import best_point, operating_points
+from jaxnet.metrics.coco import ImageMatches, coco_scores, match_by, match_image
+from jaxnet.metrics.matching import Matching
+from jaxnet.metrics.measures import Measure, choose_measure
+from jaxnet.metrics.operating_points import THRESHOLDS, OperatingPoint, best_point, operating_points
 
 # A trained net has far fewer candidates in an image. An untrained one has all, and NMS would take minutes.
 _MOST_CANDIDATES = 30_000
@@ -73,24 +75,30 @@ def read_labelled(
     names: tuple[str, ...] | None,
     boxes: bool,
     scan: Scan | None = None,
+    shapes: ShapeKind | None = None,
 ) -> Dataset:
     """Reads a split that has so many classes. `names` serve where the data has none."""
     own_scan = scan or Scan()
     with own_scan.faults.collecting():
         names = data.class_names(classes, "labels") or names
-    dataset = read_split(data, split, LabelRequirements(classes, names, boxes), own_scan)
+    dataset = read_split(data, split, LabelRequirements(classes, names, boxes, shapes), own_scan)
     if scan is None:
         own_scan.faults.raise_any()
     return dataset
 
 
 def read_to_score(
-    data: DataFile, split: str, classes: int, names: tuple[str, ...] | None, boxes: bool
+    data: DataFile,
+    split: str,
+    classes: int,
+    names: tuple[str, ...] | None,
+    boxes: bool,
+    shapes: ShapeKind | None = None,
 ) -> Dataset:
     """Reads a split for a model of these classes. Where both have names, the data keeps its own classes."""
     if names and data.class_names(data.classes or classes):
         classes = data.classes or classes
-    dataset = read_labelled(data, split, classes, names, boxes)
+    dataset = read_labelled(data, split, classes, names, boxes, shapes=shapes)
     # Data may have `labels`, which are the words in its paths, and other `names` to show.
     shown = data.class_names(classes)
     if not shown:
@@ -121,10 +129,11 @@ def warn_of_unknown_classes(names: Sequence[str], data: StrPath) -> None:
         warn(f"has classes that the model lacks, so they count as missed: {list_names(names)}", data)
 
 
-def read_for_detector(detector: Detector, data: DataFile, split: str) -> Dataset:
+def read_for_detector(detector: Detector, data: DataFile, split: str, with_shapes: bool = True) -> Dataset:
     """Reads a split to score the detector on. With a `map` in the cfg, the data names the net's classes."""
     if not detector.label_map:
-        return read_to_score(data, split, detector.classes, detector.names, boxes=True)
+        shapes = detector.shape_kind if with_shapes else None
+        return read_to_score(data, split, detector.classes, detector.names, boxes=True, shapes=shapes)
     dataset = read_split(data, split, LabelRequirements(len(detector.label_map), None, boxes=True))
     names = data.class_names(detector.classes) or detector.class_names
     return replace(dataset, names=tuple(names[class_id] for class_id in detector.label_map))
@@ -185,29 +194,42 @@ def unscored_classes(dataset: Dataset, names: Sequence[str]) -> list[str]:
 class ScoredSet:
     """What a detector found in a labelled set, and the scores that follow. Made by `score`.
 
+    It holds no shapes, which would outgrow the memory, but how they have matched.
+
     Attributes:
+        measure: What the scores go by.
         labels: Each image's, with the ignored ones.
-        for_darknet, for_coco: Each image's detections for each of the two measures.
+        for_darknet, for_coco: Each image's detections for Darknet's mAP and for COCO's AP.
+        matchings, matches: What has become of those of `for_darknet`, and of those of `for_coco`.
     """
 
     names: tuple[str, ...]
+    measure: type[Measure]
     labels: Sequence[Instances]
     for_darknet: Sequence[Detections]
+    matchings: Sequence[Matching]
     for_coco: Sequence[Detections]
+    matches: Sequence[ImageMatches]
 
     @cached_property
     def counted(self) -> tuple[list[Detections], list[Instances]]:
         """`for_darknet` and `labels`, without what is ignored and the detections that have found it."""
-        return without_ignored(self.for_darknet, self.labels)
+        found = [
+            detections[~matching.is_excused] if matching.is_excused.any() else detections
+            for detections, matching in zip(self.for_darknet, self.matchings, strict=True)
+        ]
+        return found, [self.measure.scorable(labels).counted for labels in self.labels]
+
+    @cached_property
+    def _hits(self) -> np.ndarray:
+        return np.concatenate([matching.hits for matching in self.matchings])
 
     @cached_property
     def by_class(self) -> tuple[list[ClassScore], list[Curve]]:
-        return score_classes(*self.counted, len(self.names))
+        return score_classes(*self.counted, len(self.names), hits=self._hits)
 
-    @cached_property
-    def matches(self) -> list[ImageMatches]:
-        """Each image's part in COCO's AP."""
-        return list(map(match_image, self.for_coco, self.labels))
+    def points(self, thresholds: Sequence[float] = THRESHOLDS) -> list[OperatingPoint]:
+        return operating_points(*self.counted, thresholds, self._hits)
 
     @property
     def map50(self) -> float:
@@ -225,13 +247,18 @@ class ScoredSet:
     def coco(self) -> dict[str, float]:
         return coco_scores(self.matches, len(self.names))
 
+    @property
+    def box_ap(self) -> float:
+        """COCO's AP of the boxes, whatever the measure."""
+        return coco_scores(list(map(match_image, self.for_coco, self.labels)), len(self.names))["coco_ap"]
+
     def all_scores(self, threshold: float | None = None) -> dict[str, Any]:
         """The mAP, COCO's AP, the scores of each class, and those at a threshold, by default the best."""
         scores, _ = self.by_class
         if threshold is None:
-            point = best_point(operating_points(*self.counted))
+            point = best_point(self.points())
         else:
-            (point,) = operating_points(*self.counted, [threshold])
+            (point,) = self.points([threshold])
         return {
             "map50": self.map50,
             **self.coco(),
@@ -244,18 +271,40 @@ class ScoredSet:
 
 
 def score(
-    detector: Detector, dataset: Dataset, devices: int | None, coco: Thresholds | None = COCO
+    detector: Detector,
+    dataset: Dataset,
+    devices: int | None,
+    coco: Thresholds | None = COCO,
+    by_size: bool = True,
 ) -> ScoredSet:
-    """Runs a detector on a set that has its classes. Without `coco`, it serves only Darknet's measure."""
+    """Runs a detector on a set that has its classes. It is scored by its shapes if the set has them.
+
+    Args:
+        coco: With None, the result serves only Darknet's mAP.
+        by_size: See `match_by`.
+    """
     limits = [DARKNET_MAP, coco] if coco else [DARKNET_MAP]
-    for_darknet, *for_coco = zip(*detect_in_set(detector, dataset, limits, devices), strict=True)
-    return ScoredSet(detector.class_names, list(dataset.labels), for_darknet, for_coco[0] if coco else ())
+    for_darknet, matchings, for_coco, matches = [], [], [], []
+    for usual, *faintest in measure_set(detector, dataset, limits, devices):
+        for_darknet.append(usual.found)
+        matchings.append(usual.matching())
+        for measure in faintest:
+            for_coco.append(measure.found)
+            matches.append(match_by(measure, by_size))
+    measure_type = choose_measure(detector.shape_kind, dataset.labels.all)
+    labels = list(dataset.labels)
+    return ScoredSet(detector.class_names, measure_type, labels, for_darknet, matchings, for_coco, matches)
 
 
-def detect_in_set(
+def measure_set(
     detector: Detector, dataset: Dataset, limits: Sequence[Thresholds], devices: int | None
-) -> Iterator[list[Detections]]:
+) -> Iterator[list[Measure]]:
     """For each image, its detections under each of `limits`, which get room for the most crowded image."""
     most = max(_MOST_CANDIDATES, _CANDIDATES_PER_OBJECT * int(dataset.labels.counts.max(initial=0)))
     limits = [limit._replace(most=most) for limit in limits]
-    return detector.detections(range(len(dataset)), dataset.images.decode, limits, devices)
+    measure_type = choose_measure(detector.shape_kind, dataset.labels.all)
+    names = detector.class_names
+    all_offers = detector.candidates(range(len(dataset)), dataset.images.decode, limits, devices)
+    for offers, labels in zip(all_offers, dataset.labels, strict=True):
+        selected = (select_unfinished(*each, names) for each in zip(offers, limits, strict=True))
+        yield [measure_type(found, labels, shapes) for found, shapes in selected]

@@ -66,12 +66,13 @@ def grid_scene(side, jitter=0):
     return detected(*np.column_stack([truths[:, 0], boxes, scores])), labelled(*truths)
 
 
-def pycocotools_scores(dataset, results, most=100):
+def pycocotools_scores(dataset, results, most=100, kind="bbox", sigmas=()):
     """AP, AP50, AP75 and the AP of each size, from the contents of COCO's two files."""
     coco = COCO()
     coco.dataset = {"info": {}, **dataset}
     coco.createIndex()
-    scorer = COCOeval(coco, coco.loadRes(results), "bbox")
+    scorer = COCOeval(coco, coco.loadRes(results), kind)
+    scorer.params.kpt_oks_sigmas = np.array(sigmas)
     scorer.params.maxDets = [most]  # `summarize` takes no other than 100
     scorer.evaluate()
     scorer.accumulate()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from jaxnet.formats.instances import Ignore, Instances
+from jaxnet.image.boxes import pairwise_intersection
 from jaxnet.metrics import coco, matching
 from tests.metrics.support import (
     detected,
@@ -99,13 +100,14 @@ def test_finding_many_ignored_objects_pushes_out_none_that_counts(kind):
     assert coco_scores([found], [labels])["coco_ap"] == 1
 
 
-def test_thousands_of_boxes_are_compared_only_with_their_neighbours():
+def test_thousands_of_boxes_are_compared_only_with_their_neighbours(monkeypatch):
     found, labels = grid_scene(60)
     compared = []
 
-    def counting(detections, labels):
-        compared.append(len(detections) * len(labels))
-        return matching.box_similarity(detections, labels)
+    def counting(first, second):
+        compared.append(len(first) * len(second))
+        return pairwise_intersection(first, second)
 
-    assert coco.coco_scores([coco.match_image(found, labels, counting)], 1)["coco_ap"] == 1
+    monkeypatch.setattr(matching, "pairwise_intersection", counting)
+    assert coco_scores([found], [labels], 1)["coco_ap"] == 1
     assert sum(compared) < 200 * len(labels)

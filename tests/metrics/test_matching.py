@@ -4,12 +4,17 @@ import pytest
 from jaxnet.formats.instances import Ignore
 from jaxnet.image.boxes import pairwise_iou
 from jaxnet.metrics import matching
-from jaxnet.metrics.matching import find_pairs, is_excused, is_hit, without_ignored
+from jaxnet.metrics.matching import find_pairs
+from jaxnet.metrics.measures import Measure
 from tests.metrics.support import detected, labelled, random_scenes, with_ignored
 
 WHOLE = (0, 0, 100, 100)
 PART = (10, 10, 30, 30)
 SHIFTED = (20, 0, 120, 100)
+
+
+def is_excused(found, labels):
+    return Measure(found, labels).matching().is_excused
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -44,8 +49,8 @@ def test_an_object_in_a_crowd_is_still_found():
 
 def test_finding_a_difficult_object_does_not_take_the_label_of_its_neighbour():
     labels = labelled((0, *WHOLE), (0, *SHIFTED), ignore=[Ignore.OBJECT, Ignore.NO])
-    (found,), (counted,) = without_ignored([detected((0, *WHOLE, 0.9), (0, *SHIFTED, 0.8))], [labels])
-    assert (found.scores, is_hit(found, counted)) == (pytest.approx([0.8]), [True])
+    matched, excused = Measure(detected((0, *WHOLE, 0.9), (0, *SHIFTED, 0.8)), labels).matching()
+    assert (matched.tolist(), excused.tolist()) == ([matching.NO_LABEL, 0], [True, False])
 
 
 @pytest.mark.parametrize("seed", range(3))
