@@ -29,6 +29,7 @@ from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.instances import ANY_CLASS, Ignore, Instances
 from jaxnet.layers.base import Shape
+from jaxnet.metrics.measures import choose_measure
 from jaxnet.network.model import Model
 from jaxnet.network.options.augmentation import CLASSIFIERS_ONLY
 from jaxnet.network.options.schedule import RandomSizes
@@ -217,6 +218,9 @@ class DetectionTask(ImageTask):
         if self.loader_options.as_darknet:
             return
         self.valid = without_drafts(self.valid, "valid", data.file)
+        if kind := self.spec.options.shapes:
+            measure = choose_measure(kind, self.valid.labels.all)
+            _log.info("The COCO AP of this run is the %s AP", measure.name)
         names = [class_name(self.valid.names, class_id) for class_id in range(self.spec.label_classes)]
         if unscored := unscored_classes(self.valid, names):
             _log.info("Classes with no valid box, which the scores leave out: %s", list_names(unscored))
@@ -226,7 +230,9 @@ class DetectionTask(ImageTask):
     def score(self, model: Model, valid: Dataset | None = None) -> Mapping[str, float]:
         with_coco = "coco_ap" in self.score_names
         detector = with_tiles(NetDetector(model).for_labels())
-        scored = score(detector, valid or self.valid, self.devices, COCO if with_coco else None)
+        scored = score(
+            detector, valid or self.valid, self.devices, COCO if with_coco else None, by_size=False
+        )
         coco_ap = {"coco_ap": scored.coco()["coco_ap"]} if with_coco else {}
         map50 = scored.darknet_map50 if self.loader_options.as_darknet else scored.map50
         return {**coco_ap, "map50": map50}
