@@ -11,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxnet
 from jaxnet.formats.shape_kind import ShapeKind
@@ -163,3 +164,15 @@ def shape_model(task, folder, size=(64, 64), letter_box=0):
     )
     fit_branches(jaxnet.read_cfg(cfg), SHAPE_KINDS[task])
     return lively(jaxnet.load(cfg))
+
+
+def shape_data(task, label_files):
+    """Writes `obj.data` here, for `shape_model`, with an image of noise for the text of each label file."""
+    for number, text in enumerate(label_files):
+        noise = np.random.default_rng(number).integers(256, size=(60, 80, 3), dtype=np.uint8)
+        Image.fromarray(noise).save(f"{number}.png")
+        Path(f"{number}.txt").write_text(text)
+    Path("train.txt").write_text("".join(f"{number}.png\n" for number in range(len(label_files))))
+    entries = {"classes": 2, "train": "train.txt", **SHAPE_KINDS[task].as_options()}
+    Path("obj.data").write_text("".join(f"{key} = {value}\n" for key, value in entries.items()))
+    return "obj.data"

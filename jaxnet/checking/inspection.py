@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxnet.checking import contents
+from jaxnet.checking.shape_faults import check_shapes
 from jaxnet.data.dataset import Dataset, LabelRequirements
 from jaxnet.data.digests import (
     array_fingerprint,
@@ -173,6 +174,8 @@ def inspect_data(
             contents.warn_of_empty_classes(train, counts["train"], loaded.file.file)
         if spec and train.boxes:
             contents.warn_of_small_boxes(train, spec)
+        if not faults:
+            faults.add(*check_shapes(loaded.splits, loaded.file))
     return CheckedData(loaded, faults.errors, counts, fingerprint, facts)
 
 

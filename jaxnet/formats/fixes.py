@@ -5,6 +5,8 @@
       "label": {"class": "cat", "box": [0.5, 0.4, 0.2, 0.3]},
       "becomes": {"class": "dog", "box": [0.5, 0.4, 0.2, 0.3]}}]}
 
+In a set with shapes, `becomes` may have a `"shape"`: the numbers that a label file has for it.
+
 A project keeps the decisions that it has taken in a file of the same format, beside its `.data` file.
 """
 
@@ -31,10 +33,15 @@ _ROUNDING = 1e-3
 
 
 class Label(NamedTuple):
-    """An object's class by name, and its box as `(cx, cy, w, h)` in fractions of the image."""
+    """An object's class by name, and its box as `(cx, cy, w, h)` in fractions of the image.
+
+    Attributes:
+        shape: The keypoints, corners or outline that it is to get, as `parse_figure` takes them.
+    """
 
     name: str
     box: tuple[float, ...]
+    shape: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, labels: Instances, row: int, names: Sequence[str]) -> "Label":
@@ -42,7 +49,8 @@ class Label(NamedTuple):
         return cls(names[labels.class_ids[row]], box)
 
     def as_json(self) -> dict[str, object]:
-        return {"class": self.name, "box": list(self.box)}
+        shape = {"shape": list(self.shape)} if self.shape else {}
+        return {"class": self.name, "box": list(self.box), **shape}
 
     def has_box_of(self, other: "Label", tolerance: float = _SAME_LABEL) -> bool:
         return all(abs(own - value) <= tolerance for own, value in zip(self.box, other.box, strict=True))
@@ -144,7 +152,10 @@ def _parse_label(entry: Any) -> Label | None:
     box = [float(value) for value in entry["box"]]
     if len(box) != 4 or not all(-_ROUNDING <= value <= 1 + _ROUNDING for value in box):
         raise ValueError("a box must be cx, cy, w, h in fractions of the image")
-    return Label(str(entry["class"]), tuple(min(max(value, 0.0), 1.0) for value in box))
+    shape = tuple(float(value) for value in entry.get("shape") or ())
+    if not np.isfinite(shape).all():
+        raise ValueError("a shape must be finite numbers")
+    return Label(str(entry["class"]), tuple(min(max(value, 0.0), 1.0) for value in box), shape)
 
 
 def write_decisions(path: StrPath, decisions: Iterable[Decision]) -> None:

@@ -87,7 +87,7 @@ def find_additions(
 
     def fixed(labels: Instances, original: int) -> Instances:
         decisions = kept.of_image(image_key(both.images.name(original), data_file))
-        return with_fixes(labels, decisions, both.labels[original], names)
+        return with_fixes(labels, decisions, both.labels[original], names, both.shapes)
 
     corrections = _corrections(both, originals, len(old_sides), choices, class_ids, fixed)
     fresh = {index: side for index, side in given.items() if index not in originals}

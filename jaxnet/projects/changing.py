@@ -14,6 +14,7 @@ from jaxnet.formats.datafile import DataFile, read_data
 from jaxnet.formats.files import read_bytes, require_writable, write_lines
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.labels import are_same_boxes, find_label, read_boxes
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.network.spec import NetSpec
 from jaxnet.projects.cfg_changes import CfgChanges
 from jaxnet.projects.folder import START_WEIGHTS, ProjectFolder, require_present_run, same_file
@@ -62,7 +63,9 @@ def read_own_data(project: ProjectFolder, spec: NetSpec) -> DataFile:
 
 def read_all_splits(data: DataFile, spec: NetSpec) -> dict[str, Dataset]:
     classes = spec.named_classes
-    wanted = LabelRequirements(classes, data.class_names(classes, "labels"), boxes=bool(spec.detectors))
+    names = data.class_names(classes, "labels")
+    # What is written back must be the files' own shapes, whichever the net has.
+    wanted = LabelRequirements(classes, names, bool(spec.detectors), data.shapes or spec.options.shapes)
     return {split: read_split(data, split, wanted) for split in SPLITS if split in data}
 
 
@@ -76,10 +79,10 @@ def path_within(project: ProjectFolder, file: StrPath) -> Path:
     return folder.relative_to(top) / os.path.basename(file)
 
 
-def own_label_file(project: ProjectFolder, image: str, labels: Instances) -> Path:
+def own_label_file(project: ProjectFolder, image: str, labels: Instances, shapes: ShapeKind | None) -> Path:
     """The `path_within` of the file that holds the image's labels, or that would if it had any."""
     file = find_label(image)
-    is_source = are_same_boxes(read_boxes(file, None), labels.counted) if file else not len(labels)
+    is_source = are_same_boxes(read_boxes(file, None, shapes), labels.counted) if file else not len(labels)
     if not is_source:
         raise JaxnetError(f"its labels are not in a label file of Darknet's; {_MAKE_A_PROJECT}", image)
     return path_within(project, file or Path(image).with_suffix(".txt"))

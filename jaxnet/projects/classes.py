@@ -172,7 +172,7 @@ def _write_boxes(
             own_image = drafts / path_within(project, image)
             if not own_image.exists():  # it may be listed twice
                 link_or_copy(image, own_image)
-            label_file = own_label_file(project, image, before)
+            label_file = own_label_file(project, image, before, dataset.shapes)
             write_labels(drafts / label_file, after)
             sidecars.append(sidecar_path(label_file))
     return sidecars

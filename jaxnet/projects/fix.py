@@ -4,12 +4,14 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.former_classes import FormerClasses
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.datafile import read_data
+from jaxnet.formats.figures import NO_FIGURE, figures_of, with_figures
 from jaxnet.formats.files import atomic_write, clean_path, read_bytes
 from jaxnet.formats.fixes import (
     KEPT_DECISIONS,
@@ -21,7 +23,9 @@ from jaxnet.formats.fixes import (
     write_decisions,
 )
 from jaxnet.formats.instances import NO_INSTANCES, Instances
-from jaxnet.formats.labels import UNMOVED, edit_boxes
+from jaxnet.formats.labels import UNMOVED, are_same_boxes, edit_boxes
+from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.formats.shape_lines import parse_figure
 from jaxnet.metrics.suspects import DUPLICATE
 from jaxnet.projects.changing import opened_for_change, own_label_file, read_all_splits
 from jaxnet.projects.folder import ProjectFolder, run_files
@@ -67,6 +71,7 @@ class _ImageEdit:
     image: str
     labels: Instances
     names: Sequence[str]
+    shapes: ShapeKind | None
     replaced: dict[int, Label | None] = field(default_factory=dict)
     added: list[Label] = field(default_factory=list)
 
@@ -84,7 +89,8 @@ class _ImageEdit:
                 raise _RefusedError(f"the project has no class {becomes.name!r}")
             if not all(becomes.box[2:]):
                 raise _RefusedError("its new box has no size")
-            if self.rows_of(becomes) and self.rows_of(label) in ([], self.rows_of(becomes)):
+            self._check_shape(label, becomes)
+            if (rows := self._rows_like(becomes)) and self.rows_of(label) in ([], rows):
                 return  # the labels are as it wants them already
         if label:
             self._change(label, decision)
@@ -92,6 +98,27 @@ class _ImageEdit:
             if other := self._label_on(becomes):
                 raise _RefusedError(f"the object has since been labelled {other.name!r}")
             self.added += [becomes] if decision.accepted else []
+
+    def _check_shape(self, label: Label | None, becomes: Label) -> None:
+        if becomes.shape:
+            if not self.shapes:
+                raise _RefusedError("it gives a shape, but the project has only boxes")
+            try:
+                parse_figure(becomes.shape, self.shapes)
+            except JaxnetError as error:
+                raise _RefusedError(f"its shape does not suit a project of {self.shapes} ({error})") from None
+        elif label and not label.has_box_of(becomes):
+            figures = figures_of(self.labels[self.rows_of(label)])
+            if any(figure.outline for figure in figures):
+                raise _RefusedError("the box follows from the object's outline, and it gives no new one")
+
+    def _rows_like(self, label: Label) -> list[int]:
+        """The objects that have the label's class, its box, and any shape that it gives."""
+        if not label.shape:
+            return self.rows_of(label)
+        wanted = _changed(NO_INSTANCES, label, self.names, self.shapes)
+        rows = self.rows_of(Label.of(wanted, 0, self.names))
+        return [row for row in rows if are_same_boxes(self.labels[row], wanted)]
 
     def _change(self, label: Label, decision: Decision) -> None:
         free_rows = [row for row in self.rows_of(label) if row not in self.replaced]
@@ -117,9 +144,10 @@ class _ImageEdit:
         return max(filter(label.is_on, self._now()), key=label.iou, default=None)
 
     def applied_to(self, content: bytes, file: Path) -> bytes:
-        replaced = {row: _changed(self.labels[row], new, self.names) for row, new in self.replaced.items()}
-        added = Instances.concatenate([_changed(NO_INSTANCES, new, self.names) for new in self.added])
-        return edit_boxes(content, file, replaced, added)
+        changed = partial(_changed, names=self.names, shapes=self.shapes)
+        replaced = {row: changed(self.labels[row], new) for row, new in self.replaced.items()}
+        added = Instances.concatenate([changed(NO_INSTANCES, new) for new in self.added])
+        return edit_boxes(content, file, replaced, added, self.shapes)
 
 
 def fix_labels(path: StrPath, file: StrPath) -> Fixes:
@@ -167,7 +195,7 @@ def _edits_of(
     """One for each image that has decisions. Only the project's lists lead to files, never a decision."""
     wanted = {each.image for each in decisions}
     return {
-        key: _ImageEdit(image, dataset.labels[index].counted, names)
+        key: _ImageEdit(image, dataset.labels[index].counted, names, dataset.shapes)
         for dataset in splits.values()
         for index, image in enumerate(dataset.image_names)
         if (key := image_key(image, data_file)) in wanted
@@ -223,7 +251,7 @@ def _contradictions(decisions: Mapping[int, Decision], edits: Mapping[str, _Imag
 def _write(project: ProjectFolder, edits: Sequence[_ImageEdit], decisions: Sequence[Decision]) -> None:
     """Sidecars need no change: ignored objects stay, and a corrected draft no longer counts as one."""
     changed = [edit for edit in edits if edit.replaced or edit.added]
-    files = [own_label_file(project, edit.image, edit.labels) for edit in changed]
+    files = [own_label_file(project, edit.image, edit.labels, edit.shapes) for edit in changed]
     with revising(project.path, run_files, OLD_LABELS) as drafts:
         # A missing file is first made empty, so that the kept ones can restore all that was before.
         if not (project.path / KEPT_DECISIONS).exists():
@@ -238,7 +266,11 @@ def _write(project: ProjectFolder, edits: Sequence[_ImageEdit], decisions: Seque
 
 
 def with_fixes(
-    labels: Instances, decisions: Sequence[Decision], own: Instances, names: Sequence[str]
+    labels: Instances,
+    decisions: Sequence[Decision],
+    own: Instances,
+    names: Sequence[str],
+    shapes: ShapeKind | None,
 ) -> Instances:
     """Makes an image's fixes in other labels of it, as far as those lack them.
 
@@ -259,10 +291,10 @@ def with_fixes(
             rows = [row for row, each in enumerate(given) if each.is_same(label, UNMOVED)]
             if len(rows) > sum(each.is_same(label) for each in own_labels):
                 row = rows[-1]
-                parts = [counted[:row], _changed(counted[row], becomes, names), counted[row + 1 :]]
+                parts = [counted[:row], _changed(counted[row], becomes, names, shapes), counted[row + 1 :]]
                 counted = Instances.concatenate(parts)
         elif becomes and any(map(becomes.is_on, own_labels)) and not any(map(becomes.is_on, given)):
-            counted = Instances.concatenate([counted, _changed(NO_INSTANCES, becomes, names)])
+            counted = Instances.concatenate([counted, _changed(NO_INSTANCES, becomes, names, shapes)])
     return Instances.concatenate([counted, labels.ignored])
 
 
@@ -270,11 +302,14 @@ def _as_labels(labels: Instances, names: Sequence[str]) -> list[Label]:
     return [Label.of(labels, row, names) for row in range(len(labels))]
 
 
-def _changed(old: Instances, new: Label | None, names: Sequence[str]) -> Instances:
-    """What takes the place of one object, or of none. If only its class changes, it keeps all else."""
+def _changed(old: Instances, new: Label | None, names: Sequence[str], shapes: ShapeKind | None) -> Instances:
+    """What takes the place of one object, or of none. It keeps its shape unless it is given another."""
     if new is None:
         return NO_INSTANCES
     class_id = names.index(new.name)
-    if len(old) and Label.of(old, 0, names).has_box_of(new):
+    if len(old) and Label.of(old, 0, names).has_box_of(new) and not new.shape:
         return old.with_classes([class_id] * len(names))
-    return Instances.of(class_id, [new.box])
+    (figure,) = figures_of(old) or [NO_FIGURE]
+    if shapes and new.shape:
+        figure = parse_figure(new.shape, shapes)
+    return with_figures(Instances.of(class_id, [new.box]), [figure], shapes)

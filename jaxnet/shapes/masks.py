@@ -137,7 +137,7 @@ def _coverage(polygons: Sequence[Polygon], xyxy: np.ndarray, side: int) -> np.nd
 
     # Along each line, the crossings lead into a part and out of it in turn.
     order = np.lexsort((x, part_of_edge[edge] * lines + line))
-    signs = np.resize([1, -1], len(order))
+    signs = np.tile([1, -1], len(order) // 2)
     cell, beyond = np.divmod(x[order].clip(0, side), 1)
     places = (object_of_part[part_of_edge[edge]] * lines + line)[order] * (side + 2) + cell.astype(int)
     steps = np.bincount(

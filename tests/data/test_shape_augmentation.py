@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
+import jaxnet
 from jaxnet.data.augment.mosaic import augment_with_mosaic, plan_mosaics, turns_images
 from jaxnet.data.augment.moved_shapes import move_into_regions
 from jaxnet.data.augment.options import Augmentation
@@ -20,7 +21,8 @@ from jaxnet.data.pages import PagedSet
 from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.layers.base import Shape
 from jaxnet.training.feeding.rendering import render
-from tests.support import SHAPE_KINDS
+from jaxnet.training.history import read_columns
+from tests.support import SHAPE_KINDS, shape_data, shape_model
 
 SIZE = (128, 96)
 SCENES = 12
@@ -36,6 +38,11 @@ def with_polygon(labels, *parts):
 
 def around(points):
     return Instances.from_xyxy(0, [*points.min(axis=0), *points.max(axis=0)])
+
+
+def circle(points):
+    angles = np.linspace(0, 2 * np.pi, points, endpoint=False)
+    return 0.5 + 0.3 * np.column_stack([np.cos(angles), np.sin(angles)])
 
 
 def scene(task, rng):
@@ -175,8 +182,7 @@ def test_a_polygon_counts_by_its_own_area_and_not_by_its_box():
 
 
 def test_a_mask_of_thousands_of_points_has_the_area_and_the_centre_of_its_polygon():
-    angles = np.linspace(0, 2 * np.pi, 5000, endpoint=False)
-    disc = 0.5 + 0.3 * np.column_stack([np.cos(angles), np.sin(angles)])
+    disc = circle(5000)
     targets = shape_targets(SHAPE_KINDS["segment"], [with_polygon(around(disc), disc), NO_INSTANCES], 2)
     patch = targets[0, 0].astype(int)
     assert patch.mean() / 255 == pytest.approx(np.pi / 4, abs=1e-3)
@@ -192,3 +198,19 @@ def test_a_net_of_boxes_turns_no_image():
         for each in (options, replace(options, angle=30))
     )
     np.testing.assert_array_equal(with_angle, plain)
+
+
+@pytest.mark.slow
+def test_masks_resume_exactly_on_two_devices_with_an_empty_image_and_a_long_polygon(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    disc = " ".join(f"{value:.5f}" for value in circle(3000).ravel())
+    data = shape_data("segment", ["", f"0 {disc}", "1 .2 .2 .8 .3 .5 .9", ""])
+    shape_model("segment", ".")
+    start = jaxnet.load("net.cfg", overrides={"angle": 30})
+    options = {"devices": 2, "augment_on": "device"}
+    whole = jaxnet.fit(start, data, 4, "whole", **options)
+    jaxnet.fit(start, data, 2, "halves", **options)
+    resumed = jaxnet.fit(start, data, 2, "halves", **options)
+    jax.tree.map(np.testing.assert_array_equal, resumed.variables, whole.variables)
+    losses = read_columns(tmp_path / "whole/history.csv")["shape_loss"]
+    assert np.isfinite(losses).all() and losses.max() > 0
