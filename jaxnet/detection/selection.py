@@ -46,6 +46,11 @@ def require_fractions(threshold: float, nms: float) -> None:
             raise JaxnetError(f"the {name} is a fraction from 0 to 1, not {value}")
 
 
+def has_usable_size(cxcywh: np.ndarray) -> np.ndarray:
+    """bool `[n]`: which of a net's boxes can be candidates."""
+    return (np.abs(cxcywh) < _LARGEST_BOX).all(axis=1)
+
+
 @dataclass(frozen=True, eq=False)
 class RawShapes:
     """A net's outputs for the shapes of its boxes. Only those that NMS keeps are worth being `finished`.
@@ -115,7 +120,7 @@ class Candidates:
             letterbox_size: The net's `(width, height)` if the image was letterboxed, and None if stretched.
             shapes: One for each box, in fractions of the net's input.
         """
-        passing = (scores > limits.score) & (np.abs(cxcywh) < _LARGEST_BOX).all(axis=1, keepdims=True)
+        passing = (scores > limits.score) & has_usable_size(cxcywh)[:, None]
         if limits.most and np.count_nonzero(passing) > limits.most:
             best_left_out = np.partition(scores[passing], -limits.most - 1)[-limits.most - 1]
             passing &= scores > best_left_out

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import TopologicalSorter
-from typing import NamedTuple
 
 import jax
 import numpy as np
 import onnx
 
 from jaxnet.errors import Faults, JaxnetError, warn
-from jaxnet.export.raw_heads import head_names
+from jaxnet.export.raw_heads import branch_names, head_names
+from jaxnet.formats.onnx_metadata import SLOT_SHAPE_OUTPUTS
 from jaxnet.interop.onnx_session import channels_first, has_runtime, open_session, run_session
-from jaxnet.layers.onnx_graph import OPSET, Node, concatenate
+from jaxnet.layers.onnx_graph import OPSET, Node, Output, concatenate
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network
 from jaxnet.network.spec import NetSpec
@@ -29,11 +29,6 @@ _TOLERANCE = 1e-3
 _PERTURBATION = 1e-5  # an output that so small a change of the input upsets cannot be compared
 _MAX_WRONG_SHARE = 1e-3  # a few values may differ, since rounding can flip a sign or a step
 _MIN_STABLE_SHARE = 0.9
-
-
-class _Output(NamedTuple):
-    node: Node
-    shape: tuple[int, ...]  # without the batch axis
 
 
 def build_onnx(model: Model, threshold: float) -> onnx.ModelProto:
@@ -52,16 +47,17 @@ def build_onnx(model: Model, threshold: float) -> onnx.ModelProto:
 
 
 def declare_heads(spec: NetSpec) -> list[onnx.ValueInfoProto]:
-    """The tensors of a detector's graph that enter its heads."""
+    """The tensors of a detector's graph that enter its heads, and those in which any side branches end."""
     shapes = [head.site.in_shape for head in spec.detectors]
+    shapes += [layer.out_shape for layer in spec.shape_outputs]
     return [
-        _declare(name, (channels, height, width))
-        for name, (height, width, channels) in zip(head_names(spec), shapes, strict=True)
+        declare(name, (channels, height, width))
+        for name, (height, width, channels) in zip(head_names(spec) + branch_names(spec), shapes, strict=True)
     ]
 
 
-def _declare(name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
-    return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
+def declare(name: str, shape: tuple[int, ...], batch: int | str = "batch") -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [batch, *shape])
 
 
 def _build_graph(model: Model, threshold: float) -> onnx.GraphProto:
@@ -69,14 +65,14 @@ def _build_graph(model: Model, threshold: float) -> onnx.GraphProto:
     spec = model.spec
     images = Node("input")
     feature_maps = _export_layers(model, images)
-    head_inputs = _head_inputs(spec, images, feature_maps)
+    raw_outputs = _raw_outputs(spec, images, feature_maps)
     if spec.detectors:
-        outputs = _export_candidates(spec, head_inputs, threshold)
+        outputs = _export_candidates(spec, raw_outputs, threshold)
     else:
         outputs = _export_last_layer(spec, feature_maps[-1])
 
     # A layer that does nothing in inference passes its input on, and the node keeps the earlier name.
-    names = {images: _INPUT_NAME} | dict(zip(head_inputs, head_names(spec), strict=True))
+    names = {images: _INPUT_NAME} | dict(zip(raw_outputs, head_names(spec) + branch_names(spec), strict=True))
     for layer, node in zip(spec.layers, feature_maps, strict=True):
         names.setdefault(node, layer.name)
     ends = []
@@ -84,13 +80,13 @@ def _build_graph(model: Model, threshold: float) -> onnx.GraphProto:
         end = output.node.op("Identity") if output.node is images else output.node
         names[end] = name
         ends.append(end)
-    operations, constants = _convert_nodes(images, ends, names)
+    operations, constants = convert_nodes(ends, names)
     height, width, channels = spec.options.input_shape
     return onnx.helper.make_graph(
         operations,
         name=ascii(spec.file.stem)[1:-1],  # escaped, since a file's name need not be valid UTF-8
-        inputs=[_declare(_INPUT_NAME, (channels, height, width))],
-        outputs=[_declare(name, output.shape) for name, output in outputs.items()],
+        inputs=[declare(_INPUT_NAME, (channels, height, width))],
+        outputs=[declare(name, output.shape) for name, output in outputs.items()],
         initializer=constants,
     )
 
@@ -114,41 +110,50 @@ def _export_layers(model: Model, images: Node) -> list[Node]:
     return feature_maps
 
 
-def _head_inputs(spec: NetSpec, images: Node, feature_maps: list[Node]) -> list[Node]:
-    """The feature map that enters each detection head. Each is a node of its own, to take the head's name."""
+def _raw_outputs(spec: NetSpec, images: Node, feature_maps: list[Node]) -> list[Node]:
+    """The feature maps of `declare_heads`. Each is a node of its own, to take a name."""
+    entering_heads = [[images, *feature_maps][head.site.index] for head in spec.detectors]
+    ending_branches = [feature_maps[layer.site.index] for layer in spec.shape_outputs]
     nodes: list[Node] = []
-    for head in spec.detectors:
-        node = [images, *feature_maps][head.site.index]
+    for node in entering_heads + ending_branches:
         nodes.append(node.op("Identity") if node in (images, *nodes) else node)
     return nodes
 
 
-def _export_last_layer(spec: NetSpec, feature_map: Node) -> dict[str, _Output]:
+def _export_last_layer(spec: NetSpec, feature_map: Node) -> dict[str, Output]:
     """The `output` of a net that is no detector."""
     height, width, channels = spec.out_shape
     if height == width == 1:
-        return {"output": _Output(feature_map.reshape(channels), (channels,))}
-    return {"output": _Output(feature_map, (channels, height, width))}
+        return {"output": Output(feature_map.reshape(channels), (channels,))}
+    return {"output": Output(feature_map, (channels, height, width))}
 
 
-def _export_candidates(spec: NetSpec, head_inputs: list[Node], threshold: float) -> dict[str, _Output]:
-    """A detector's `boxes` and `scores` before NMS."""
+def _export_candidates(spec: NetSpec, raw_outputs: list[Node], threshold: float) -> dict[str, Output]:
+    """A detector's `boxes`, `scores` and any shapes before NMS."""
+    head_inputs, branches = raw_outputs[: len(spec.detectors)], raw_outputs[len(spec.detectors) :]
     per_head = [
         head.export_candidates(head.export({}, [x]), threshold)
         for head, x in zip(spec.detectors, head_inputs, strict=True)
     ]
     boxes, scores = zip(*per_head, strict=True)
     count = sum(head.slots for head in spec.detectors)
-    return {
-        "boxes": _Output(concatenate(1, *boxes), (count, 4)),
-        "scores": _Output(concatenate(1, *scores), (count, spec.classes)),
+    outputs = {
+        "boxes": Output(concatenate(1, *boxes), (count, 4)),
+        "scores": Output(concatenate(1, *scores), (count, spec.classes)),
     }
+    if spec.shape_head:
+        shapes = spec.shape_head.export(branches, outputs["boxes"].node)
+        outputs.update(zip(SLOT_SHAPE_OUTPUTS[spec.shape_head.kind.task], shapes, strict=True))
+    return outputs
 
 
-def _convert_nodes(
-    images: Node, ends: list[Node], given_names: Mapping[Node, str]
+def convert_nodes(
+    ends: list[Node], given_names: Mapping[Node, str], prefix: str = ""
 ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
-    """ONNX's operations and constants for all that `ends` depend on. A node without a name is numbered."""
+    """ONNX's operations and constants for all that `ends` depend on, back to the nodes without inputs.
+
+    Constants, and nodes without a name, are numbered after the `prefix`.
+    """
     names = dict(given_names)
     operations: list[onnx.NodeProto] = []
     constants: list[onnx.TensorProto] = []
@@ -158,19 +163,19 @@ def _convert_nodes(
             return ""  # how ONNX leaves out an optional operand
         if isinstance(operand, Node):
             return names[operand]
-        name = f"constant_{len(constants)}"
+        name = f"{prefix}constant_{len(constants)}"
         constants.append(onnx.numpy_helper.from_array(operand, name))
         return name
 
-    for node in _topological_order(images, ends):
-        name = names.setdefault(node, f"{node.operator}_{len(operations)}")
+    for node in _topological_order(ends):
+        name = names.setdefault(node, f"{prefix}{node.operator}_{len(operations)}")
         operands = [operand_name(operand) for operand in node.inputs]
         operation = onnx.helper.make_node(node.operator, operands, [name], f"to_{name}", **node.attributes)
         operations.append(operation)
     return operations, constants
 
 
-def _topological_order(images: Node, ends: list[Node]) -> list[Node]:
+def _topological_order(ends: list[Node]) -> list[Node]:
     """Each operation after its inputs."""
     inputs_of: dict[Node, list[Node]] = {}
     waiting = list(ends)
@@ -179,7 +184,7 @@ def _topological_order(images: Node, ends: list[Node]) -> list[Node]:
         if node not in inputs_of:
             inputs_of[node] = [operand for operand in node.inputs if isinstance(operand, Node)]
             waiting += inputs_of[node]
-    return [node for node in TopologicalSorter(inputs_of).static_order() if node is not images]
+    return [node for node in TopologicalSorter(inputs_of).static_order() if node.inputs]
 
 
 def check_export(model: Model, content: bytes, threshold: float) -> None:
@@ -213,8 +218,15 @@ def check_export(model: Model, content: bytes, threshold: float) -> None:
 def _run_jaxnet(model: Model, images: np.ndarray, threshold: float) -> np.ndarray:
     """jaxnet's outputs in full precision, as one flat array in the order of the export's."""
     heads = model.spec.detectors
-    method = Network.candidates if heads else Network.__call__
-    result = jax.device_get(replace(model, precision="float32").run(method, images))
+    model = replace(model, precision="float32")
+    if model.spec.shape_head:
+        top = jax.device_get(model.run(Network.top_candidates, images))
+        values, prototypes = top.shapes
+        shapes = [values] if prototypes is None else [values, channels_first(prototypes)]
+        return np.concatenate(
+            [part.ravel() for part in (top.everything.cxcywh, top.everything.scores, *shapes)]
+        )
+    result = jax.device_get(model.run(Network.candidates if heads else Network.__call__, images))
     if not heads:
         (output,) = result
         return channels_first(output).ravel()

@@ -6,10 +6,12 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
+from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.errors import JaxnetError
 from jaxnet.export.editing import copy_of, set_constants, set_nodes
 from jaxnet.export.int8_calibration import (
@@ -21,13 +23,18 @@ from jaxnet.export.int8_calibration import (
     rounded_weights,
 )
 from jaxnet.formats.files import writing
+from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.interop.onnx_session import channels_first, import_runtime, open_session, run_session
+from jaxnet.shapes import Keypoints, Masks, NetShapes, OrientedBoxes, Shapes, shape_type
+from jaxnet.shapes.quadrangles import rotated_iou
 
 _log = logging.getLogger("jaxnet")
 
 Outputs = Sequence[np.ndarray]
 
 _TRIAL_IMAGES = 8
+_TRIAL_SHAPES = 64  # of each image: those of the best scores
 _HARMLESS = 0.015  # a `distortion`; it costs YOLOX-Nano about 0.005 of AP
 # What may stay float, so that the file is still small and fast.
 _MOST_FLOAT_WEIGHTS = 0.1
@@ -38,11 +45,14 @@ _LEAST_TRIALS = 12
 _MOST_TRIALS = 60
 
 
-def quantize(proto: onnx.ModelProto, images: Sequence[np.ndarray], cfg: Path) -> onnx.ModelProto:
+def quantize(
+    proto: onnx.ModelProto, images: Sequence[np.ndarray], cfg: Path, shapes: ShapeKind | None = None
+) -> onnx.ModelProto:
     """The net in ONNX's QDQ form, with uint8 feature maps, and int8 kernels with a scale for each filter.
 
     Args:
         images: float32 `[height, width, channels]` each, like those that the net will see.
+        shapes: What a detector gives after its boxes and scores.
     """
     net = FloatNet(proto)
     if not net.layers:
@@ -53,7 +63,7 @@ def quantize(proto: onnx.ModelProto, images: Sequence[np.ndarray], cfg: Path) ->
     if not calibration.is_finite:
         raise JaxnetError("the net's feature maps are not finite on these images; train it for longer", cfg)
     trial_images = images[:: max(len(images) // _TRIAL_IMAGES, 1)][:_TRIAL_IMAGES]
-    sensitive = _find_sensitive_layers(net, calibration, trial_images)
+    sensitive = _find_sensitive_layers(net, calibration, trial_images, shapes)
     layers = [layer for layer in net.layers if layer not in sensitive]
     convolutions = sum(node.op_type == "Conv" for node in proto.graph.node)
     message = "%d of %d convolutions are int8; the first, the last ones and %d sensitive ones stay float32"
@@ -120,7 +130,7 @@ def _root_logger_kept() -> Iterator[None]:
 
 
 def _find_sensitive_layers(
-    net: FloatNet, calibration: Calibration, images: Sequence[np.ndarray]
+    net: FloatNet, calibration: Calibration, images: Sequence[np.ndarray], shapes: ShapeKind | None
 ) -> list[Layer]:
     """The layers to keep in float, judged by the outputs for some images."""
 
@@ -133,7 +143,7 @@ def _find_sensitive_layers(
     expected = outputs([])
     trial_cost = len(images) * sum(layer.multiplications for layer in net.layers)
     trials = int(np.clip(_MULTIPLICATIONS_OF_ALL_TRIALS / max(trial_cost, 1), _LEAST_TRIALS, _MOST_TRIALS))
-    return search(net.layers, lambda layers: distortion(outputs(layers), expected), trials)
+    return search(net.layers, lambda layers: distortion(outputs(layers), expected, shapes), trials)
 
 
 def search(layers: Sequence[Layer], measure: Callable[[Sequence[Layer]], float], trials: int) -> list[Layer]:
@@ -160,21 +170,67 @@ def search(layers: Sequence[Layer], measure: Callable[[Sequence[Layer]], float],
     return sensitive
 
 
-def distortion(found: Outputs, expected: Outputs) -> float:
+def distortion(found: Outputs, expected: Outputs, shapes: ShapeKind | None = None) -> float:
     """The squared error of the scores, or of any other output, as a share of their squares.
 
-    A box that moves by a share of its size counts as if its score had changed by that share.
+    A box or a shape that moves by a share of its size counts as if its score had changed by that share.
     """
-    scores = expected[-1].astype(np.float64)
-    error = np.square(found[-1] - scores).sum()
-    is_detector = len(expected) == 2
+    is_detector = len(expected) > 1
+    place = 1 if is_detector else 0
+    scores = expected[place].astype(np.float64)
+    error = np.square(found[place] - scores).sum()
     if is_detector:
         boxes = expected[0].astype(np.float64)
         sides = np.tile(np.abs(boxes[..., 2:]), 2).clip(1e-6)
         with np.errstate(invalid="ignore"):  # an untrained net has infinite boxes
             shifts = np.fmin((np.abs(found[0] - boxes) / sides).sum(axis=2), 1)
+        if shapes:
+            shifts = np.fmax(shifts, _shape_shifts(found, expected, shapes))
         error += (np.square(shifts) * np.square(scores).sum(axis=2)).sum()
     return float(error / max(np.square(scores).sum(), 1e-30))
+
+
+def _shape_shifts(found: Outputs, expected: Outputs, kind: ShapeKind) -> np.ndarray:
+    """`[images, slots]`: how far the shapes of the best slots have changed, from 0 to 1."""
+
+    def finished(outputs: Outputs, image: int, slots: np.ndarray) -> Shapes:
+        boxes, _, values, *maps = (output[image] for output in outputs)
+        prototypes = maps[0].transpose(1, 2, 0) if maps else None
+        return shape_type(kind).of_net(
+            kind, NetShapes(values[slots], cxcywh_to_xyxy(boxes[slots]), prototypes)
+        )
+
+    boxes, scores, *_ = expected
+    shifts = np.zeros(scores.shape[:2])
+    for image, best_scores in enumerate(scores.max(axis=2)):
+        slots = np.argsort(best_scores)[-_TRIAL_SHAPES:]
+        with np.errstate(all="ignore"):  # an untrained net has infinite boxes
+            pair = finished(found, image, slots), finished(expected, image, slots)
+            shifts[image, slots] = _SHAPE_SHIFTS[kind.task](*pair, boxes[image, slots, 2:])
+    return np.fmin(shifts, 1)
+
+
+def _keypoint_shifts(found: Keypoints, expected: Keypoints, sizes: np.ndarray) -> np.ndarray:
+    """The mean over the visible points. It is doubled, since a box has two corners."""
+    shifts = (np.abs(found.points - expected.points)[..., :2] / sizes[:, None]).sum(axis=2)
+    visible = expected.points[..., 2]
+    return 2 * (shifts * visible).sum(axis=1) / visible.sum(axis=1)
+
+
+def _corner_shifts(found: OrientedBoxes, expected: OrientedBoxes, sizes: np.ndarray) -> np.ndarray:
+    return 1 - rotated_iou(found.corners, expected.corners).diagonal()
+
+
+def _mask_shifts(found: Masks, expected: Masks, sizes: np.ndarray) -> np.ndarray:
+    union = np.maximum(found.patches, expected.patches).sum(axis=(1, 2))
+    return np.abs(found.patches - expected.patches).sum(axis=(1, 2)) / union
+
+
+_SHAPE_SHIFTS: dict[str, Callable[[Any, Any, np.ndarray], np.ndarray]] = {
+    POSE: _keypoint_shifts,
+    OBB: _corner_shifts,
+    SEGMENT: _mask_shifts,
+}
 
 
 def _may_stay_float(some: Sequence[Layer], layers: Sequence[Layer]) -> bool:

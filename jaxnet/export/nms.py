@@ -6,6 +6,10 @@ import numpy as np
 import onnx
 
 from jaxnet.export.editing import set_constants
+from jaxnet.export.graph import convert_nodes, declare
+from jaxnet.formats.onnx_metadata import KEPT_SHAPE_OUTPUT
+from jaxnet.layers.heads.shapes import ShapeHead
+from jaxnet.layers.onnx_graph import Node, Output
 
 _SIGNATURE = """
 nms (float[batch, n, 4] boxes, float[batch, n, classes] scores) => (float[{batch}, {rows}, 6] detections)
@@ -47,9 +51,17 @@ _PLAIN = """
     found = Gather (padded_rows, best_rows)
 """
 
-# ONNX has no operator for DIoU-NMS. The k pairs of box and class that pass the threshold become columns,
-# `[batch, values, k]`. Each turn takes each image's best, and zeroes the scores that it suppresses.
-_DIOU = """
+# For shapes, each kind of NMS also tells from which of the n slots each row of `found` came.
+_PLAIN_SLOTS = """
+    kept_slots = Gather <axis = 1> (box_ids, one)
+    padded_slots = Pad (kept_slots, slots_after)
+    found_slots = Gather (padded_slots, best_rows)
+"""
+
+# ONNX has no operator for DIoU-NMS or rotated NMS. The k pairs of box and class that pass the threshold
+# become columns, `[batch, values, k]`. Each turn takes each image's best, and zeroes the scores that it
+# suppresses.
+_COLUMNS = """
     pair_scores = Flatten (scores)
     passes = Greater (pair_scores, least_score)
     pass_marks = Cast <to = 7> (passes)
@@ -73,15 +85,43 @@ _DIOU = """
     score_row = Unsqueeze (top_scores, just_1)
     class_row = Cast <to = 1> (class_ids)
     columns = Concat <axis = 1> (low, high, class_row, centres, areas)
+"""
 
-    scores_left, picks = Loop (turns, always, score_row) <body = pick (
+_LOOP = """
+    scores_left, picks, picked_slots = Loop (turns, always, score_row) <body = pick (
         int64 turn, bool going, float[batch, 1, k] waiting
-    ) => (bool goes_on, float[batch, 1, k] still_waiting, float[batch, 6] pick) {
+    ) => (bool goes_on, float[batch, 1, k] still_waiting, float[batch, 6] pick, int64[batch, 1, 1] slot) {
         best_score, best = TopK (waiting, just_1)
         best_places = Expand (best, eight_rows)
         best_column = GatherElements <axis = 2> (columns, best_places)
         best_low, best_high, best_class, best_centre, best_area = Split <axis = 1> (best_column, parts)
+        OVERLAP
+        is_close = Greater (overlap, iou_limit)
+        is_of_class = Equal (class_row, best_class)
+        is_suppressed = And (is_close, is_of_class)
+        unsuppressed = Where (is_suppressed, nothing, waiting)
+        no_score = Sub (best_score, best_score)
+        still_waiting = ScatterElements <axis = 2> (unsuppressed, best, no_score)
+        next_score = ReduceMax <keepdims = 0> (still_waiting)
+        goes_on = Greater (next_score, nothing)
 
+        best_values = Concat <axis = 1> (best_low, best_high, best_score, best_class)
+        is_found = Greater (best_score, nothing)
+        values_or_zeros = Where (is_found, best_values, nothing)
+        pick = Flatten (values_or_zeros)
+        slot = GatherElements <axis = 2> (box_ids, best)
+    }>
+    rows = Transpose <perm = [1, 0, 2]> (picks)
+    padded_rows = Pad (rows, picks_after)
+    found = Slice (padded_rows, just_0, most, just_1)
+"""
+
+_LOOP_SLOTS = """
+    slots_by_turn = Squeeze (picked_slots, axes_2_3)
+    found_slots = Transpose (slots_by_turn)
+"""
+
+_DIOU = """
         inner_low = Max (low, best_low)
         inner_high = Min (high, best_high)
         inner_spans = Sub (inner_high, inner_low)
@@ -100,24 +140,90 @@ _DIOU = """
         relative_distance = Div (distance, diagonal)
         penalty = Pow (relative_distance, exponent)
         overlap = Sub (iou, penalty)
+"""
 
-        is_close = Greater (overlap, iou_limit)
-        is_of_class = Equal (class_row, best_class)
-        is_suppressed = And (is_close, is_of_class)
-        unsuppressed = Where (is_suppressed, nothing, waiting)
-        no_score = Sub (best_score, best_score)
-        still_waiting = ScatterElements <axis = 2> (unsuppressed, best, no_score)
-        next_score = ReduceMax <keepdims = 0> (still_waiting)
-        goes_on = Greater (next_score, nothing)
+# The corners' x and y as columns, `[batch, 4, k]` each.
+_CORNER_COLUMNS = """
+    slot_column = Transpose <perm = [0, 2, 1]> (box_ids)
+    pair_corners = GatherND <batch_dims = 1> (slot_values, slot_column)
+    corner_columns = Transpose <perm = [3, 0, 2, 1]> (pair_corners)
+    xs = Gather (corner_columns, zero)
+    ys = Gather (corner_columns, one)
+"""
 
-        best_values = Concat <axis = 1> (best_low, best_high, best_score, best_class)
-        is_found = Greater (best_score, nothing)
-        values_or_zeros = Where (is_found, best_values, nothing)
-        pick = Flatten (values_or_zeros)
-    }>
-    rows = Transpose <perm = [1, 0, 2]> (picks)
-    padded_rows = Pad (rows, picks_after)
-    found = Slice (padded_rows, just_0, most, just_1)
+# An affine map keeps the IoU, so all corners go into the coordinates (u, v) in which the best box is the unit
+# square. The area of a polygon within that square is the sum, over its edges, of the integral of clip(v) by
+# clip(u). That takes no list of crossings, and edges that coincide are no special case.
+_ROTATED = """
+        corner_places = Expand (best, four_rows)
+        best_xs = GatherElements <axis = 2> (xs, corner_places)
+        best_ys = GatherElements <axis = 2> (ys, corner_places)
+        origin_x = Gather <axis = 1> (best_xs, just_0)
+        origin_y = Gather <axis = 1> (best_ys, just_0)
+        reach_xs = Sub (best_xs, origin_x)
+        reach_ys = Sub (best_ys, origin_y)
+        no_x, right_x, diagonal_x, down_x = Split <axis = 1> (reach_xs)
+        no_y, right_y, diagonal_y, down_y = Split <axis = 1> (reach_ys)
+        rising = Mul (right_x, down_y)
+        falling = Mul (right_y, down_x)
+        determinant = Sub (rising, falling)
+        x = Sub (xs, origin_x)
+        y = Sub (ys, origin_y)
+        u_of_x = Mul (x, down_y)
+        u_of_y = Mul (y, down_x)
+        v_of_x = Mul (x, right_y)
+        v_of_y = Mul (y, right_x)
+        scaled_u = Sub (u_of_x, u_of_y)
+        scaled_v = Sub (v_of_y, v_of_x)
+        u = Div (scaled_u, determinant)
+        v = Div (scaled_v, determinant)
+
+        next_u = Gather <axis = 1> (u, next_corners)
+        next_v = Gather <axis = 1> (v, next_corners)
+        run = Sub (next_u, u)
+        rise = Sub (next_v, v)
+        first_u = Clip (u, nothing, unit)
+        last_u = Clip (next_u, nothing, unit)
+        width = Sub (last_u, first_u)
+        slope = Div (rise, run)
+        run_before = Sub (first_u, u)
+        rise_before = Mul (slope, run_before)
+        rise_within = Mul (slope, width)
+        first_v = Add (v, rise_before)
+        last_v = Add (first_v, rise_within)
+
+        low_v = Min (first_v, last_v)
+        high_v = Max (first_v, last_v)
+        span = Sub (high_v, low_v)
+        low_inside = Clip (low_v, nothing, unit)
+        high_inside = Clip (high_v, nothing, unit)
+        span_inside = Sub (high_inside, low_inside)
+        mean_inside = Mean (high_inside, low_inside)
+        integral_inside = Mul (span_inside, mean_inside)
+        low_beyond = Max (low_v, unit)
+        high_beyond = Max (high_v, unit)
+        integral_beyond = Sub (high_beyond, low_beyond)
+        integral = Add (integral_inside, integral_beyond)
+        mean_if_sloping = Div (integral, span)
+        is_sloping = Greater (span, nothing)
+        mean_v = Where (is_sloping, mean_if_sloping, low_inside)
+        strips = Mul (mean_v, width)
+        has_no_width = Equal (width, nothing)
+        sound_strips = Where (has_no_width, nothing, strips)
+        signed_shared = ReduceSum (sound_strips, just_1)
+        shared = Abs (signed_shared)
+
+        previous_run = Gather <axis = 1> (run, just_3)
+        first_rise = Gather <axis = 1> (rise, just_0)
+        previous_rise = Gather <axis = 1> (rise, just_3)
+        first_run = Gather <axis = 1> (run, just_0)
+        area_rising = Mul (previous_run, first_rise)
+        area_falling = Mul (previous_rise, first_run)
+        signed_area = Sub (area_rising, area_falling)
+        area = Abs (signed_area)
+        both_areas = Add (area, unit)
+        union = Sub (both_areas, shared)
+        overlap = Div (shared, union)
 """
 
 # A NaN passes no threshold, and so would read as an image without objects. It fills that image's rows
@@ -130,12 +236,33 @@ _SHOW_NAN = """
     detections = Where (are_numbers, found, not_a_number)
 """
 
+# A mask takes some work, so shapes are made only for as many rows as the fullest image has. `row_numbers`
+# count from 1, and are 0 for the rows of zeros.
+_FILLED_ROWS = """
+    found_scores = Gather <axis = 2> (found, just_4)
+    is_filled = Greater (found_scores, nothing)
+    filled_marks = Cast <to = 7> (is_filled)
+    marks_so_far = CumSum (filled_marks, one)
+    row_numbers = Mul (marks_so_far, filled_marks)
+    last_number = ReduceMax <keepdims = 0> (row_numbers)
+    filled_count = Max (last_number, just_1)
+    filled_rows = Slice (found, just_0, filled_count, just_1)
+    filled_slots = Slice (found_slots, just_0, filled_count, just_1)
+    filled_slot_column = Unsqueeze (filled_slots, just_2)
+    filled_values = GatherND <batch_dims = 1> (slot_values, filled_slot_column)
+"""
+
 _INTEGERS = {
     "zero": 0,
     "one": 1,
     "just_0": [0],
     "just_1": [1],
+    "just_2": [2],
+    "just_3": [3],
+    "just_4": [4],
     "axes_1_2": [1, 2],
+    "axes_2_3": [2, 3],
+    "next_corners": [1, 2, 3, 0],
     "columns_0_2": [0, 2],
     "four_rows": [1, 4, 1],
     "eight_rows": [1, 8, 1],
@@ -144,7 +271,12 @@ _INTEGERS = {
 
 
 def append_nms(
-    proto: onnx.ModelProto, rows: int, least_score: float, iou_limit: float, exponent: float | None = None
+    proto: onnx.ModelProto,
+    rows: int,
+    least_score: float,
+    iou_limit: float,
+    exponent: float | None = None,
+    shape_head: ShapeHead | None = None,
 ) -> None:
     """Replaces the outputs `boxes` and `scores` by `detections`, `[batch, rows, 6]`.
 
@@ -153,15 +285,26 @@ def append_nms(
 
     Args:
         exponent: For DIoU-NMS, as in `non_max_suppression`.
+        shape_head: That of the net's further outputs. One takes their place, with the shape of each row.
     """
-    _, scores = proto.graph.output
+    _, scores, *shapes = proto.graph.output
     batch, _, classes = (side.dim_value for side in scores.type.tensor_type.shape.dim)  # 0 if it is not fixed
-    body = (_PLAIN if exponent is None else _DIOU) + _SHOW_NAN
+    if shapes and shapes[0].name == "corners":
+        body, slots = _COLUMNS + _CORNER_COLUMNS + _LOOP.replace("OVERLAP", _ROTATED), _LOOP_SLOTS
+    elif exponent is not None:
+        body, slots = _COLUMNS + _LOOP.replace("OVERLAP", _DIOU), _LOOP_SLOTS
+    else:
+        body, slots = _PLAIN, _PLAIN_SLOTS
+    body += _SHOW_NAN
+    if shapes:
+        body += slots + _FILLED_ROWS
+        _rename(proto.graph, shapes[0].name, "slot_values")
     integers = _INTEGERS | {
         "class_count": [classes],
         "turns": rows,
         "most": [rows],
         "rows_after": [0, 0, rows, 0],
+        "slots_after": [0, rows],
         "columns_after": [0, 0, 0, rows],
         "picks_after": [0, 0, 0, 0, rows, 0],
     }
@@ -170,7 +313,7 @@ def append_nms(
     elif "all_images" in body:
         body = _NUMBER_IMAGES + body
     floats = {"least_score": [least_score], "iou_limit": [iou_limit], "exponent": exponent or 0}
-    floats |= {"half": 0.5, "nothing": 0, "last_rank": -1, "lowest": -1e30, "not_a_number": np.nan}
+    floats |= {"half": 0.5, "nothing": 0, "unit": 1, "last_rank": -1, "lowest": -1e30, "not_a_number": np.nan}
     constants: dict[str, np.ndarray] = {"always": np.array(True)}
     constants |= {name: np.array(value, np.float32) for name, value in floats.items()}
     constants |= {name: np.array(value, np.int64) for name, value in integers.items()}
@@ -179,5 +322,35 @@ def append_nms(
 
     nms = onnx.parser.parse_graph(_SIGNATURE.format(batch=batch or "batch", rows=rows) + "{" + body + "}")
     proto.graph.node.extend(nms.node)
+    outputs = list(nms.output)
+    if shape_head:
+        value_shape = tuple(side.dim_value for side in shapes[0].type.tensor_type.shape.dim[2:])
+        name = KEPT_SHAPE_OUTPUT[shape_head.kind.task]
+        shape = _append_kept_shapes(proto.graph, shape_head, (rows, *value_shape), name)
+        outputs.append(declare(name, shape, batch or "batch"))
     del proto.graph.output[:]
-    proto.graph.output.extend(nms.output)
+    proto.graph.output.extend(outputs)
+
+
+def _append_kept_shapes(
+    graph: onnx.GraphProto, head: ShapeHead, value_shape: tuple[int, ...], name: str
+) -> tuple[int, ...]:
+    """Adds the tensor of this name, with a shape or zeros for each row, and returns its sides."""
+    given = {Node("input"): name for name in ("filled_values", "filled_rows", "prototypes", "row_numbers")}
+    values, rows, prototypes, row_numbers = given
+    shapes, sides = head.export_kept(Output(values, value_shape), rows.slice(2, 0, 4), prototypes)
+    one_row_before = np.zeros((2, 1 + len(sides)), int)
+    one_row_before[0, 1] = 1
+    after_zeros = shapes.op("Pad", one_row_before.ravel())
+    end = after_zeros.op("GatherND", row_numbers, batch_dims=1)
+    operations, constants = convert_nodes([end], given | {end: name}, prefix="kept_")
+    graph.node.extend(operations)
+    graph.initializer.extend(constants)
+    return sides
+
+
+def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
+    """Renames a tensor that no node reads."""
+    (node,) = (node for node in graph.node if node.output[0] == old)
+    node.name = f"to_{new}"
+    node.output[0] = new

@@ -14,6 +14,11 @@ def head_names(spec: NetSpec) -> list[str]:
     return [f"head_{number}" for number in range(len(spec.detectors))]
 
 
+def branch_names(spec: NetSpec) -> list[str]:
+    """Those of the tensors in which any side branches end."""
+    return [f"branch_{number}" for number in range(len(spec.shape_outputs))]
+
+
 def describe_heads(spec: NetSpec) -> dict[str, RawHead]:
     """Each head by the name of its output."""
     last_head(spec)  # raises for a net that is no detector

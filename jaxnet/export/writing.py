@@ -20,6 +20,7 @@ from jaxnet.formats.onnx_metadata import ONNX_EXPORT, ExportMetadata
 from jaxnet.formats.outputs import require_replaceable
 from jaxnet.interop.onnx_session import import_runtime
 from jaxnet.network.model import Model, require_net
+from jaxnet.shapes import shape_type
 from jaxnet.tasks.registry import choose_task
 from jaxnet.tasks.scoring import COCO
 
@@ -48,7 +49,8 @@ def export_onnx(
     """Writes the model as ONNX. If ONNX Runtime is installed, it must first reproduce jaxnet's outputs.
 
     The input is float32 `[batch, channels, height, width]` in 0..1. A detector gives `boxes`
-    (`[batch, n, 4]`, relative cx, cy, w, h) and `scores` (`[batch, n, classes]`), before NMS.
+    (`[batch, n, 4]`, relative cx, cy, w, h) and `scores` (`[batch, n, classes]`), before NMS. Any
+    keypoints, oriented boxes or masks follow as further outputs, in every form.
 
     Args:
         path: The file. Only an earlier export is replaced, and not by one that scores notably below float32.
@@ -123,10 +125,16 @@ def _check_options(model: Model, with_nms: bool, half: bool, int8: bool, data: S
         raise JaxnetError("int8 is calibrated on your training images; give their .data file with --data")
     if int8:
         import_runtime("quantising to int8")
-    if with_nms and last_head(model.spec).nms_exponent is not None and model.spec.letter_box:
+    if with_nms and _nms_exponent(model) is not None and model.spec.letter_box:
         cause = "DIoU-NMS measures distances in the photo, whose shape a letterboxed net does not know"
         cure = "export without --with-nms, or build plain NMS in with --set nms_kind=default"
         raise JaxnetError(f"{cause}; {cure}", model.spec.file)
+
+
+def _nms_exponent(model: Model) -> float | None:
+    """That of DIoU-NMS, which oriented boxes do not take."""
+    kind = model.spec.options.shapes
+    return None if kind and shape_type(kind).replaces_box else last_head(model.spec).nms_exponent
 
 
 def _rows_for(model: Model, data: StrPath | DataFile | None) -> int:
@@ -158,7 +166,7 @@ def _build_forms(
         decoder = editing.part_between(proto, heads, proto.graph.output)
         metadata = replace(metadata, decoder=decoder.SerializeToString())
     if metadata.precision == "int8":  # before the cut, since its trials judge boxes and scores
-        proto = int8.quantize(proto, calibration_images, model.spec.file)
+        proto = int8.quantize(proto, calibration_images, model.spec.file, metadata.shapes)
     if metadata.heads:
         proto = editing.part_between(proto, proto.graph.input, heads)
     if metadata.precision == "float16":
@@ -167,7 +175,8 @@ def _build_forms(
         editing.fix_batch(proto.graph, metadata.batch)
     if metadata.max_detections and metadata.least_score is not None and metadata.nms is not None:
         rows = metadata.max_detections
-        nms.append_nms(proto, rows, metadata.least_score, metadata.nms, metadata.nms_exponent)
+        shape_head = model.spec.shape_head
+        nms.append_nms(proto, rows, metadata.least_score, metadata.nms, metadata.nms_exponent, shape_head)
     onnx.helper.set_model_props(proto, metadata.as_properties())
     return {plain.form: plain_content, metadata.form: proto.SerializeToString()}
 
@@ -187,8 +196,9 @@ def _metadata(model: Model, threshold: float, nms: float) -> ExportMetadata:
             tiled=spec.tiled or None,
             threshold=threshold,
             nms=nms,
-            nms_exponent=head.nms_exponent,
+            nms_exponent=_nms_exponent(model),
             label_map=head.label_map or None,
+            shapes=spec.options.shapes,
         )
     try:
         return replace(metadata, resize=choose_task(spec).resize)

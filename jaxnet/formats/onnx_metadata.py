@@ -8,11 +8,18 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.formats.cfg import Section
 from jaxnet.formats.onnx_outline import Outline
 from jaxnet.formats.outputs import OutputKind
+from jaxnet.formats.shape_kind import ShapeKind
 
-_FORMATS = ("1", "2")
+# The outputs that follow `boxes` and `scores`, and the one that follows `detections`.
+SLOT_SHAPE_OUTPUTS = {POSE: ("keypoints",), OBB: ("corners",), SEGMENT: ("mask_entries", "prototypes")}
+KEPT_SHAPE_OUTPUT = {POSE: "keypoints", OBB: "corners", SEGMENT: "masks"}
+
+_FORMATS = ("1", "2", "3")
 _FORMAT_KEY = "jaxnet_format"
 _MOST_DECODER_BYTES = 2**27
 _RESIZES = ("stretch", "letterbox", "centre_crop", "none")
@@ -51,6 +58,7 @@ class ExportMetadata:
         threshold, nms: A detector's least score and most overlap.
         nms_exponent: For DIoU-NMS.
         label_map: The net's class for each class of the label files, if the cfg has a `map`.
+        shapes: What a detector gives beside its boxes. It is stored under the keys that a cfg has for it.
         precision: `float32`, `float16` or `int8`.
         least_score: Only with NMS in the graph, which drops the scores up to this.
         max_detections: The rows that NMS in the graph has room for. Older files have 300, and do not say so.
@@ -71,6 +79,7 @@ class ExportMetadata:
     nms: float | None = None
     nms_exponent: float | None = None
     label_map: tuple[int, ...] | None = None
+    shapes: ShapeKind | None = None
     precision: str = "float32"
     least_score: float | None = None
     max_detections: int | None = None
@@ -89,6 +98,13 @@ class ExportMetadata:
         ending = " with NMS" if self.has_nms else " with raw heads" if self.heads else ""
         return self.precision + ending + (f", batch {self.batch}" if self.batch else "")
 
+    @property
+    def detector_outputs(self) -> list[str]:
+        """The names of a detector's outputs or, with raw heads, of its decoder's."""
+        if self.has_nms:
+            return ["detections", *([KEPT_SHAPE_OUTPUT[self.shapes.task]] if self.shapes else [])]
+        return ["boxes", "scores", *(SLOT_SHAPE_OUTPUTS[self.shapes.task] if self.shapes else [])]
+
     def plain(self) -> "ExportMetadata":
         """That of the same net in float32, for any batch size, with `boxes` and `scores` if it detects."""
         without_nms = replace(self, least_score=None, max_detections=None)
@@ -102,6 +118,9 @@ class ExportMetadata:
             entries["decoder"] = base64.b64encode(zlib.compress(self.decoder)).decode()
         # A reader of format 1 feeds one whole image at a time, and knows no raw heads.
         version = 2 if self.heads or self.tiled or self.batch not in (None, 1) else 1
+        if self.shapes:
+            version = 3
+            entries |= self.shapes.as_options()
         return {
             key: value if isinstance(value, str) else json.dumps(value)
             for key, value in {_FORMAT_KEY: version, **entries}.items()
@@ -124,6 +143,7 @@ class ExportMetadata:
         if properties.get("resize") not in _RESIZES:
             raise _bad_entry("resize", file)
         heads = entry("heads", lambda heads: {name: RawHead(**head) for name, head in dict(heads).items()})
+        as_cfg = Section("metadata", file, options={key: (text, None) for key, text in properties.items()})
         return cls(
             width=entry("width", int, required=True),
             height=entry("height", int, required=True),
@@ -135,6 +155,7 @@ class ExportMetadata:
             nms=entry("nms", float),
             nms_exponent=entry("nms_exponent", float),
             label_map=entry("label_map", lambda class_ids: tuple(map(int, class_ids))),
+            shapes=ShapeKind.parse(as_cfg) if version == "3" else None,
             precision=properties.get("precision", "float32"),
             least_score=entry("least_score", float),
             max_detections=entry("max_detections", int),

@@ -12,16 +12,17 @@ import numpy as np
 from jaxnet.data.loader import prefetch
 from jaxnet.detection.detect import LoadedDetector
 from jaxnet.detection.detector import Detector
-from jaxnet.detection.selection import Candidates, Thresholds
+from jaxnet.detection.selection import Candidates, RawShapes, Thresholds, has_usable_size
 from jaxnet.errors import JaxnetError, NotFiniteError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.onnx_metadata import ExportMetadata
-from jaxnet.image.boxes import xyxy_to_cxcywh
+from jaxnet.image.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
 from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.image.resize import centre_crop, letterbox, stretch
 from jaxnet.interop.onnx_session import in_batches, open_file, require_one_device, run_session
+from jaxnet.shapes import Masks, Shapes
 
 Tag = TypeVar("Tag")
 
@@ -47,7 +48,7 @@ class ExportedModel(LoadedDetector):
         metadata = ExportMetadata.parse(self._session.get_modelmeta().custom_metadata_map, file)
         self._decoder = None if metadata.decoder is None else open_file(file, metadata.decoder)
         outputs = [output.name for output in (self._decoder or self._session).get_outputs()]
-        if outputs != (["detections"] if metadata.has_nms else ["boxes", "scores"]) or not metadata.names:
+        if outputs != metadata.detector_outputs or not metadata.names:
             raise only_runs(file)
         self._metadata = metadata
         self.file = file
@@ -55,6 +56,7 @@ class ExportedModel(LoadedDetector):
         self.pixel_range = PixelRange(*metadata.pixel_range) if metadata.pixel_range else None
         self.classes = len(metadata.names)
         self.label_map = metadata.label_map or ()
+        self.shape_kind = metadata.shapes
         are_numbers = metadata.names == tuple(map(str, range(self.classes)))
         self.names = None if are_numbers else metadata.names
         self.needs_tiles = bool(metadata.tiled)
@@ -97,26 +99,37 @@ class ExportedModel(LoadedDetector):
         with closing(prefetch(prepare, items, _IMAGES_AHEAD)) as prepared:
             for net_outputs, image_size in run_each(self._session, prepared):
                 outputs = [output[0] for output in self._decode(net_outputs)]
-                cxcywh, scores = _boxes_and_scores(outputs[0], self.classes) if metadata.has_nms else outputs
-                if np.isnan(outputs[0]).any() or not np.isfinite(scores).all():
+                cxcywh, scores, *rest = _as_plain(outputs, self.classes) if metadata.has_nms else outputs
+                if np.isnan(outputs[0]).any() or not _are_finite(cxcywh, scores, *rest):
                     cure = "without --half" if metadata.precision == "float16" else "from other weights"
                     raise NotFiniteError(f"its output is not finite; export it {cure}", self.file)
                 if metadata.has_nms:
                     self._require_room(outputs[0], limits[0])
+                shapes = self._shapes(cxcywh, *rest) if rest else None
                 offers = (
                     Candidates.of_net(
-                        cxcywh, scores, limit, image_size, letterbox_size, metadata.nms_exponent
+                        cxcywh, scores, limit, image_size, letterbox_size, metadata.nms_exponent, shapes
                     )
                     for limit in limits
                 )
                 yield [replace(offer, needs_nms=not metadata.has_nms) for offer in offers]
 
     def _decode(self, outputs: list[np.ndarray]) -> list[np.ndarray]:
-        """Turns raw heads into `boxes` and `scores`. Other outputs stay as they are."""
+        """Turns raw heads into the outputs of a plain export. Other outputs stay as they are."""
         if self._decoder is None:
             return outputs
         names = [head.name for head in self._session.get_outputs()]
         return self._decoder.run(None, dict(zip(names, outputs, strict=True)))
+
+    def _shapes(
+        self, cxcywh: np.ndarray, values: np.ndarray, prototypes: np.ndarray | None = None
+    ) -> Shapes | RawShapes:
+        """Those of the outputs that follow the boxes and scores."""
+        assert self.shape_kind
+        if "masks" in self._metadata.detector_outputs:
+            return Masks(self.shape_kind, cxcywh_to_xyxy(cxcywh), values)
+        channels_last = None if prototypes is None else prototypes.transpose(1, 2, 0)
+        return RawShapes(self.shape_kind, values, cxcywh, channels_last)
 
     def _require_room(self, rows: np.ndarray, limits: Thresholds) -> None:
         """Raises or warns if the rows of `detections` are full of boxes that count, so that more may be lost.
@@ -181,11 +194,21 @@ def fit_to_net(pixels: np.ndarray, metadata: ExportMetadata) -> np.ndarray:
     return resize(pixels, metadata.width, metadata.height).interpolate(channels=pixels.shape[2])
 
 
-def _boxes_and_scores(rows: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Puts rows `(x1, y1, x2, y2, score, class)` of `detections` into the form of the plain outputs."""
-    has_size = np.isfinite(rows[:, :4]).all(axis=1)  # a barely trained net gives infinite boxes
-    xyxy, scores, class_ids = np.hsplit(rows[has_size], [4, 5])
-    return xyxy_to_cxcywh(xyxy), scores * (class_ids == np.arange(classes))
+def _as_plain(outputs: list[np.ndarray], classes: int) -> list[np.ndarray]:
+    """Turns rows `(x1, y1, x2, y2, score, class)` of `detections` into boxes and scores. Shapes follow."""
+    has_size = np.isfinite(outputs[0][:, :4]).all(axis=1)  # a barely trained net gives infinite boxes
+    rows, *shapes = (output[has_size] for output in outputs)
+    xyxy, scores, class_ids = np.hsplit(rows, [4, 5])
+    return [xyxy_to_cxcywh(xyxy), scores * (class_ids == np.arange(classes)), *shapes]
+
+
+def _are_finite(cxcywh: np.ndarray, scores: np.ndarray, *shapes: np.ndarray) -> bool:
+    """A box that is too large to count need not have a finite shape."""
+    parts = [scores]
+    if shapes:
+        values, *prototypes = shapes
+        parts += [values[has_usable_size(cxcywh)], *prototypes]
+    return all(np.isfinite(part).all() for part in parts)
 
 
 def only_runs(export: StrPath) -> JaxnetError:

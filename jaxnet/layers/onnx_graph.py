@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 OPSET = 13  # old enough for OpenCV, TensorRT and phones
+_LEAST_DIVISOR = 1e-20
 
 Weights = Mapping[str, np.ndarray]
 
@@ -38,6 +39,15 @@ class Node:
     def __truediv__(self, other: "Node") -> "Node":
         return self.op("Div", other)
 
+    def __matmul__(self, other: "Node | ArrayLike") -> "Node":
+        return self.op("MatMul", _float_operand(other))
+
+    def __rmatmul__(self, other: ArrayLike) -> "Node":
+        return Node("MatMul", (_float_operand(other), self))
+
+    def __neg__(self) -> "Node":
+        return self.op("Neg")
+
     __radd__, __rmul__ = __add__, __mul__
 
     def clip(self, low: float, high: float) -> "Node":
@@ -55,6 +65,9 @@ class Node:
         """Reshapes values in Darknet's order to a feature map of `(height, width, channels)`."""
         height, width, channels = shape
         return self.reshape(channels, height, width)
+
+    def unsqueeze(self, axis: int) -> "Node":
+        return self.op("Unsqueeze", [axis])
 
     def transpose(self, *axes: int) -> "Node":
         return self.op("Transpose", perm=axes)
@@ -80,6 +93,20 @@ class Node:
     def max(self, axis: int) -> "Node":
         """The maximum along an axis, which stays with length 1."""
         return self.op("ReduceMax", axes=[axis])
+
+
+class Output(NamedTuple):
+    """An output of the graph, and its shape without the batch axis."""
+
+    node: Node
+    shape: tuple[int, ...]
+
+
+def arctan2(y: Node, x: Node) -> Node:
+    """numpy's function, for which ONNX has no operator."""
+    on_the_right = (y / x.op("Abs").op("Max", _LEAST_DIVISOR)).op("Atan")
+    half_turn = (-y).above(0) * (-2 * np.pi) + np.pi
+    return on_the_right + (-x).above(0) * (half_turn - 2 * on_the_right)
 
 
 def concatenate(axis: int, *parts: Node) -> Node:

@@ -20,7 +20,8 @@ from jaxnet.layers.base import Layer
 from jaxnet.layers.heads.detector import DetectionHead
 from jaxnet.layers.heads.iou import box_centre, box_size
 from jaxnet.layers.heads.yolo import Yolo
-from jaxnet.shapes.masks import PROTOTYPES, TEMPLATE_SIDE
+from jaxnet.layers.onnx_graph import Node, Output, arctan2, concatenate
+from jaxnet.shapes.masks import PATCH_SIDE, PROTOTYPES, TEMPLATE_SIDE, sampling_weights
 
 OUTPUT_KEY = "shape_output"
 SLOTS_OUTPUT = "slots"
@@ -57,6 +58,30 @@ class ShapeHead(ABC):
     def decode(self, entries: jax.Array, boxes: jax.Array) -> jax.Array:
         """`NetShapes.values` for slots' entries `[n, entries]` and their boxes `[n, 4]` as (cx, cy, w, h)."""
 
+    @abstractmethod
+    def export_decode(self, entries: Node, boxes: Node) -> Output:
+        """`decode` for all slots, in ONNX."""
+
+    def export(self, outputs: Sequence[Node], boxes: Node) -> list[Output]:
+        """From the feature maps of `outputs`, the values of all slots and then any prototypes, in ONNX."""
+        count = self.entries_for(self.kind)
+        of_each_head = [
+            head.grid.export_entries(x, count) for head, x in zip(self.heads, outputs, strict=False)
+        ]
+        values = self.export_decode(concatenate(1, *of_each_head), boxes)
+        if not self.prototypes:
+            return [values]
+        prototypes = outputs[-1].op("Identity")  # so that the branch's end can keep a name of its own
+        return [values, Output(prototypes, (self.prototypes, *self.outputs[-1].out_shape.spatial))]
+
+    def export_kept(self, values: Output, xyxy: Node, prototypes: Node) -> Output:
+        """The finished shapes of the slots that NMS has kept, in ONNX. Their number may vary."""
+        return values
+
+    @property
+    def slots(self) -> int:
+        return sum(head.slots for head in self.heads)
+
     def split(self, outputs: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array | None]:
         """From the feature maps of `outputs`, the entries `[batch, slots, entries]` and any prototypes."""
         maps = [output.astype(jnp.float32) for output in outputs]
@@ -80,6 +105,13 @@ class KeypointHead(ShapeHead):
         points = entries.reshape(len(entries), -1, 3)
         positions = box_centre(boxes)[:, None] + OFFSET_UNIT * points[..., :2] * box_size(boxes)[:, None]
         return jnp.concatenate([positions, jax.nn.sigmoid(points[..., 2:])], axis=2)
+
+    def export_decode(self, entries: Node, boxes: Node) -> Output:
+        shape = (self.slots, self.kind.points, 3)
+        points = entries.reshape(*shape)
+        boxes = boxes.unsqueeze(2)
+        positions = boxes.slice(3, 0, 2) + points.slice(3, 0, 2) * (OFFSET_UNIT * boxes.slice(3, 2, 4))
+        return Output(concatenate(3, positions, points.slice(3, 2, 3).op("Sigmoid")), shape)
 
 
 class Rectangles(NamedTuple):
@@ -133,6 +165,31 @@ class OrientedBoxHead(ShapeHead):
         corners = centres[:, None] + signs[..., :1] * to_right[:, None] + signs[..., 1:] * to_bottom[:, None]
         return corners / self.net_size[None]
 
+    def export_decode(self, entries: Node, boxes: Node) -> Output:
+        def columns(x: Node, count: int) -> list[Node]:
+            return [x.slice(2, column, column + 1) for column in range(count)]
+
+        net_size = self.net_size[None]
+        sides = (boxes.slice(2, 2, 4) * net_size).op("Max", SMALLEST_SIDE_PX)
+        log_width, log_height = columns(sides.op("Log"), 2)
+        growth = (OFFSET_UNIT * entries.slice(2, 2, 3)).clip(-LARGEST_LOG, LARGEST_LOG)
+        stretch, aslant = columns(entries.slice(2, 3, 5).clip(-LARGEST_LOG, LARGEST_LOG), 2)
+        axis_x, axis_y = columns(entries.slice(2, 5, 7), 2)
+        centres = boxes.slice(2, 0, 2) * net_size + OFFSET_UNIT * entries.slice(2, 0, 2) * sides
+        log_sizes = (log_width + log_height) * 0.5 + growth
+        along = log_width - log_height + stretch
+
+        angles = arctan2(axis_y + 2 * along * aslant, axis_x + along * along - aslant * aslant) * 0.25
+        log_aspects = along * (2 * angles).op("Cos") + aslant * (2 * angles).op("Sin")
+        half_widths = (log_sizes + log_aspects * 0.5).op("Exp") * 0.5
+        half_heights = (log_sizes - log_aspects * 0.5).op("Exp") * 0.5
+        cosines, sines = angles.op("Cos"), angles.op("Sin")
+        to_right = half_widths * concatenate(2, cosines, sines)
+        to_bottom = half_heights * concatenate(2, -sines, cosines)
+        corners = [centres + x * to_right + y * to_bottom for x, y in CORNER_SIGNS.tolist()]
+        in_fractions = concatenate(2, *corners) * np.tile(1 / net_size, len(corners))
+        return Output(in_fractions.reshape(self.slots, 4, 2), (self.slots, 4, 2))
+
 
 class MaskHead(ShapeHead):
     """The entries are those of `mask_logits`. One more branch gives the prototypes."""
@@ -145,6 +202,32 @@ class MaskHead(ShapeHead):
 
     def decode(self, entries: jax.Array, boxes: jax.Array) -> jax.Array:
         return entries
+
+    def export_decode(self, entries: Node, boxes: Node) -> Output:
+        return Output(entries, (self.slots, self.entries_for(self.kind)))
+
+    def export_kept(self, values: Output, xyxy: Node, prototypes: Node) -> Output:
+        """The patches of `Masks.of_net`. In a `Reshape`, 0 keeps the length of an axis."""
+        height, width = self.outputs[-1].out_shape.spatial
+        weights = values.node.slice(2, 0, PROTOTYPES)
+        mixes = (weights @ prototypes.op("Reshape", [0, 0, height * width])).op(
+            "Reshape", [0, 0, height, width]
+        )
+        across = _export_sampling_weights(xyxy.slice(2, 0, 1), xyxy.slice(2, 2, 3), width)
+        down = _export_sampling_weights(xyxy.slice(2, 1, 2), xyxy.slice(2, 3, 4), height)
+        templates = values.node.slice(2, PROTOTYPES, self.entries_for(self.kind))
+        templates = templates.op("Reshape", [0, 0, TEMPLATE_SIDE, TEMPLATE_SIDE])
+        (stretch,) = sampling_weights(np.zeros(1), np.ones(1), PATCH_SIDE, TEMPLATE_SIDE)
+        logits = down @ mixes @ across.transpose(0, 1, 3, 2) + stretch @ templates @ stretch.T
+        return Output(logits.op("Sigmoid"), (values.shape[0], PATCH_SIDE, PATCH_SIDE))
+
+
+def _export_sampling_weights(starts: Node, ends: Node, cells: int) -> Node:
+    """`sampling_weights` for a patch: from `[batch, n, 1]` twice, `[batch, n, PATCH_SIDE, cells]`."""
+    shares = (np.arange(PATCH_SIDE) + 0.5) / PATCH_SIDE
+    positions = (starts + (ends - starts) * shares) * cells - 0.5
+    distances = (positions.clip(0, cells - 1).unsqueeze(3) - np.arange(cells)).op("Abs")
+    return (-distances + 1).op("Relu")
 
 
 SHAPE_HEADS: dict[str, type[ShapeHead]] = {POSE: KeypointHead, OBB: OrientedBoxHead, SEGMENT: MaskHead}
