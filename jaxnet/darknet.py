@@ -141,7 +141,7 @@ def detect_image(
     if has_tree and hier_thresh != 0.5:
         raise JaxnetError("a hier_thresh other than 0.5 is not implemented; leave it out")
     source = image.pixels if isinstance(image, _Image) else image
-    detector = NetDetector(network)
+    detector = NetDetector(network, boxes_only=True)
     detector.nms_exponent = None  # plain IoU
     limits = Thresholds(thresh, nms or 1)
     detector.require_thresholds(limits.score, limits.nms)

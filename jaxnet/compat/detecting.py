@@ -15,6 +15,7 @@ from jaxnet.detection.detect import Pipeline, detect
 from jaxnet.detection.detections import Detections, draw_boxes
 from jaxnet.detection.job import RESULT_JSON
 from jaxnet.detection.job import result_json as result_json
+from jaxnet.detection.net_detector import NetDetector
 from jaxnet.detection.video import ReadOptions, draw_labels, draw_nothing, process_clip
 from jaxnet.errors import JaxnetError, JaxnetWarning, StrPath, warn
 from jaxnet.formats.cfg import PJREDDIE
@@ -70,7 +71,7 @@ def detect_and_draw(model: Model, image: str, threshold: float) -> tuple[Detecti
     """Saves `predictions.jpg`, and returns the detections and the seconds that finding them took."""
     pixels = read_image(image, pixel_range=model.spec.options.pixel_range)
     start = time.perf_counter()
-    detections = detect(model, pixels, threshold)
+    detections = detect(NetDetector(model, boxes_only=True), pixels, threshold)
     seconds = time.perf_counter() - start
     save_picture(draw_boxes(pixels, detections), _PREDICTIONS)
     return detections, seconds
@@ -145,7 +146,7 @@ def demo_frames(
         picture_prefix: Unless empty, each frame is also saved as `<prefix>_00000001.jpg` and so on.
         draw: Whether the video and the pictures get their bounding boxes.
     """
-    pipeline = Pipeline(model, threshold, devices=devices)
+    pipeline = Pipeline(NetDetector(model, boxes_only=True), threshold, devices=devices)
     frames = process_clip(pipeline, source, ReadOptions(), out, draw_labels if draw else draw_nothing)
     with closing(frames):
         for number, (pixels, result) in enumerate(frames, 1):

@@ -74,7 +74,8 @@ def measure_map(
             "-iou_thresh and -thresh are fractions from 0 to 1, and -points is 0, 11, 101 or such"
         )
     data_file = read_darknet_data(data)
-    detector = NetDetector(model)  # its names are those of this data, so its classes go by position
+    # Its names are those of this data, so its classes go by position.
+    detector = NetDetector(model, boxes_only=True)
     valid = read_for_detector(detector, data_file, scored_split(data_file))
     scored = score(with_tiles(with_classes_of(valid, detector, data)), valid, devices, coco=None)
     found = scored.for_darknet
@@ -136,7 +137,7 @@ def write_results(model: Model, data: StrPath, name: str, devices: int | None) -
     if "results" in data_file:
         folder = locate(data_file.values("results")[0], data_folder)
 
-    detector = with_tiles(NetDetector(model).for_labels())
+    detector = with_tiles(NetDetector(model, boxes_only=result_format != "coco").for_labels())
     all_found = detector.detections(images, read_image, [COCO], devices)
     results = ((Path(image).stem, found.clipped()) for image, (found,) in zip(images, all_found, strict=True))
     if result_format == "coco":
@@ -163,7 +164,8 @@ def _write_coco(path: Path, results: Results, dialect: str) -> None:
         for stem, detections in results:
             image_id = _coco_image_id(stem, dialect)
             images_by_id[image_id] += 1
-            for class_id, (left, top, right, bottom), confidence in detections.rows():
+            shapes = detections.shapes.as_coco(detections.image_size) if detections.shapes else []
+            for row, (class_id, (left, top, right, bottom), confidence) in enumerate(detections.rows()):
                 xywh = (left, top, right - left, bottom - top)
                 add_item(
                     {
@@ -171,6 +173,7 @@ def _write_coco(path: Path, results: Results, dialect: str) -> None:
                         "category_id": _coco_category(class_id),
                         "bbox": [round(value, 3) for value in xywh],
                         "score": round(confidence, 6),
+                        **(shapes[row] if shapes else {}),
                     }
                 )
     ((commonest_id, images),) = images_by_id.most_common(1)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from jaxnet.detection.detections import Detections, ImageFile
 from jaxnet.detection.detector import Detector
+from jaxnet.detection.nms import box_iou
 from jaxnet.detection.selection import Classes, Thresholds, choose_classes, suppress_across_classes
 from jaxnet.detection.tiles import with_tiles
 from jaxnet.detection.tracking.clips import ClipTracker
@@ -19,7 +20,6 @@ from jaxnet.detection.tracking.places import Shapes
 from jaxnet.detection.tracking.tally import Tally
 from jaxnet.detection.tracking.tracker import SAME_OBJECT, one_box_each
 from jaxnet.errors import JaxnetError
-from jaxnet.image.boxes import pairwise_iou
 from jaxnet.image.decoding import ImageLike, ImageReader, Item, read_image
 from jaxnet.image.fonts import letter
 from jaxnet.image.notebook_html import in_notebook
@@ -39,7 +39,8 @@ class DetectOptions(TypedDict, total=False):
 
     Attributes:
         nms: Non-maximum suppression drops a box whose IoU with a better one of its class is above this. By
-            default it is an export's own, or 0.45. A cascade groups its windows instead.
+            default it is an export's own, or 0.45. Oriented boxes go by their own IoU. A cascade groups its
+            windows instead.
         tile: Also runs the net on overlapping tiles of the image, at full size and at each halving of
             it, to find small objects. By default only a model that was trained on tiles does.
         classes: Keeps only these, each given by its name or its id.
@@ -168,7 +169,7 @@ class FrameResult(NamedTuple):
         scored too low, it is 1 less that score.
         """
         found, others = self.detections, self.with_faint
-        is_same = pairwise_iou(found.xyxy, others.xyxy) > SAME_OBJECT
+        is_same = box_iou(found.tightest_boxes, others.tightest_boxes) > SAME_OBJECT
         is_rival = is_same & (found.class_ids[:, None] != others.class_ids[None])
         leads = found.scores - np.where(is_rival, others.scores[None], 0).max(axis=1, initial=0)
         left_out = others.scores[~is_same.any(axis=0)]

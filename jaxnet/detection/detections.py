@@ -119,7 +119,7 @@ class Detections:
         return self.xyxy / np.tile(self.image_size, 2)
 
     def clipped(self) -> "Detections":
-        """A copy whose boxes are cut to the image."""
+        """A copy whose boxes are cut to the image. Keypoints and corners stay, and masks end there anyway."""
         width, height = self.image_size
         return replace(self, xyxy=self.xyxy.clip(0, np.array([width, height, width, height], np.float32)))
 
@@ -144,9 +144,15 @@ class Detections:
         return draw_boxes(self._own_image() if image is None else image, self, font=font)
 
     def crops(self, image: ImageLike | None = None) -> list[Image.Image]:
-        """The part of the image within each box, of at least one pixel. `image` is as in `draw`."""
+        """The part of the image within each box, of at least one pixel. `image` is as in `draw`.
+
+        An oriented box is turned upright.
+        """
         pixels = read_image(self._own_image() if image is None else image, pixel_range=self._pixel_range)
         height, width, _ = pixels.shape
+        if isinstance(self.shapes, OrientedBoxes):
+            boxes = self.shapes.moved(np.divide((width, height), self.image_size))
+            return [Image.fromarray(crop) for crop in boxes.crops(pixels)]
         crops = []
         for left, top, right, bottom in np.rint(self.relative_xyxy * (width, height, width, height)).tolist():
             crops.append(Image.fromarray(pixels[_span(top, bottom, height), _span(left, right, width)]))
@@ -164,7 +170,11 @@ class Detections:
         return self._file.path
 
     def to_json(self) -> str:
-        """A JSON list of each one's `name`, `class_id`, `score`, `xyxy` in pixels, and any `track_id`."""
+        """A JSON list of each one's `name`, `class_id`, `score`, `xyxy` in pixels, and any `track_id`.
+
+        A shape is in pixels too: `keypoints` as `[x, y, score]`, `corners` as `[x, y]`, or a mask's
+        `polygons`, with a list of `[x, y]` for each of its parts.
+        """
         entries = [
             {
                 "name": name,
@@ -174,20 +184,42 @@ class Detections:
             }
             for (class_id, xyxy, score), name in zip(self.rows(), self.names, strict=True)
         ]
+        if self.shapes is not None:
+            _add_key(entries, self.shapes.json_key, self.shapes.as_lists(self.image_size, _PIXEL_DECIMALS))
         return json.dumps(self._with_track_ids(entries))
 
     def to_supervision(self) -> "supervision.Detections":
-        """A copy for the library supervision, with the names as `data["class_name"]`."""
+        """A copy for the library supervision, with the names as `data["class_name"]`.
+
+        Masks are its `mask`, corners its `data["xyxyxyxy"]`, and keypoints its `data["keypoints"]`.
+        """
+        shapes: dict[str, Any] = {} if self.shapes is None else self.shapes.for_supervision(self.image_size)
         return require("supervision", "supervision", "to_supervision").Detections(
             xyxy=self.xyxy.copy(),
+            mask=shapes.pop("mask", None),
             confidence=self.scores.copy(),
             class_id=self.class_ids.copy(),
             tracker_id=None if self.track_ids is None else self.track_ids.copy(),
+            data={"class_name": np.array(self.names, str), **shapes},
+        )
+
+    def to_supervision_keypoints(self) -> "supervision.KeyPoints":
+        """The keypoints for supervision's annotators, which draw those with a score above a half."""
+        if not isinstance(self.shapes, Keypoints):
+            raise JaxnetError("these detections have no keypoints; call to_supervision")
+        return require("supervision", "supervision", "to_supervision_keypoints").KeyPoints(
+            xy=self.shapes.points[..., :2].copy(),
+            class_id=self.class_ids.copy(),
+            keypoint_confidence=self.shapes.points[..., 2].copy(),
+            detection_confidence=self.scores.copy(),
+            visible=self.shapes.visible,
             data={"class_name": np.array(self.names, str)},
         )
 
     def as_frame(self, frame_id: int, filename: str | None = None) -> dict[str, Any]:
         """The detections as an entry of Darknet's `result.json`.
+
+        Shapes are those of `to_json` in fractions of the image, such as `relative_corners`.
 
         Args:
             frame_id: The number of the image or video frame. Darknet counts from 1.
@@ -206,12 +238,16 @@ class Detections:
             }
             for (class_id, _, score), name, box in zip(self.rows(), self.names, boxes, strict=True)
         ]
+        if self.shapes is not None:
+            in_fractions = self.shapes.moved(np.divide(1, self.image_size))
+            _add_key(
+                objects, f"relative_{self.shapes.json_key}", in_fractions.as_lists((1, 1), _JSON_DECIMALS)
+            )
         return {**frame, "objects": self._with_track_ids(objects)}
 
     def _with_track_ids(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if self.track_ids is not None:
-            for entry, track_id in zip(entries, self.track_ids.tolist(), strict=True):
-                entry["track_id"] = track_id
+            _add_key(entries, "track_id", self.track_ids.tolist())
         return entries
 
     def _repr_html_(self) -> str:
@@ -227,6 +263,11 @@ class Detections:
         return picture + notebook_html.folded_html(f"{len(self)} found", table)
 
 
+def _add_key(entries: list[dict[str, Any]], key: str, values: list[Any]) -> None:
+    for entry, value in zip(entries, values, strict=True):
+        entry[key] = value
+
+
 def _span(start: float, end: float, length: int) -> slice:
     """The pixels from `start` to `end` that lie inside the image, or else the nearest one."""
     first = int(min(max(start, 0), length - 1))
@@ -236,7 +277,8 @@ def _span(start: float, end: float, length: int) -> slice:
 def draw_boxes(image: ImageLike, detections: Detections, *, font: StrPath | None = None) -> Image.Image:
     """Returns a copy of the image with each detection outlined and labelled, in a colour for each class.
 
-    A tracked object has its id in its label, and a colour of its own.
+    Masks are translucent, keypoints show if their score is above a half, and an oriented box takes the place
+    of the upright one. A tracked object has its id in its label, and a colour of its own.
     As in Darknet, a class whose name starts with `dont_show` is left out.
 
     Args:
@@ -248,5 +290,12 @@ def draw_boxes(image: ImageLike, detections: Detections, *, font: StrPath | None
     shown = detections.shown()
     pixels = read_image(image, pixel_range=detections._pixel_range)
     return draw_labelled_boxes(
-        pixels, shown.xyxy, shown.class_ids, shown.names, shown.scores, font, shown.track_ids
+        pixels,
+        shown.tightest_boxes,
+        shown.class_ids,
+        shown.names,
+        shown.scores,
+        font,
+        shown.track_ids,
+        shown.shapes,
     )

@@ -110,6 +110,10 @@ class DetectionJob:
         self._pipeline = Pipeline(
             model, threshold, track=track, line=line, zone=zone, for_labels=bool(labels), **options
         )
+        if outlines and (kind := self._pipeline.detector.shape_kind):
+            raise JaxnetError(
+                f"outlines are only upright boxes, but the model finds {kind}; leave out outlines"
+            )
         self._reading = ReadOptions(stride, reconnect)
         has_videos = any(isinstance(source, str) for source in self.sources)
         self._images_are_frames = bool(self._pipeline.tracker) or (stride > 1 and not has_videos)

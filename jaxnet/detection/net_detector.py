@@ -21,11 +21,14 @@ from jaxnet.network.spec import NetSpec
 class NetDetector(Detector):
     """Runs the net in batches, on any number of devices.
 
+    Args:
+        boxes_only: Leaves out any shapes, as Darknet does, so that NMS goes by the upright boxes.
+
     Attributes:
         nms_exponent: That of the last head, which decides the kind of NMS.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, boxes_only: bool = False) -> None:
         if model.spec.options.time_steps > 1:  # each image is a sequence of its own
             model = replace(model, spec=model.spec.changed(time_steps=1))
         self._model = model
@@ -36,7 +39,7 @@ class NetDetector(Detector):
         self.pixel_range = model.spec.options.pixel_range
         self.classes = self._head.classes
         self.names = model.names
-        self.shape_kind = model.spec.options.shapes
+        self.shape_kind = None if boxes_only else model.spec.options.shapes
         self.needs_tiles = model.spec.tiled
         self.label_map = self._head.label_map
         self.nms_exponent = self._head.nms_exponent

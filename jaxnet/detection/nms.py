@@ -51,6 +51,11 @@ def non_max_suppression(
     return survives
 
 
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`[first, second]`, for two sets of boxes as `non_max_suppression` takes them."""
+    return rotated_iou(first, second) if first.ndim == 3 else pairwise_iou(first, second)
+
+
 def _greedy_survivors(conflicts: np.ndarray) -> np.ndarray:
     """bool `[n]`: the candidates that no earlier survivor conflicts with, given bool `[n, n]`."""
     suppresses = np.triu(conflicts, 1)

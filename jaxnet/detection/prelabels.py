@@ -1,10 +1,12 @@
 """Detections as a labelled set, to be corrected in a labelling tool and added to a project."""
 
+import itertools
 import os
 import re
 import time
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Unpack
 from unicodedata import normalize
@@ -18,7 +20,8 @@ from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import Detector
 from jaxnet.errors import JaxnetError, StrPath, printable
 from jaxnet.formats import limits
-from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.annotations import Annotation, corners_around
+from jaxnet.formats.figures import NO_FIGURE, Figure
 from jaxnet.formats.files import atomic_write, read_bytes, require_writable, unused_paths, write_lines
 from jaxnet.formats.labels import is_class_list
 from jaxnet.formats.prelabels import LAYOUTS, REVIEW_COLUMNS, REVIEW_LIST, FileIdentity, write_record
@@ -34,12 +37,17 @@ _CHECKPOINT_SHARE = 0.05  # of the time, at most
 
 
 class Prelabel(NamedTuple):
-    """An image of the set: its copy, where that came from, its labels, and how sure the model is of them."""
+    """An image of the set: its copy, where that came from, its labels, and how sure the model is of them.
+
+    Attributes:
+        figures: The shape of each of the `detections`, which keep none since a mask is far larger.
+    """
 
     image: Path
     source: str
     detections: Detections
     certainty: float
+    figures: list[Figure]
 
 
 def save_labels(
@@ -56,7 +64,7 @@ def save_labels(
         model: From `load`, `fit` or `load_cascade`.
         images: A folder or an image file, or several.
         out: A new or empty folder.
-        format: `darknet`, `coco` or `voc`.
+        format: `darknet`, `coco` or `voc`. The last cannot hold keypoints, oriented boxes or masks.
         threshold, options: As in `detect`.
 
     Returns:
@@ -79,6 +87,10 @@ class PrelabelSet:
     def __init__(self, folder: Path, format: str, detector: Detector) -> None:
         if format not in LAYOUTS:
             raise JaxnetError(f"the formats of labels are {', '.join(LAYOUTS)}, not {format!r}")
+        if detector.shape_kind and not LAYOUTS[format].holds_shapes:
+            others = " or ".join(name for name, layout in LAYOUTS.items() if layout.holds_shapes)
+            cause = f"the model finds {detector.shape_kind}, which {format} labels cannot hold"
+            raise JaxnetError(f"{cause}; choose {others}")
         if os.path.lexists(folder) and not (folder.is_dir() and not os.listdir(folder)):
             cause = "exists already, and labels are never written among others"
             raise JaxnetError(f"{cause}; name a new folder", folder)
@@ -87,6 +99,7 @@ class PrelabelSet:
         self.review_list = folder / REVIEW_LIST
         self._layout = LAYOUTS[format]
         self._classes = [" ".join(printable(name).split()) for name in detector.class_names]
+        self._shape_kind = detector.shape_kind
         self._model = printable(detector.file.stem)
         self._prelabels: list[Prelabel] = []
         self._originals: dict[str, FileIdentity] = {}
@@ -138,7 +151,7 @@ class PrelabelSet:
         if not prelabels:
             return []
         annotations = [self._annotation(each) for each in prelabels]
-        self._layout.write(self.folder, annotations, self._classes)
+        self._layout.write(self.folder, annotations, self._classes, self._shape_kind)
         write_lines(self.folder / "classes.txt", self._classes)
         rows = [
             (each.image.name, round(each.certainty, 3), len(each.detections), each.source)
@@ -148,15 +161,23 @@ class PrelabelSet:
         return annotations
 
     def _enter(self, copy: Path, source: str, result: FrameResult) -> None:
-        clipped = result.detections.clipped()
+        found = result.detections
+        figures = found.shapes.as_figures(found.image_size) if found.shapes else [NO_FIGURE] * len(found)
+        xyxy = found.xyxy.copy()
+        for row, figure in enumerate(figures):
+            if figure.outline:  # whose bounds a reader takes for the box
+                xyxy[row] = corners_around(figure.points)
+        clipped = replace(found, xyxy=xyxy, shapes=None).clipped()
         top_left, bottom_right = np.hsplit(clipped.xyxy, 2)
         has_area = (bottom_right - top_left >= 1).all(axis=1)
-        self._prelabels.append(Prelabel(copy, source, clipped[has_area], result.certainty))
+        figures = list(itertools.compress(figures, has_area))
+        self._prelabels.append(Prelabel(copy, source, clipped[has_area], result.certainty, figures))
 
     def _annotation(self, prelabel: Prelabel) -> Annotation:
         annotation = Annotation("", "", prelabel.image.name, prelabel.detections.image_size)
-        for class_id, (left, top, right, bottom), _ in prelabel.detections.rows():
-            annotation.add(self._classes[class_id], (left, top, right, bottom))
+        objects = zip(prelabel.detections.rows(), prelabel.figures, strict=True)
+        for (class_id, (left, top, right, bottom), _), figure in objects:
+            annotation.add(self._classes[class_id], (left, top, right, bottom), figure=figure)
         return annotation
 
     def _new_path(self, own_stem: str, suffix: str) -> Path:

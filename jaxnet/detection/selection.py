@@ -32,11 +32,13 @@ class Thresholds(NamedTuple):
         score: Only scores above it pass.
         nms: The most overlap that a box may have with a better one of its class.
         most: A net offers at most this many of its best scores, which bounds the time of NMS.
+        most_kept: At most this many of the best are kept after NMS.
     """
 
     score: float
     nms: float
     most: int | None = None
+    most_kept: int | None = None
 
 
 def require_fractions(threshold: float, nms: float) -> None:
@@ -71,10 +73,8 @@ class RawShapes:
     def __getitem__(self, rows: np.ndarray) -> Self:
         return replace(self, values=self.values[rows], cxcywh=self.cxcywh[rows])
 
-    def in_image(self, scale: np.ndarray, shift: np.ndarray) -> "RawShapes | Shapes":
-        """As `Shapes.in_image`. Shapes that NMS compares are finished at once."""
-        placed = replace(self, scale=scale, shift=shift)
-        return placed.finished() if shape_type(self.kind).replaces_box else placed
+    def in_image(self, scale: np.ndarray, shift: np.ndarray) -> Self:
+        return replace(self, scale=scale, shift=shift)
 
     def finished(self) -> Shapes:
         outputs = NetShapes(self.values, cxcywh_to_xyxy(self.cxcywh), self.prototypes)
@@ -137,6 +137,13 @@ class Candidates:
         xyxy = found.relative_xyxy
         return cls(xyxy, found.scores, found.class_ids, found.image_size, False, shapes=found.shapes)
 
+    @property
+    def tightest_boxes(self) -> np.ndarray:
+        """What NMS compares: any oriented boxes, or else `xyxy`. No stretch changes their IoU."""
+        if isinstance(self.shapes, RawShapes) and shape_type(self.shapes.kind).replaces_box:
+            return self.shapes.values
+        return self.shapes.corners if isinstance(self.shapes, OrientedBoxes) else self.xyxy
+
     def __getitem__(self, rows: np.ndarray) -> Self:
         return replace(
             self,
@@ -159,9 +166,9 @@ def select_unfinished(
     """As `select`, but gives the shapes apart, for a caller that needs only some of them."""
     kept = candidates[candidates.scores > limits.score]
     if kept.needs_nms:
-        boxes = kept.shapes.corners if isinstance(kept.shapes, OrientedBoxes) else kept.xyxy
+        boxes = kept.tightest_boxes
         kept = kept[non_max_suppression(boxes, kept.scores, kept.class_ids, limits.nms, kept.nms_exponent)]
-    kept = kept[np.argsort(-kept.scores, kind="stable")]
+    kept = kept[np.argsort(-kept.scores, kind="stable")[: limits.most_kept]]
     xyxy = (kept.xyxy * np.tile(kept.image_size, 2).astype(np.float32)).astype(np.float32, copy=False)
     row_names = tuple(names[class_id] for class_id in kept.class_ids.tolist())
     return Detections(xyxy, kept.scores, kept.class_ids, row_names, kept.image_size), kept.shapes

@@ -20,11 +20,15 @@ from jaxnet.errors import JaxnetError
 from jaxnet.image.boxes import pairwise_iou
 from jaxnet.image.decoding import ImageReader, Item, read_image
 from jaxnet.image.tiling import LEFT_TO_FINER_LEVEL, level_sizes, tile_starts
+from jaxnet.shapes import Masks, OrientedBoxes, Shapes, shape_type
+from jaxnet.shapes.quadrangles import quadrangle_areas, rotated_intersection
 
 _SEAM_MARGIN = 0.02  # a box that ends within this share of a tile's size from a seam is a fragment
 _SAME_OBJECT_IOU = 0.5  # of two fragments, within the region that their tiles share
 _COVERED_SHARE = 0.6  # of a fragment's area, above which a complete box can replace it
 _MOST_FRAGMENTS = 3000  # of one class; joining them takes quadratic time
+_MOST_SCORED_MASKS = 100  # of a tile. Faint ones by the thousand would take gigabytes for a large image
+_CORNERS = np.array([(0, 1), (2, 1), (2, 3), (0, 3)])  # of an xyxy box, by its columns
 _INWARDS = (1, 1, -1, -1)  # the direction from each of a tile's xyxy edges to its inside
 
 
@@ -69,6 +73,8 @@ class Tiled(Wrapper):
     ) -> Iterator[Sequence[Candidates]]:
         height, width, channels = self.input_shape
         under_way = deque[Tile]()
+        if self.shape_kind and shape_type(self.shape_kind) is Masks:
+            limits = [each._replace(most_kept=_MOST_SCORED_MASKS) if each.most else each for each in limits]
 
         def tile_pixels() -> Iterator[np.ndarray]:
             for item in items:
@@ -134,6 +140,7 @@ def merge_tiles(tiles: Sequence[Tile], found: Sequence[Detections], nms: float) 
     """Merges the detections of one image's tiles, of which the last is the whole image.
 
     Fragments that agree across a seam become one box, which is kept only if no tile saw the object whole.
+    Their shapes are united too.
     """
     if len(tiles) == 1:
         return found[0]
@@ -153,68 +160,113 @@ def merge_tiles(tiles: Sequence[Tile], found: Sequence[Detections], nms: float) 
     near_edge = (xyxy - tile_xyxy) * _INWARDS < _SEAM_MARGIN * tile_sizes
     is_fragment = (seams & near_edge).any(axis=1)
 
+    _, _, width, height = map(int, tiles[-1].xyxy)
+    shapes = _shapes_in_image(tiles, found)
+    corners = shapes.corners if isinstance(shapes, OrientedBoxes) else None
+
     for class_id in np.unique(class_ids):
         rows = np.flatnonzero(class_ids == class_id)
         rows = rows[np.argsort(-scores[rows], kind="stable")]
         fragments, excess = np.split(rows[is_fragment[rows]], [_MOST_FRAGMENTS])
         scores[excess] = 0
-        _join_fragments(xyxy, scores, fragments, tile_xyxy, levels)
-        _drop_covered_fragments(xyxy, scores, fragments, complete=rows[~is_fragment[rows]])
+        for pieces in _join_fragments(xyxy, corners, scores, fragments, tile_xyxy, levels):
+            if shapes is not None:
+                shapes[pieces[:1]] = shapes[pieces].united()
+        boxes = xyxy if corners is None else corners
+        _drop_covered_fragments(boxes, scores, fragments, complete=rows[~is_fragment[rows]])
         rows = rows[scores[rows] > 0]
-        scores[rows] *= non_max_suppression(xyxy[rows], scores[rows], None, nms)
+        scores[rows] *= non_max_suppression(boxes[rows], scores[rows], None, nms)
 
-    _, _, width, height = map(int, tiles[-1].xyxy)
-    merged = Detections(xyxy.astype(np.float32), scores, class_ids, names, (width, height))
+    merged = Detections(xyxy.astype(np.float32), scores, class_ids, names, (width, height), shapes=shapes)
     best_first = np.argsort(-scores, kind="stable")
     return merged[best_first[: np.count_nonzero(scores)]]
 
 
+def _shapes_in_image(tiles: Sequence[Tile], found: Sequence[Detections]) -> Shapes | None:
+    """A copy of the shapes of all tiles, in the pixels of the full-size image."""
+    parts = []
+    for tile, detections in zip(tiles, found, strict=True):
+        if detections.shapes is not None:
+            low, high = tile.xyxy.reshape(2, 2)
+            parts.append(detections.shapes.in_image((high - low) / detections.image_size, low))
+    return Shapes.concatenate(parts) if parts else None
+
+
 def _join_fragments(
-    xyxy: np.ndarray, scores: np.ndarray, fragments: np.ndarray, tile_xyxy: np.ndarray, levels: np.ndarray
-) -> None:
+    xyxy: np.ndarray,
+    corners: np.ndarray | None,
+    scores: np.ndarray,
+    fragments: np.ndarray,
+    tile_xyxy: np.ndarray,
+    levels: np.ndarray,
+) -> list[np.ndarray]:
     """In place, grows the best fragment of each object to enclose the others, and drops those.
 
     Args:
+        corners: Those of the oriented boxes, if there are any.
         fragments: The rows of one class's fragments, the best first.
+
+    Returns:
+        For each object of several fragments their rows, starting with the one that is kept.
     """
     original = xyxy.copy()
+    objects = []
     for best in fragments:
+        pieces = [best]
         waiting = [best] if scores[best] else []
         while waiting:
             fragment = waiting.pop()
             available = (levels[fragments] == levels[fragment]) & (scores[fragments] > 0)
             others = fragments[available & (fragments != best)]
-            joined = _fragments_of_same_object(fragment, others, original, tile_xyxy)
+            joined = _fragments_of_same_object(fragment, others, original, corners, tile_xyxy)
             low, high = np.hsplit(np.vstack([xyxy[best], original[joined]]), 2)
             xyxy[best] = [*low.min(axis=0), *high.max(axis=0)]
             scores[joined] = 0
             waiting.extend(joined)
+            pieces.extend(joined)
+        if len(pieces) > 1:
+            objects.append(np.array(pieces))
+    return objects
 
 
 def _fragments_of_same_object(
-    fragment: int, others: np.ndarray, xyxy: np.ndarray, tile_xyxy: np.ndarray
+    fragment: int, others: np.ndarray, xyxy: np.ndarray, corners: np.ndarray | None, tile_xyxy: np.ndarray
 ) -> np.ndarray:
     """The rows among `others` that lie in another tile, and match the fragment where the tiles overlap."""
     (iou,) = pairwise_iou(xyxy[fragment, None], xyxy[others])
     in_other_tile = (tile_xyxy[others] != tile_xyxy[fragment]).any(axis=1)
     others = others[(iou > 0) & in_other_tile]
-    ours = _intersection(xyxy[fragment], tile_xyxy[others])
-    theirs = _intersection(xyxy[others], tile_xyxy[fragment])
-    shared_area = _area(_intersection(ours, theirs))
-    union_area = _area(ours) + _area(theirs) - shared_area
+    if corners is None:
+        ours = _intersection(xyxy[fragment], tile_xyxy[others])
+        theirs = _intersection(xyxy[others], tile_xyxy[fragment])
+        our_area, their_area = _area(ours), _area(theirs)
+        shared_area = _area(_intersection(ours, theirs))
+    else:
+        (our_area,) = rotated_intersection(corners[fragment, None], tile_xyxy[others][:, _CORNERS])
+        (their_area,) = rotated_intersection(tile_xyxy[fragment, None][:, _CORNERS], corners[others])
+        (shared_area,) = rotated_intersection(corners[fragment, None], corners[others])
+    union_area = our_area + their_area - shared_area
     return others[shared_area > _SAME_OBJECT_IOU * union_area]
 
 
 def _drop_covered_fragments(
-    xyxy: np.ndarray, scores: np.ndarray, fragments: np.ndarray, complete: np.ndarray
+    boxes: np.ndarray, scores: np.ndarray, fragments: np.ndarray, complete: np.ndarray
 ) -> None:
     """In place, drops each fragment that lies mostly inside a complete box of over half its score."""
     for fragment in fragments[scores[fragments] > 0]:
-        area = max(float(_area(xyxy[fragment])), 1e-9)
-        share_inside = _area(_intersection(xyxy[fragment], xyxy[complete])) / area
+        share_inside = _shares_inside(boxes[fragment], boxes[complete])
         confident = scores[complete] > scores[fragment] / 2
         if ((share_inside > _COVERED_SHARE) & confident).any():
             scores[fragment] = 0
+
+
+def _shares_inside(box: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """`[others]`: the share of an upright or oriented box that lies within each of the others."""
+    if box.ndim == 1:
+        return _area(_intersection(box, others)) / max(float(_area(box)), 1e-9)
+    (shared,) = rotated_intersection(box[None], others)
+    (area,) = quadrangle_areas(box[None])
+    return shared / max(area, 1e-9)
 
 
 def _intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:

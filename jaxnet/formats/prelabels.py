@@ -17,8 +17,11 @@ import numpy as np
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
 from jaxnet.formats.annotations import Annotation
+from jaxnet.formats.figures import DECIMALS, NO_FIGURE, Figure
 from jaxnet.formats.files import atomic_write, cache_folder, read_bytes, read_lines, write_lines
 from jaxnet.formats.results import write_json
+from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.formats.shape_lines import format_figure
 
 RECORD = "jaxnet.drafts"
 REVIEW_LIST = "least-certain.csv"  # of the images of a set that a model has labelled
@@ -40,22 +43,28 @@ class Layout(NamedTuple):
 
     Attributes:
         image_folder: Where the images belong, below the set's folder.
-        write: Takes the set's folder, each image's annotation with its file's name, and the class names.
-            It may be called again as the set grows, and then keeps the label file of each earlier image.
+        write: Takes the set's folder, each image's annotation with its file's name, the class names and the
+            kind of any shapes. It may be called again as the set grows, and then keeps the label file of each
+            earlier image.
     """
 
     image_folder: str
-    write: Callable[[Path, Sequence[Annotation], Sequence[str]], None]
+    write: Callable[[Path, Sequence[Annotation], Sequence[str], ShapeKind | None], None]
+    holds_shapes: bool = True
 
 
-def _write_darknet(folder: Path, annotations: Sequence[Annotation], classes: Sequence[str]) -> None:
+def _write_darknet(
+    folder: Path, annotations: Sequence[Annotation], classes: Sequence[str], kind: ShapeKind | None
+) -> None:
     for annotation in annotations:
         label_file = (folder / _DARKNET_IMAGES / annotation.image).with_suffix(".txt")
         if not label_file.exists():
             write_lines(label_file, _darknet_lines(annotation, classes))
     write_lines(folder / "train.txt", (f"{_DARKNET_IMAGES}/{each.image}" for each in annotations))
     write_lines(folder / "obj.names", classes)
-    write_lines(folder / "obj.data", [f"classes = {len(classes)}", "names = obj.names", "train = train.txt"])
+    entries = {"classes": len(classes), "names": "obj.names", "train": "train.txt"}
+    entries |= kind.as_options() if kind else {}
+    write_lines(folder / "obj.data", (f"{key} = {value}" for key, value in entries.items()))
     # Label Studio's converter looks in these two. As links, they leave one copy of each label to correct.
     for name in ("images", "labels"):
         with suppress(OSError):  # Windows allows links only in its developer mode
@@ -65,20 +74,31 @@ def _write_darknet(folder: Path, annotations: Sequence[Annotation], classes: Seq
 def _darknet_lines(annotation: Annotation, classes: Sequence[str]) -> list[str]:
     width, height = annotation.size
     lines = []
-    for name, (left, top, right, bottom) in zip(annotation.names, annotation.corners, strict=True):
+    objects = zip(annotation.names, annotation.corners, _in_fractions(annotation), strict=True)
+    for name, (left, top, right, bottom), figure in objects:
         centre = f"{(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f}"
         size = f"{(right - left) / width:.6f} {(bottom - top) / height:.6f}"
-        lines.append(f"{classes.index(name)} {centre} {size}")
+        box = [] if figure.outline else [centre, size]
+        lines.append(" ".join([str(classes.index(name)), *box, *format_figure(figure)]))
     return lines
 
 
-def _write_coco(folder: Path, annotations: Sequence[Annotation], classes: Sequence[str]) -> None:
+def _in_fractions(annotation: Annotation) -> list[Figure]:
+    width, height = annotation.size
+    return [figure.scaled(1 / width, 1 / height) for figure in annotation.figures]
+
+
+def _write_coco(
+    folder: Path, annotations: Sequence[Annotation], classes: Sequence[str], kind: ShapeKind | None
+) -> None:
     images = []
     objects: list[dict[str, Any]] = []
     for image_id, annotation in enumerate(annotations, 1):
         width, height = annotation.size
         images.append({"id": image_id, "file_name": annotation.image, "width": width, "height": height})
-        for name, corners in zip(annotation.names, annotation.corners, strict=True):
+        for name, corners, figure in zip(
+            annotation.names, annotation.corners, annotation.figures, strict=True
+        ):
             left, top, right, bottom = (round(value, _DECIMALS) for value in corners)
             box_width = round(right - left, _DECIMALS)
             box_height = round(bottom - top, _DECIMALS)
@@ -91,19 +111,46 @@ def _write_coco(folder: Path, annotations: Sequence[Annotation], classes: Sequen
                     "area": round(box_width * box_height, _DECIMALS),
                     "segmentation": [],
                     "iscrowd": 0,
+                    **_coco_shape(figure),
                 }
             )
+    skeleton = _coco_skeleton(kind) if kind and kind.points else {}
     content = {
         "info": {"description": "Model-labelled by jaxnet"},
         "licenses": [],
-        "categories": [{"id": number, "name": name} for number, name in enumerate(classes, 1)],
+        "categories": [{"id": number, "name": name, **skeleton} for number, name in enumerate(classes, 1)],
         "images": images,
         "annotations": objects,
     }
-    write_json(folder / "annotations" / f"instances_{_SUBSET}.json", content)
+    task = "person_keypoints" if skeleton else "instances"  # CVAT goes by this name
+    write_json(folder / "annotations" / f"{task}_{_SUBSET}.json", content)
 
 
-def _write_voc(folder: Path, annotations: Sequence[Annotation], classes: Sequence[str]) -> None:
+def _coco_shape(figure: Figure) -> dict[str, Any]:
+    """An oriented box is a polygon of its corners, which every reader of COCO understands."""
+    if figure.keypoints is not None:
+        points = figure.keypoints.round(_DECIMALS).tolist()
+        values = [value for x, y, flag in points for value in (x, y, int(flag))]
+        return {"keypoints": values, "num_keypoints": len(figure.points)}
+    if not figure.outline:
+        return {}
+    import cv2  # slow to import
+
+    return {
+        "segmentation": [part.round(_DECIMALS).ravel().tolist() for part in figure.outline],
+        "area": round(sum(cv2.contourArea(part.astype(np.float32)) for part in figure.outline), _DECIMALS),
+    }
+
+
+def _coco_skeleton(kind: ShapeKind) -> dict[str, Any]:
+    """COCO counts keypoints from 1."""
+    names = kind.point_names or [str(number) for number in range(1, kind.points + 1)]
+    return {"keypoints": names, "skeleton": [[first + 1, second + 1] for first, second in kind.links]}
+
+
+def _write_voc(
+    folder: Path, annotations: Sequence[Annotation], classes: Sequence[str], kind: ShapeKind | None
+) -> None:
     stems = [Path(annotation.image).stem for annotation in annotations]
     for stem, annotation in zip(stems, annotations, strict=True):
         label_file = folder / "Annotations" / f"{stem}.xml"
@@ -139,7 +186,7 @@ def _element(tag: str, **children: object) -> ElementTree.Element:
 LAYOUTS = {
     "darknet": Layout(_DARKNET_IMAGES, _write_darknet),
     "coco": Layout(f"images/{_SUBSET}", _write_coco),
-    "voc": Layout("JPEGImages", _write_voc),
+    "voc": Layout("JPEGImages", _write_voc, holds_shapes=False),
 }
 
 
@@ -161,6 +208,7 @@ class Draft(NamedTuple):
         image, digest: The name of the image's file, and its `file_digest`.
         xyxy: `[boxes, 4]` in fractions of the image, or None if only their number is known.
         original: The file that the image was converted from, unless it is a plain copy.
+        figures: The shape of each box in fractions, if the model gave any.
     """
 
     model: str
@@ -170,6 +218,7 @@ class Draft(NamedTuple):
     class_ids: Sequence[int]
     xyxy: np.ndarray | None
     original: FileIdentity | None = None
+    figures: Sequence[Figure] = ()
 
 
 def file_digest(content: bytes) -> str:
@@ -203,6 +252,7 @@ def write_record(
             "original": originals.get(each.image),
             "classes": [classes.index(name) for name in each.names],
             "xyxy": (np.reshape(each.corners, (-1, 4)) / np.tile(each.size, 2)).round(6).tolist(),
+            **_recorded_shapes(each),
         }
         for each in annotations
     ]
@@ -215,6 +265,25 @@ def write_record(
             _drop_oldest(cache)
             with atomic_write(cache / f"{file_digest(content)}.json") as file:
                 file.write(content)
+
+
+def _recorded_shapes(annotation: Annotation) -> dict[str, Any]:
+    if all(figure is NO_FIGURE for figure in annotation.figures):
+        return {}
+    shapes = [
+        {
+            "outline": [part.round(DECIMALS).tolist() for part in outline],
+            "keypoints": None if keypoints is None else keypoints.round(DECIMALS).tolist(),
+        }
+        for outline, keypoints, _ in _in_fractions(annotation)
+    ]
+    return {"shapes": shapes}
+
+
+def _recorded_figure(shape: Mapping[str, Any]) -> Figure:
+    if shape["keypoints"] is None:
+        return Figure.of_parts(*shape["outline"])
+    return Figure(keypoints=np.array(shape["keypoints"], float).reshape(-1, 3))
 
 
 def read_drafts(folder: Path) -> list[Draft]:
@@ -272,7 +341,12 @@ def _parse(file: StrPath) -> tuple[list[Draft], str]:
             image, digest = str(entry["image"]), str(entry["digest"])
             source = entry.get("original")
             original = FileIdentity(int(source[0]), str(source[1])) if source else None
-            drafts.append(Draft(str(record["model"]), image, digest, names, class_ids, xyxy, original))
+            figures = [_recorded_figure(shape) for shape in entry.get("shapes", ())]
+            if figures and len(figures) != len(xyxy):
+                raise ValueError(image)
+            drafts.append(
+                Draft(str(record["model"]), image, digest, names, class_ids, xyxy, original, figures)
+            )
         return drafts, record["labels"]
     except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
         raise JaxnetError("the record of a model's drafts is damaged; restore or delete it", file) from None

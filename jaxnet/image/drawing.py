@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -24,25 +24,40 @@ _GOLDEN_RATIO = 0.618034  # steps of this around the hue circle keep any number 
 _FARTHEST_ROW = 4  # in label heights from the box
 
 
+class Drawable(Protocol):
+    """The keypoints, oriented boxes or masks of some objects, as `Shapes` has them."""
+
+    def draw(self, pixels: np.ndarray, colours: Sequence[Sequence[int]], thickness: int) -> None: ...
+
+
 def draw_labelled_boxes(
     pixels: np.ndarray,
-    xyxy: np.ndarray,
+    boxes: np.ndarray,
     class_ids: np.ndarray,
     names: Sequence[str],
     scores: np.ndarray,
     font: StrPath | None = None,
     track_ids: np.ndarray | None = None,
+    shapes: Drawable | None = None,
 ) -> Image.Image:
     """Returns a picture of RGB pixels with each box outlined and labelled. A score of NaN is not written.
 
     Where labels compete for a place, the earlier box gets it. With `track_ids`, they choose the colours.
+
+    Args:
+        boxes: `[n, 4]` as xyxy, or the corners `[n, 4, 2]` of oriented boxes, which only `shapes` outline.
     """
+    thickness, font_size = _pen_for(pixels)
+    colours = [class_colour(number) for number in (class_ids if track_ids is None else track_ids)]
+    if shapes is not None:
+        pixels = pixels.copy()
+        shapes.draw(pixels, colours, thickness)
     picture = Image.fromarray(pixels)
     canvas = ImageDraw.Draw(picture)
-    thickness, font_size = _pen_for(picture)
+    are_upright = boxes.ndim == 2
+    xyxy = boxes if are_upright else _tops_of(boxes, font_size / 2)
     last_pixel = np.tile(picture.size, 2) - 1
     corners = np.clip(xyxy, 0, last_pixel).round().astype(int)
-    colours = [class_colour(number) for number in (class_ids if track_ids is None else track_ids)]
     labels = _labels(names, scores, font, font_size)
     if track_ids is not None:
         pairs = zip(track_ids, labels, strict=True)
@@ -51,8 +66,9 @@ def draw_labelled_boxes(
     sizes = [(math.ceil(label.font.getlength(label.text)) + 2 * thickness, label_height) for label in labels]
     places = place_labels(corners, np.array(sizes), picture.size)
 
-    for box, colour in zip(corners.tolist(), colours, strict=True):
-        canvas.rectangle(box, outline=colour, width=thickness)
+    if are_upright:
+        for box, colour in zip(corners.tolist(), colours, strict=True):
+            canvas.rectangle(box, outline=colour, width=thickness)
     for row, place in places.items():
         link = _shortest_link(corners[row], np.array(place))
         if math.dist(*link) > 2:  # the label does not touch its box
@@ -64,10 +80,19 @@ def draw_labelled_boxes(
     return picture
 
 
-def _pen_for(picture: Image.Image) -> tuple[int, int]:
+def _tops_of(corners: np.ndarray, slack: float) -> np.ndarray:
+    """Flat xyxy boxes for labels to rest on: each outline's highest corner, or its top edge if level."""
+    x, y = corners.T
+    top = y.min(axis=0)
+    high_x = np.where(y <= top + slack, x, np.nan)
+    return np.column_stack([np.nanmin(high_x, axis=0), top, np.nanmax(high_x, axis=0), top])
+
+
+def _pen_for(pixels: np.ndarray) -> tuple[int, int]:
     """The thickness of lines and the size of letters, in pixels."""
-    mean_side = (picture.width * picture.height) ** 0.5
-    return max(1, round(mean_side / 280)), max(9, round(min(mean_side / 42, picture.height / 2)))
+    height, width = pixels.shape[:2]
+    mean_side = (width * height) ** 0.5
+    return max(1, round(mean_side / 280)), max(9, round(min(mean_side / 42, height / 2)))
 
 
 class _Label(NamedTuple):
@@ -107,7 +132,7 @@ def draw_places(
     """
     picture = Image.fromarray(pixels)
     canvas = ImageDraw.Draw(picture)
-    thickness, font_size = _pen_for(picture)
+    thickness, font_size = _pen_for(pixels)
 
     def write(text: str, centre: np.ndarray) -> None:
         text, font_file = letter(text[:_LONGEST_LABEL])

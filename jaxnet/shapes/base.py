@@ -8,8 +8,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxnet.formats.figures import Figure
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.shapes.outlines import Colour
+
+COCO_DECIMALS = 3
 
 
 class NetShapes(NamedTuple):
@@ -32,12 +36,14 @@ class Shapes(ABC):
 
     Class attributes:
         row_fields: The attributes that have a row for each object.
-        replaces_box: Whether the shape stands in for the upright box, in NMS and in pictures.
+        json_key: What JSON calls the values of `as_lists`.
+        replaces_box: Whether the shape stands in for the upright box, so that NMS compares it.
     """
 
     kind: ShapeKind
 
     row_fields: ClassVar[tuple[str, ...]]
+    json_key: ClassVar[str]
     replaces_box: ClassVar[bool] = False
 
     @classmethod
@@ -57,6 +63,30 @@ class Shapes(ABC):
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
         """Multiplies x and y by the positive `scale`, and then adds `shift`."""
 
+    @abstractmethod
+    def united(self) -> Self:
+        """The one shape of an object of which these are the pieces, as several tiles saw it."""
+
+    @abstractmethod
+    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> None:
+        """Draws each in its colour on the uint8 RGB array itself."""
+
+    @abstractmethod
+    def as_lists(self, image_size: tuple[int, int], decimals: int) -> list[list[Any]]:
+        """Each one's points as plain numbers, for JSON."""
+
+    @abstractmethod
+    def as_coco(self, image_size: tuple[int, int]) -> list[dict[str, Any]]:
+        """What each adds to its entry in a file of COCO results."""
+
+    @abstractmethod
+    def as_figures(self, image_size: tuple[int, int]) -> list[Figure]:
+        """Each as a label, in pixels."""
+
+    @abstractmethod
+    def for_supervision(self, image_size: tuple[int, int]) -> dict[str, np.ndarray]:
+        """New arrays for supervision's `Detections`: its `mask`, or else entries of its `data`."""
+
     def in_image(self, scale: ArrayLike, shift: ArrayLike) -> Self:
         """Moves predictions from the net's input into the image's pixels."""
         return self.moved(scale, shift)
@@ -68,6 +98,11 @@ class Shapes(ABC):
         """Selects by indices or by a mask."""
         selected: dict[str, Any] = {name: getattr(self, name)[rows] for name in self.row_fields}
         return replace(self, **selected)
+
+    def __setitem__(self, rows: np.ndarray, shapes: Self) -> None:
+        """Overwrites these rows in place."""
+        for name in self.row_fields:
+            getattr(self, name)[rows] = getattr(shapes, name)
 
     @staticmethod
     def concatenate(parts: Sequence["Shapes"]) -> "Shapes":

@@ -7,10 +7,14 @@ from typing import Any, Self
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
+from pycocotools import mask as rle
 
+from jaxnet.formats.figures import Figure
 from jaxnet.formats.instances import Instances, Polygon
 from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.image.boxes import areas
 from jaxnet.shapes.base import NetShapes, Shapes
+from jaxnet.shapes.outlines import Colour, bridged, draw_rings, fill_rings, trace
 
 PATCH_SIDE = 64
 PROTOTYPES = 16
@@ -18,6 +22,8 @@ TEMPLATE_SIDE = 6
 
 _LINES_IN_CELL = 4  # of a patch, along which its share of a polygon is measured
 _MASKS_AT_ONCE = 128
+_TRACED_SIDE = 256  # of the grid on which an outline is traced, whatever the object's size
+_OPACITY = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +39,7 @@ class Masks(Shapes):
     patches: np.ndarray
 
     row_fields = ("frames", "patches")
+    json_key = "polygons"
 
     @classmethod
     def of_net(cls, kind: ShapeKind, outputs: NetShapes) -> Self:
@@ -69,13 +76,7 @@ class Masks(Shapes):
         left, top = first.tolist()
         if size.min() <= 0:
             return left, top, np.zeros((0, 0), bool)
-        step = self.patches.shape[1] / (high - low)
-        to_patch = np.column_stack([np.diag(step), (first + 0.5 - low) * step - 0.5])
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        stretched = cv2.warpAffine(
-            self.patches[row], to_patch, size.tolist(), None, flags, cv2.BORDER_REPLICATE
-        )
-        return left, top, stretched > 0.5
+        return left, top, self._sampled(row, first + 0.5, 1, size.tolist()) > 0.5
 
     def pixels(self, image_size: tuple[int, int]) -> np.ndarray:
         """bool `[n, height, width]`."""
@@ -85,6 +86,78 @@ class Masks(Shapes):
             left, top, crop = self.crop(row, image_size)
             mask[top : top + crop.shape[0], left : left + crop.shape[1]] = crop
         return masks
+
+    def polygons(self, image_size: tuple[int, int]) -> list[Polygon]:
+        """Each one's simplified outline within the image. Cuts of no width tie a part's holes to it."""
+        return [tuple(map(bridged, self._outlines(row, image_size))) for row in range(len(self))]
+
+    def united(self) -> Self:
+        side = self.patches.shape[1]
+        low = self.frames[:, :2].min(axis=0)
+        high = self.frames[:, 2:].max(axis=0)
+        step = (high - low) / side
+        centres = low + step * (np.arange(side)[:, None] + 0.5)
+        patch = np.zeros((side, side), np.float32)
+        for row, (piece_low, piece_high) in enumerate(self.frames.reshape(-1, 2, 2)):
+            in_columns, in_rows = ((piece_low < centres) & (centres < piece_high)).T
+            if in_columns.any() and in_rows.any():
+                piece = self._sampled(row, centres[0], step, (side, side))
+                patch = np.maximum(patch, piece * np.outer(in_rows, in_columns))
+        return replace(self, frames=np.concatenate([low, high])[None], patches=patch[None])
+
+    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> None:
+        """Translucent, with outlines. Small ones lie on large ones."""
+        height, width, _ = pixels.shape
+        painted = pixels.copy()
+        outlines = []
+        for row in np.argsort(-areas(self.frames), kind="stable").tolist():
+            rings = [ring for part in self._outlines(row, (width, height)) for ring in part]
+            fill_rings(painted, rings, colours[row])
+            outlines.append((rings, colours[row]))
+        cv2.addWeighted(painted, _OPACITY, pixels, 1 - _OPACITY, 0, dst=pixels)
+        for rings, colour in outlines:
+            draw_rings(pixels, rings, colour, (thickness + 1) // 2)
+
+    def as_lists(self, image_size: tuple[int, int], decimals: int) -> list[list[Any]]:
+        return [[part.round(decimals).tolist() for part in parts] for parts in self.polygons(image_size)]
+
+    def as_coco(self, image_size: tuple[int, int]) -> list[dict[str, Any]]:
+        return [{"segmentation": self._run_lengths(row, image_size)} for row in range(len(self))]
+
+    def as_figures(self, image_size: tuple[int, int]) -> list[Figure]:
+        return [Figure(polygon) for polygon in self.polygons(image_size)]
+
+    def for_supervision(self, image_size: tuple[int, int]) -> dict[str, np.ndarray]:
+        return {"mask": self.pixels(image_size)}
+
+    def _sampled(self, row: int, first: np.ndarray, step: ArrayLike, size: Sequence[int]) -> np.ndarray:
+        """One patch at a grid of `(columns, rows)` positions in the image, given the first and their step."""
+        low, high = self.frames[row].astype(float).reshape(2, 2)
+        cells_a_pixel = self.patches.shape[1] / (high - low)
+        to_patch = np.column_stack([np.diag(cells_a_pixel * step), (first - low) * cells_a_pixel - 0.5])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(self.patches[row], to_patch, size, None, flags, cv2.BORDER_REPLICATE)
+
+    def _outlines(self, row: int, image_size: tuple[int, int]) -> list[list[np.ndarray]]:
+        """What `trace` gives for one mask, in the image's pixels."""
+        low, high = self.frames[row].astype(float).reshape(2, 2).clip(0, np.array([image_size]))
+        step = (high - low) / (_TRACED_SIDE - 1)
+        if step.min() <= 0:
+            return []
+        parts = trace(self._sampled(row, low, step, (_TRACED_SIDE, _TRACED_SIDE)) > 0.5)
+        return [[ring * step[None] + low[None] for ring in part] for part in parts]
+
+    def _run_lengths(self, row: int, image_size: tuple[int, int]) -> dict[str, Any]:
+        """One mask as COCO's compressed runs, which go down the image's columns."""
+        width, height = image_size
+        left, top, crop = self.crop(row, image_size)
+        columns, rows = np.nonzero(np.diff(crop.T, axis=1, prepend=False, append=False))
+        changes, repeats = np.unique((left + columns) * height + top + rows, return_counts=True)
+        goes_on = repeats == 2  # from the foot of one column at the head of the next
+        runs = np.diff([0, *changes[~goes_on & (changes < width * height)], width * height])
+        plain: Any = {"size": [height, width], "counts": runs.tolist()}
+        encoded: Any = rle.frPyObjects(plain, height, width)
+        return {"size": [height, width], "counts": encoded["counts"].decode()}
 
 
 def mask_logits(entries: Any, xyxy: Any, prototypes: Any, side: int) -> Any:

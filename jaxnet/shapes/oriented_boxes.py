@@ -1,14 +1,18 @@
 """Boxes that turn with their objects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxnet.formats.figures import NO_FIGURE, Figure, is_near_image
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.shape_kind import ShapeKind
-from jaxnet.shapes.base import NetShapes, Shapes
+from jaxnet.shapes.base import COCO_DECIMALS, NetShapes, Shapes
+from jaxnet.shapes.outlines import Colour, draw_rings
 from jaxnet.shapes.quadrangles import nearest_rectangles
 
 
@@ -23,6 +27,7 @@ class OrientedBoxes(Shapes):
     corners: np.ndarray
 
     row_fields = ("corners",)
+    json_key = "corners"
     replaces_box = True
 
     @classmethod
@@ -40,3 +45,45 @@ class OrientedBoxes(Shapes):
     def in_image(self, scale: ArrayLike, shift: ArrayLike) -> Self:
         """A rectangle of a stretched input would be a parallelogram in the image."""
         return replace(self, corners=nearest_rectangles(self.moved(scale, shift).corners))
+
+    def united(self) -> Self:
+        """The smallest rectangle around all, which starts at its top left as a net's does."""
+        corners = cv2.boxPoints(cv2.minAreaRect(self.corners.reshape(-1, 2)))
+        rightwards = np.roll(corners, -1, axis=0) - corners
+        first = np.abs(np.arctan2(rightwards[:, 1], rightwards[:, 0])).argmin()
+        return replace(self, corners=np.roll(corners, -first, axis=0)[None])
+
+    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> None:
+        for corners, colour in zip(self.corners, colours, strict=True):
+            draw_rings(pixels, [corners], colour, thickness)
+
+    def as_lists(self, image_size: tuple[int, int], decimals: int) -> list[list[Any]]:
+        return self.corners.astype(float).round(decimals).tolist()
+
+    def as_coco(self, image_size: tuple[int, int]) -> list[dict[str, Any]]:
+        """COCO has no oriented boxes, so each is a polygon."""
+        outlines = self.as_lists(image_size, COCO_DECIMALS)
+        return [{"segmentation": [np.ravel(corners).tolist()]} for corners in outlines]
+
+    def as_figures(self, image_size: tuple[int, int]) -> list[Figure]:
+        """One that reaches farther past the image than a label may is left with its upright box."""
+        are_near = is_near_image(self.corners / image_size).all(axis=(1, 2))
+        return [
+            Figure.of_parts(each) if near else NO_FIGURE
+            for each, near in zip(self.corners, are_near, strict=True)
+        ]
+
+    def for_supervision(self, image_size: tuple[int, int]) -> dict[str, np.ndarray]:
+        return {"xyxyxyxy": self.corners.copy()}
+
+    def crops(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """What lies within each box, turned upright. It is black where the box leaves the image."""
+        crops = []
+        for first, second, _, fourth in self.corners.astype(float):
+            sides = np.column_stack([second - first, fourth - first])
+            size = np.rint(np.linalg.norm(sides, axis=0).clip(1, np.hypot(*pixels.shape[:2]))).astype(int)
+            steps = sides / size
+            to_image = np.column_stack([steps, first + steps.sum(axis=1) / 2 - 0.5])
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            crops.append(cv2.warpAffine(pixels, to_image, size.tolist(), None, flags))
+        return crops

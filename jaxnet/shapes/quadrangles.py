@@ -43,6 +43,12 @@ def rotated_iou(first: np.ndarray, second: np.ndarray, above: float = 0) -> np.n
     return iou
 
 
+def rotated_intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """float64 `[n, m]`: the area that each pair shares."""
+    iou = rotated_iou(first, second)
+    return iou / (1 + iou) * np.add.outer(quadrangle_areas(first), quadrangle_areas(second))
+
+
 def nearest_rectangles(corners: np.ndarray) -> np.ndarray:
     """The rectangles whose corners lie nearest to these, by least squares."""
     first, second, third, fourth = (corners[..., 0] + 1j * corners[..., 1].astype(float)).T

@@ -123,4 +123,7 @@ def _with_found(held: TrackedDetections, later: TrackedDetections) -> TrackedDet
         names=held.names + objects.names,
         track_ids=np.append(held.track_ids, objects.track_ids),
     )
+    if held.shapes is not None:
+        shapes = [observation.shape for _, observation in added if observation.shape is not None]
+        joined = replace(joined, shapes=held.shapes.concatenate([held.shapes, *shapes]))
     return cast(TrackedDetections, joined[np.argsort(-joined.scores, kind="stable")])

@@ -94,7 +94,7 @@ def _as_tracked(tracked: Detections) -> TrackedDetections:
 def _positions(tracked: TrackedDetections) -> Iterator[_Position]:
     """Those of this frame, and those from before an object had its id. Boxes are cut to the frame."""
     size = tracked.image_size
-    for track_id, name, (frame, time, xyxy, _) in tracked.observations():
+    for track_id, name, (frame, time, xyxy, *_) in tracked.observations():
         left, top, right, bottom = (min(max(at, 0), end) for at, end in zip(xyxy, size * 2, strict=True))
         x, y = (left + right) / 2, (top + bottom) / 2
         yield _Position(time, frame, track_id, name, x, y, right - left, bottom - top, size)

@@ -28,6 +28,7 @@ from jaxnet.detection.tracking.motion import (
 )
 from jaxnet.errors import JaxnetError
 from jaxnet.image.boxes import cxcywh_to_xyxy, pairwise_intersection, pairwise_iou, xyxy_to_cxcywh
+from jaxnet.shapes import Shapes
 
 SAME_OBJECT = 0.8  # boxes of two classes with a higher IoU are one object. A rider and a bicycle have less
 MIN_FRAMES = 3
@@ -61,12 +62,13 @@ _VOTE_LEAD = 1.5  # the ratio by which another class must lead, to replace a tra
 
 
 class Observation(NamedTuple):
-    """An object's box in one frame."""
+    """An object's box in one frame, with any `Shapes` of that one row."""
 
     frame: int
     time: float
     xyxy: Sequence[float]
     score: float
+    shape: Shapes | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -298,7 +300,8 @@ class Tracker:
         is_hit[is_weak] = covered < _COVERED * cxcywh[is_weak, 2:].prod(axis=1)
         boxes = []
         for row, (class_id, corners, score) in enumerate(found.rows()):
-            observation = Observation(self._frame, self._time, corners, score)
+            shape = None if found.shapes is None else found.shapes[np.array([row])]
+            observation = Observation(self._frame, self._time, corners, score, shape)
             label = (class_id, found.names[row])
             when = (self._update, self._clock)
             boxes.append(_Box(observation, label, cxcywh[row], *when, row, is_strong[row], is_hit[row]))
