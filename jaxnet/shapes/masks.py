@@ -91,6 +91,18 @@ class Masks(Shapes):
         """Each one's simplified outline within the image. Cuts of no width tie a part's holes to it."""
         return [tuple(map(bridged, self._outlines(row, image_size))) for row in range(len(self))]
 
+    def run_lengths(self, row: int, image_size: tuple[int, int]) -> dict[str, Any]:
+        """One mask as COCO's compressed runs, which go down the image's columns."""
+        width, height = image_size
+        left, top, crop = self.crop(row, image_size)
+        columns, rows = np.nonzero(np.diff(crop.T, axis=1, prepend=False, append=False))
+        changes, repeats = np.unique((left + columns) * height + top + rows, return_counts=True)
+        goes_on = repeats == 2  # from the foot of one column at the head of the next
+        runs = np.diff([0, *changes[~goes_on & (changes < width * height)], width * height])
+        plain: Any = {"size": [height, width], "counts": runs.tolist()}
+        encoded: Any = rle.frPyObjects(plain, height, width)
+        return {"size": [height, width], "counts": encoded["counts"].decode()}
+
     def united(self) -> Self:
         side = self.patches.shape[1]
         low = self.frames[:, :2].min(axis=0)
@@ -122,7 +134,7 @@ class Masks(Shapes):
         return [[part.round(decimals).tolist() for part in parts] for parts in self.polygons(image_size)]
 
     def as_coco(self, image_size: tuple[int, int]) -> list[dict[str, Any]]:
-        return [{"segmentation": self._run_lengths(row, image_size)} for row in range(len(self))]
+        return [{"segmentation": self.run_lengths(row, image_size)} for row in range(len(self))]
 
     def as_figures(self, image_size: tuple[int, int]) -> list[Figure]:
         return [Figure(polygon) for polygon in self.polygons(image_size)]
@@ -146,18 +158,6 @@ class Masks(Shapes):
             return []
         parts = trace(self._sampled(row, low, step, (_TRACED_SIDE, _TRACED_SIDE)) > 0.5)
         return [[ring * step[None] + low[None] for ring in part] for part in parts]
-
-    def _run_lengths(self, row: int, image_size: tuple[int, int]) -> dict[str, Any]:
-        """One mask as COCO's compressed runs, which go down the image's columns."""
-        width, height = image_size
-        left, top, crop = self.crop(row, image_size)
-        columns, rows = np.nonzero(np.diff(crop.T, axis=1, prepend=False, append=False))
-        changes, repeats = np.unique((left + columns) * height + top + rows, return_counts=True)
-        goes_on = repeats == 2  # from the foot of one column at the head of the next
-        runs = np.diff([0, *changes[~goes_on & (changes < width * height)], width * height])
-        plain: Any = {"size": [height, width], "counts": runs.tolist()}
-        encoded: Any = rle.frPyObjects(plain, height, width)
-        return {"size": [height, width], "counts": encoded["counts"].decode()}
 
 
 def mask_logits(entries: Any, xyxy: Any, prototypes: Any, side: int) -> Any:
