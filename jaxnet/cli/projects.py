@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 import jaxnet
+from jaxnet.choices import SHAPE_TASKS
 from jaxnet.cli import flags, output
 from jaxnet.errors import JaxnetError, printable
 
@@ -17,6 +18,12 @@ def new_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the project")
     parser.add_argument(
         "--model", metavar="M", help="the pretrained model: a name of the zoo, a YOLOX .onnx, or a project"
+    )
+    parser.add_argument(
+        "--task",
+        type=str.lower,
+        choices=SHAPE_TASKS,
+        help="also learn instance masks (segment), oriented boxes (obb) or keypoints (pose)",
     )
     parser.add_argument("--size", type=int, metavar="N", help="the input's longer side (to suit the images)")
     parser.add_argument(
@@ -45,6 +52,7 @@ def new(arguments: argparse.Namespace) -> None:
         arguments.folder,
         arguments.out,
         model=arguments.model,
+        task=arguments.task,
         size=arguments.size,
         tile=arguments.tile,
         epochs=arguments.epochs,

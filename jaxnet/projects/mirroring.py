@@ -60,6 +60,8 @@ def keep_labels_true(changes: CfgChanges, train: Dataset, names: Sequence[str]) 
     if not changes.spec.options.augmentation.flip or changes.is_overridden("flip"):
         return
     reason = reason_in_names(names) if train.names else None
+    if train.shapes and not train.shapes.may_flip:
+        reason = "the set does not say which keypoints swap sides; flip_idx in a data.yaml would"
     if not reason and (pair := mirrored_pair(train, len(names))):
         first, second = pair
         reason = f"the pictures of {names[first]!r} are mirror images of those of {names[second]!r}"

@@ -130,9 +130,10 @@ def choose_input(
     if spec.detectors:
         values["tiled"] = None  # which deletes the base's
         if (size or not base.recipe.follows_darknets_manual) and "letter_box" not in overrides:
-            values["letter_box"] = _needs_letterbox(measured, width / height)
-            if values["letter_box"]:
-                _log.info("The images are letterboxed, since their shapes vary too widely to stretch them")
+            against_stretching = _reason_to_letterbox(train, measured, width / height)
+            values["letter_box"] = bool(against_stretching)
+            if against_stretching:
+                _log.info("The images are letterboxed, since %s", against_stretching)
         _warn_of_small_objects(measured, width, height, stride, max(_own_sides(base, overrides)))
     return NetInput((width, height), values, train.labels.all.counted.sides)
 
@@ -278,9 +279,12 @@ def _input_aspect(measured: Measurements) -> float:
     return float(np.median(measured.aspects)) if are_wide or are_tall else 1.0
 
 
-def _needs_letterbox(measured: Measurements, aspect: float) -> bool:
+def _reason_to_letterbox(train: Dataset, measured: Measurements, aspect: float) -> str | None:
+    if train.labels.all.corners is not None:
+        return "stretching would skew the oriented boxes"
     stretch = np.maximum(measured.aspects / aspect, aspect / measured.aspects)
-    return bool(np.mean(stretch > defaults.MOST_STRETCH) > defaults.ODD_SHAPE_SHARE)
+    vary_widely = np.mean(stretch > defaults.MOST_STRETCH) > defaults.ODD_SHAPE_SHARE
+    return "their shapes vary too widely to stretch them" if vary_widely else None
 
 
 def _sides(longer: float, aspect: float) -> tuple[float, float]:

@@ -18,6 +18,7 @@ from jaxnet.formats import limits
 from jaxnet.formats.files import require_writable, writing
 from jaxnet.image.resize import stretch_to_bytes
 from jaxnet.network.calibration import recalibrate_batch_norm
+from jaxnet.network.model import Model
 from jaxnet.network.spec import NetSpec
 from jaxnet.projects import budget, defaults
 from jaxnet.projects.base import Base
@@ -28,7 +29,9 @@ from jaxnet.projects.mirroring import keep_labels_true
 from jaxnet.projects.net_input import choose_input, choose_pixel_range
 from jaxnet.projects.revision import revising, settle_interrupted_revision
 from jaxnet.projects.schedule import choose_schedule
+from jaxnet.projects.shape_branches import fit_branches, require_room_for_branches, with_branches
 from jaxnet.projects.start_weights import Pretrained, carry_over
+from jaxnet.projects.turning import choose_angle
 
 _log = logging.getLogger("jaxnet")
 
@@ -103,6 +106,8 @@ def new_project(
     class_names = train.names or _numbers_as_names(splits, found.stated_classes)
     _log_counts(splits, len(class_names))
     start = Base.find(model, base, weights, train.boxes, recipe, dialect, overrides)
+    if train.shapes:
+        require_room_for_branches(start, train.shapes)
     matches = start.match_classes(class_names)
 
     changes = CfgChanges(start.spec, start.inherited)
@@ -114,6 +119,8 @@ def new_project(
     changes.adopt_recipe(start.recipe)
     changes.make_room_for_boxes(start.recipe, train)
     keep_labels_true(changes, train, class_names)
+    if (train.shapes or start.spec.options.shapes) and not changes.is_overridden("angle"):
+        changes.set_net({"angle": choose_angle(train)})
     changes.set_net(choose_schedule(start, len(train), net_input, epochs, len(class_names), overrides))
     has_enough_boxes = len(found.splits[TRAIN].labels.all.counted) >= _ENOUGH_BOXES_FOR_ANCHORS
     if anchors or (start.is_default_detector and has_enough_boxes):
@@ -127,12 +134,15 @@ def new_project(
             cause = f"would have {spec.classes} outputs for {len(class_names)} classes"
             cure = "choose a --base that has [avgpool] or [connected] before its head"
             raise JaxnetError(f"{cause}; {cure}", start.spec.file)
-        if start.pretrained:
-            _write_start(drafts / START_WEIGHTS, start.pretrained, spec, matches, train)
+        branched = fit_branches(spec, train.shapes)
+        if pretrained := start.pretrained:
+            first_model = with_branches(_start_model(pretrained, spec, matches, train), branched)
+            layers = None if pretrained.is_whole else len(pretrained.layers)  # a cut file stays cut
+            first_model.save(drafts / START_WEIGHTS, layers=layers)
         write_data_files(drafts / f"{name}.data", splits, class_names, choices.link)
         write_left_out(drafts / f"{name}-left-out.txt", left_out)
         Manifest(spec.dialect).write(drafts)
-    if expected := budget.expected_time(spec):
+    if expected := budget.expected_time(branched):
         _log.info("Time: %s on this CPU; `train --time MINUTES` fits the training into any other", expected)
     project = ProjectFolder.open(out)
     return ProjectPaths(project.cfg, project.data, project.start_weights)
@@ -179,9 +189,9 @@ def _require_empty(out: Path) -> None:
         raise JaxnetError("is not empty; choose another --out", out)
 
 
-def _write_start(
-    path: Path, pretrained: Pretrained, spec: NetSpec, matches: Sequence[int | None], train: Dataset
-) -> None:
+def _start_model(
+    pretrained: Pretrained, spec: NetSpec, matches: Sequence[int | None], train: Dataset
+) -> Model:
     start = carry_over(pretrained, spec, matches)
     if pretrained.is_whole:
         shape = spec.options.input_shape
@@ -189,7 +199,7 @@ def _write_start(
         sample = train.sample(min(defaults.CALIBRATION_IMAGES, that_fit))
         images = np.stack([as_net_input(sample, index, spec) for index in range(len(sample))])
         start = recalibrate_batch_norm(start, images)
-    start.save(path, layers=len(pretrained.layers))  # a cut file stays cut
+    return start
 
 
 def as_net_input(dataset: Dataset, index: int, spec: NetSpec) -> np.ndarray:

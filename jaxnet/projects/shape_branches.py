@@ -22,6 +22,7 @@ from jaxnet.network.model import Model
 from jaxnet.network.options.freezing import ancestors, backbone_length
 from jaxnet.network.spec import NetSpec, read_cfg
 from jaxnet.network.weights import initial_variables, weights_of
+from jaxnet.projects.base import Base
 from jaxnet.projects.start_weights import output_layers
 
 _WIDTH = 64  # of a head's branch
@@ -30,10 +31,13 @@ _PROTOTYPE_STRIDE = 4
 _RATE = 3  # times the net's learning rate, since these layers start from nothing
 
 
-def require_room_for_branches(spec: NetSpec, kind: ShapeKind) -> None:
+def require_room_for_branches(base: Base, kind: ShapeKind) -> None:
+    spec = base.spec
     if {head.kind for head in spec.detectors} != {"yolo"} or spec.layers[-1] is not spec.detectors[-1]:
         cure = "choose another --model, such as yolox-nano"
         raise JaxnetError(f"for {kind}, a net needs [yolo] heads and must end in one; {cure}", spec.file)
+    if base.recipe.follows_darknets_manual:
+        raise JaxnetError(f"Darknet's recipe has no loss for {kind}; leave out --recipe")
 
 
 def fit_branches(spec: NetSpec, kind: ShapeKind | None) -> NetSpec:
