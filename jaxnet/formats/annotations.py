@@ -84,6 +84,8 @@ class Annotation:
         figures: What is drawn of each beside its box, in the same unit. It may be left out if no task asks.
         shapes: For each object that is more than a box, what it is.
         keypoint_kinds: The keypoints that the file declares, for any of its classes.
+        has_loose_points: Whether points are drawn apart from the boxes, which may be keypoints.
+        shape_faults: What is wrong with its figures. These cost only this image, and not the whole file.
         omitted: For each object that gives no box, what it is.
         classes: All classes that the file declares, in its order.
         subset: The split that the file puts the image in, if it does.
@@ -104,6 +106,8 @@ class Annotation:
     figures: list[Figure] = field(default_factory=list)
     shapes: list[Shape] = field(default_factory=list)
     keypoint_kinds: tuple[ShapeKind, ...] = ()
+    has_loose_points: bool = False
+    shape_faults: list[JaxnetError] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
     classes: tuple[str, ...] = ()
     subset: str = ""
@@ -128,6 +132,17 @@ class Annotation:
         if shape and not ignore:
             self.shapes.append(shape)
 
+    @contextmanager
+    def reading_shape(self, place: str) -> Iterator[None]:
+        """As `reading_entry`, but the error goes to `shape_faults`."""
+        try:
+            with reading_entry(
+                self.file, place if self.is_sidecar else f"{place} of {self.image}", self.format
+            ):
+                yield
+        except JaxnetError as error:
+            self.shape_faults.append(error.detached())
+
     @property
     def class_names(self) -> list[str]:
         """Those of `names` that are classes."""
@@ -147,7 +162,7 @@ def summarize_formats(annotations: Sequence[Annotation], kind: ShapeKind | None 
     if kind:
         has_shape = [figure.serves(kind.task) for each in annotations for figure in each.figures]
         summary += f"; {sum(has_shape):,} objects with {kind}"
-        summary += "" if all(has_shape) else f", and {has_shape.count(False):,} with only a box"
+        summary += "" if all(has_shape) else f", and {has_shape.count(False):,} with only an upright box"
     elif shapes := Counter(shape for annotation in annotations for shape in annotation.shapes):
         counted = " and ".join(f"{count:,} {shape.value}" for shape, count in shapes.most_common())
         summary += f"; {counted} become plain bounding boxes"
@@ -242,5 +257,5 @@ def reading_entry(path: StrPath, place: str, format_name: str) -> Iterator[None]
             cause = f"{place} lacks or refers to a missing {error}"
         else:
             cause = f"{place} is wrong ({error})"
-        cure = f"correct it, or export the set again as {format_name} with boxes"
+        cure = f"correct it, or export the set again as {format_name}"
         raise JaxnetError(f"{cause}; {cure}", path, kind=f"{format_name} entry") from None

@@ -1,6 +1,7 @@
 """What is drawn of an object beside its box, and how that becomes the shape which a task asks for."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -34,8 +35,40 @@ class Figure(NamedTuple):
 
     @classmethod
     def of_parts(cls, *parts: Any) -> "Figure":
-        """Each part is pairs `(x, y)`, or one flat sequence of them."""
-        return cls(tuple(np.array(part, float).reshape(-1, 2) for part in parts))
+        """Each part is pairs `(x, y)`, or one flat sequence of them. A stray point or line is no part.
+
+        Raises:
+            ValueError: With the cause, to which the caller adds the place.
+        """
+        values = [np.array(part, float) for part in parts]
+        if any(each.size % 2 for each in values):
+            raise ValueError("its polygon has an odd number of coordinates")
+        outline = tuple(each.reshape(-1, 2) for each in values if each.size >= 6)
+        if not outline and any(each.size for each in values):
+            raise ValueError("its polygon has fewer than three points")
+        return cls(outline)
+
+    @classmethod
+    def of_mask(cls, mask: np.ndarray, left: int = 0, top: int = 0) -> "Figure":
+        """Outlines the pixels of `[height, width]` along their edges, so that filling gives the very same.
+
+        A hole hangs on its part by a bridge of no width.
+        """
+        import cv2  # slow to import
+
+        pixels = np.ascontiguousarray(mask, bool).view(np.uint8)
+        x, y, width, height = cv2.boundingRect(pixels)
+        if not width:
+            return cls()
+        # A contour runs through pixels. At twice the size, each of those touches one corner of a true pixel.
+        doubled = pixels[y : y + height, x : x + width].repeat(2, axis=0).repeat(2, axis=1)
+        contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+        rings = [without_repeats((each[:, 0] + 1) // 2 + [[left + x, top + y]]) for each in contours]
+        holes = defaultdict(list)
+        for ring, parent in zip(rings, hierarchy[0, :, 3].tolist(), strict=True):
+            holes[parent].append(ring)
+        outer = np.flatnonzero(hierarchy[0, :, 3] < 0).tolist()
+        return cls(tuple(_with_holes(rings[index], holes[index]).astype(float) for index in outer))
 
     @classmethod
     def of_turned_box(cls, x: float, y: float, width: float, height: float, radians: float) -> "Figure":
@@ -158,6 +191,22 @@ def crosses_itself(points: np.ndarray) -> bool:
 
     straddles = sides(points) * sides(following) < 0
     return bool((straddles & straddles.T).any())
+
+
+def without_repeats(ring: np.ndarray) -> np.ndarray:
+    """Drops each point of a polygon that is the same as the next."""
+    return ring[(ring != np.roll(ring, -1, axis=0)).any(axis=1)]
+
+
+def _with_holes(ring: np.ndarray, holes: Sequence[np.ndarray]) -> np.ndarray:
+    """From the nearest point of the ring, the outline goes to each hole, around it, and back."""
+    anchors = [int(np.abs(ring - hole[:1]).sum(axis=1).argmin()) for hole in holes]
+    pieces = []
+    start = 0
+    for anchor, hole in sorted(zip(anchors, holes, strict=True), key=lambda pair: pair[0]):
+        pieces += [ring[start : anchor + 1], hole, hole[:1]]
+        start = anchor
+    return without_repeats(np.vstack([*pieces, ring[start:]]))
 
 
 def _turned(points: np.ndarray, radians: float) -> np.ndarray:

@@ -14,7 +14,16 @@ import numpy as np
 
 from jaxnet.choices import OBB, POSE
 from jaxnet.errors import JaxnetError
-from jaxnet.formats.figures import COVERED, DECIMALS, HIDDEN, VISIBLE, Figure, crosses_itself, is_near_image
+from jaxnet.formats.figures import (
+    COVERED,
+    DECIMALS,
+    HIDDEN,
+    VISIBLE,
+    Figure,
+    crosses_itself,
+    is_near_image,
+    without_repeats,
+)
 from jaxnet.formats.instances import Polygon
 from jaxnet.formats.shape_kind import ShapeKind
 
@@ -80,22 +89,17 @@ def _parse_keypoints(values: np.ndarray, count: int, point_values: int) -> np.nd
     if point_values == 2:
         is_hidden = (keypoints < 0).any(axis=1) | (keypoints == 0).all(axis=1)
         keypoints = np.column_stack([keypoints, np.where(is_hidden, HIDDEN, VISIBLE)])
-    require_flags(keypoints[:, 2])
-    require_near_image(keypoints[keypoints[:, 2] != HIDDEN, :2])
-    return keypoints
-
-
-def require_flags(flags: np.ndarray) -> None:
-    if wrong := set(flags.tolist()) - {HIDDEN, COVERED, VISIBLE}:
+    if wrong := set(keypoints[:, 2].tolist()) - {HIDDEN, COVERED, VISIBLE}:
         cure = "write 0 for no position, 1 for covered or 2 for visible"
         raise JaxnetError(f"a keypoint has the flag {min(wrong):g}; {cure}", kind="keypoint flag")
+    require_near_image(keypoints[keypoints[:, 2] != HIDDEN, :2])
+    return keypoints
 
 
 def _joined(outline: Polygon) -> np.ndarray:
     if len(outline) == 1:
         return outline[0]
-    parts = [part[(part != np.roll(part, -1, axis=0)).any(axis=1)] for part in outline]  # without repeats
-    first, *others = [part for part in parts if len(part) >= 3] or outline[:1]
+    first, *others = [part for part in map(without_repeats, outline) if len(part) >= 3] or outline[:1]
     if not others:
         return first
     pieces = [first, first[0], first[0]]

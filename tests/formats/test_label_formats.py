@@ -301,9 +301,9 @@ def test_keypoints_are_told_from_polygons(count, largest):
         reach = sides / 2 * rng.uniform(0.5, 1, (count + 2, 1))
         outline = centre + reach * np.column_stack([np.cos(angles), np.sin(angles)])
         polygons.append(" ".join(map(str, [0, *outline.flat])))
-    assert not yolo.look_like_keypoints(polygons)
+    assert yolo.guess_layout(polygons, None).kind.task != "pose"
     if (count, largest) != (1, 0.9):  # a large box in the middle, with one keypoint, makes a sound triangle
-        assert yolo.look_like_keypoints(poses)
+        assert yolo.guess_layout(poses, None).kind.task == "pose"
 
 
 @pytest.mark.parametrize(

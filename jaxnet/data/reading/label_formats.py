@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from jaxnet.choices import POSE
 from jaxnet.data.reading.contents import Contents
 from jaxnet.data.reading.image_index import ImageIndex, is_image_list
 from jaxnet.data.reading.inventory import is_only_a_split, kind_of, place_of, stem_of
@@ -24,7 +25,7 @@ from jaxnet.formats.labels import sidecar_path
 from jaxnet.formats.prelabels import REVIEW_COLUMNS
 
 # For each suffix, how a file is loaded, and each format's test of the content and its parser.
-_Format = tuple[Callable[[Any], bool], Callable[[Any, str], list[Annotation]]]
+_Format = tuple[Callable[[Any], bool], Callable[[Any, str, str | None], list[Annotation]]]
 _STRUCTURED: dict[str, tuple[Callable[[str], Any], list[_Format]]] = {
     ".xml": (
         partial(read_xml, limit=limits.BULK_BYTES),
@@ -41,7 +42,7 @@ _STRUCTURED: dict[str, tuple[Callable[[str], Any], list[_Format]]] = {
     ),
 }
 _TABLES = (".csv", ".tsv")
-_COCO_EXTRAS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_COCO_FILES = ("instances_", "person_keypoints_", "captions_", "stuff_", "panoptic_", "image_info_")
 _SAMPLED_FILES = 200
 
 _SEARCHED_BYTES = 2**20
@@ -71,7 +72,9 @@ class LabelFiles:
 
 def read_label_files(contents: Contents, task: str | None, log: ReadingLog) -> LabelFiles:
     """Reads the files in any known format, and enters the others in the log. Boxes alone have no `task`."""
-    extras = {file for file in _extras(contents.label_files) if not contents.described.splits_of([file])}
+    extras = {
+        file for file in _extras(contents.label_files, task) if not contents.described.splits_of([file])
+    }
     log.leave_out(Reason.NO_LABELS, extras)
     files = [file for file in contents.label_files if file not in extras]
 
@@ -110,7 +113,9 @@ class _Reader:
         if suffix in _STRUCTURED:
             load, formats = _STRUCTURED[suffix]
             content = load(file)
-            annotations = next((parse(content, file) for is_it, parse in formats if is_it(content)), [])
+            annotations = next(
+                (parse(content, file, self._task) for is_it, parse in formats if is_it(content)), []
+            )
         elif suffix in _TABLES:
             annotations = box_tables.parse_box_table(file, class_list)
         elif suffix == ".txt":
@@ -133,7 +138,7 @@ class _Reader:
         lines = read_lines(file, "label file")
         if box_lines.is_calibration(lines):
             return Reason.NO_LABELS
-        if annotation := box_lines.parse_box_lines(lines, file, class_list):
+        if annotation := box_lines.parse_box_lines(lines, file, class_list, self._task):
             return [annotation]
         names = class_list() if lines or sidecar_path(file).exists() else None
         return [yolo.parse_yolo(lines, file, names, self._layout, self._task)]
@@ -159,14 +164,16 @@ def _is_unrelated(file: str, contents: Contents) -> bool:
     return why_unused(file, contents.index) in (Reason.NO_LABELS, Reason.NOTES)
 
 
-def _extras(files: Sequence[str]) -> set[str]:
-    """The captions and keypoints beside COCO's instances, and MOT's detections and excerpts."""
-    coco_folders = {os.path.dirname(file) for file in files if stem_of(file).startswith("instances_")}
+def _extras(files: Sequence[str], task: str | None) -> set[str]:
+    """COCO's files for other tasks than this one, and MOT's detections and excerpts."""
+    wanted = "person_keypoints_" if task == POSE else "instances_"
+    others = tuple(start for start in _COCO_FILES if start != wanted)
+    coco_folders = {os.path.dirname(file) for file in files if stem_of(file).startswith(wanted)}
     mot_folders = {os.path.dirname(file) for file in files if mot.is_ground_truth(file)}
     return {
         file
         for file in files
-        if (os.path.dirname(file) in coco_folders and stem_of(file).startswith(_COCO_EXTRAS))
+        if (os.path.dirname(file) in coco_folders and stem_of(file).startswith(others))
         or (os.path.dirname(file) in mot_folders and stem_of(file).startswith("gt_"))
         or (os.path.basename(os.path.dirname(file)) == "det" and stem_of(file).startswith("det"))
     }

@@ -8,7 +8,7 @@ import numpy as np
 from jaxnet.choices import OBB, POSE, SEGMENT, SHAPE_TASKS
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.reading.contents import Contents
-from jaxnet.errors import JaxnetError, StrPath
+from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.annotations import Annotation, Shape
 from jaxnet.formats.figures import Figure
 from jaxnet.formats.shape_kind import ShapeKind, flips_by_names
@@ -20,6 +20,8 @@ def name_the_tasks(annotations: Sequence[Annotation]) -> str:
     """Such as "`--task pose` learns their keypoints too", or nothing if there are only boxes."""
     shapes = {shape for annotation in annotations for shape in annotation.shapes}
     tasks = {_TASKS.get(shape, SEGMENT) for shape in shapes}
+    if any(annotation.has_loose_points for annotation in annotations):
+        tasks.add(POSE)
     if Shape.POLYGON in shapes:  # among which a few may happen to be rectangles
         tasks.discard(OBB)
     return ", and ".join(f"`--task {task}` learns their {SHAPE_TASKS[task]} too" for task in sorted(tasks))
@@ -41,7 +43,8 @@ def kind_of_set(task: str, annotations: Sequence[Annotation], contents: Contents
     declared += dict.fromkeys(kind for annotation in annotations for kind in annotation.keypoint_kinds)
     kinds = [kind for kind in declared if kind and kind.task == POSE]
     names = [name for kind in kinds for name in kind.point_names]
-    names += [name for own in dict.fromkeys(figure.point_names for figure in figures) for name in own]
+    drawn = [name for own in dict.fromkeys(figure.point_names for figure in figures) for name in own]
+    names += sorted(drawn, key=int) if all(map(str.isdecimal, drawn)) else drawn
     unnamed = {len(each.keypoints) for each in figures if each.keypoints is not None and not each.point_names}
     kind = _joined(kinds, tuple(dict.fromkeys(names)), max(unnamed, default=0))
     if unnamed - {kind.points}:
@@ -92,6 +95,8 @@ def with_shapes_of(kind: ShapeKind | None, dataset: Dataset, source: StrPath) ->
     places = list(range(own.points))
     if own.point_names and kind.point_names:
         places = _places_by_name(own.point_names, kind.point_names, source)
+        if missing := [name for place, name in enumerate(kind.point_names) if place not in places]:
+            warn(f"has no keypoint {', '.join(missing)}, so these count as hidden", source)
     elif own.points != kind.points:
         cause = f"has {own} for each object, but {kind.points} are needed"
         raise JaxnetError(f"{cause}; label the same keypoints, in the same order", source)

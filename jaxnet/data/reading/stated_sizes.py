@@ -11,7 +11,7 @@ import numpy as np
 from jaxnet.choices import OBB
 from jaxnet.data.dataset import LooseImages
 from jaxnet.data.scan import Scan
-from jaxnet.errors import JaxnetError, StrPath, warn
+from jaxnet.errors import JaxnetError, StrPath, combined, warn
 from jaxnet.formats.annotations import Annotation
 from jaxnet.formats.datasets.box_conventions import OnImage, settle_conventions
 from jaxnet.formats.figures import Figure, is_near_image, smallest_rectangle
@@ -185,16 +185,20 @@ def _in_doubt(pair: LabelledImage, sizes: Sizes) -> JaxnetError:
 def _labelling(pair: LabelledImage, sizes: Sizes, canvas: str, task: str | None) -> Labelling | JaxnetError:
     annotation = pair.annotation
     corners = np.array(annotation.corners, float).reshape(-1, 4)
+    if annotation.shape_faults:
+        return combined(annotation.shape_faults)
     figures = annotation.figures if task else []
-    if annotation.in_fractions:
-        rows = np.insert(xyxy_to_cxcywh(corners), 0, 0, axis=1).astype(np.float32)
-    else:
-        try:
+    try:
+        if annotation.in_fractions:
+            rows = np.insert(xyxy_to_cxcywh(corners), 0, 0, axis=1).astype(np.float32)
+        else:
             rows = labels_from_xyxy(np.insert(corners, 0, 0, axis=1), *sizes.of(canvas))
-            figures = [_in_fractions(figure, sizes.of(canvas)) for figure in figures]
-        except ValueError as error:
-            message = f"for {pair.image}, {error}; correct the file or export it again"
-            return JaxnetError(message, annotation.file, kind="box value")
+            figures = [figure.moved(lambda points: points / sizes.of(canvas)) for figure in figures]
+        if not all(is_near_image(figure.points).all() for figure in figures):
+            raise ValueError("a point of a shape lies far outside the image")
+    except ValueError as error:
+        message = f"for {pair.image}, {error}; correct the file or export it again"
+        return JaxnetError(message, annotation.file, kind="box value")
 
     def upright_points(points: np.ndarray) -> np.ndarray:
         return upright_boxes(np.hstack([points, points]), sizes.orientation)[:, :2]
@@ -205,10 +209,3 @@ def _labelling(pair: LabelledImage, sizes: Sizes, canvas: str, task: str | None)
     if task == OBB:
         figures = [smallest_rectangle(figure, sizes.upright) for figure in figures]
     return Labelling(annotation, rows, figures)
-
-
-def _in_fractions(figure: Figure, size: tuple[float, float]) -> Figure:
-    figure = figure.moved(lambda points: points / size)
-    if not is_near_image(figure.points).all():
-        raise ValueError(f"a point of a shape lies far outside the image of {size[0]:g} x {size[1]:g}")
-    return figure

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from jaxnet.errors import Faults, JaxnetError
 from jaxnet.formats.annotations import Annotation, Convention, Shape, corners_around, ignore_of, object_lines
 from jaxnet.formats.datasets.mot import VISDRONE, add_visdrone_box, visdrone_classes
+from jaxnet.formats.figures import Figure, crosses_itself
 from jaxnet.formats.instances import Ignore
+from jaxnet.formats.shape_lines import BOW_TIE
 
 OPEN_IMAGES = "Open Images toolkit"
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
@@ -27,7 +29,13 @@ def _add_kitti(annotation: Annotation, match: re.Match[str]) -> None:
 
 def _add_dota(annotation: Annotation, match: re.Match[str]) -> None:
     ignore = Ignore.NO if match["difficult"] in (None, "0") else Ignore.OBJECT  # 2 is cut by a tile's edge
-    annotation.add(match["name"], corners_around(_numbers(match)), ignore, Shape.ORIENTED)
+    annotation.add(
+        match["name"],
+        corners_around(_numbers(match)),
+        ignore,
+        Shape.ORIENTED,
+        Figure.of_parts(_numbers(match)),
+    )
 
 
 def _add_visdrone(annotation: Annotation, match: re.Match[str]) -> None:
@@ -84,7 +92,10 @@ def is_calibration(lines: Sequence[tuple[int, str]]) -> bool:
 
 
 def parse_box_lines(
-    lines: Sequence[tuple[int, str]], file: str, class_list: Callable[[], Sequence[str] | None]
+    lines: Sequence[tuple[int, str]],
+    file: str,
+    class_list: Callable[[], Sequence[str] | None],
+    task: str | None = None,
 ) -> Annotation | None:
     """Tells the format by the first object, and returns None if it is none of these.
 
@@ -112,6 +123,10 @@ def parse_box_lines(
             if not (match := line_format.line.fullmatch(line)):
                 raise ValueError(f"{line[:60]!r} is no box; write {line_format.fields}, as on the first line")
             line_format.add(annotation, match)
+            if task and any(
+                map(crosses_itself, annotation.figures[-1].outline if annotation.figures else ())
+            ):
+                raise ValueError(BOW_TIE)
         except ValueError as error:
             faults.add(JaxnetError(str(error), file, number, kind="label syntax"))
     faults.raise_any()

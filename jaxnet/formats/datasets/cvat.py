@@ -1,24 +1,36 @@
 """CVAT's `annotations.xml`, for images and for video: one file for a whole task or project."""
 
+import html
 import math
+import re
+from collections import defaultdict
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
+from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.errors import Faults
+from jaxnet.formats import limits
 from jaxnet.formats.annotations import (
     NO_AREA,
     Annotation,
     Convention,
     Corners,
     Shape,
+    class_name,
     corners_around,
     ignore_of,
     reading_entry,
     turned_box,
     turned_ellipse,
 )
+from jaxnet.formats.datasets.loose_points import LoosePoints, attach_points
+from jaxnet.formats.figures import COVERED, HIDDEN, NO_FIGURE, VISIBLE, Figure
+from jaxnet.formats.shape_kind import ShapeKind, point_name
 
 FORMAT = "CVAT XML"
 _WITH_AREA = ("box", "polygon", "ellipse", "mask")
+_WITH_POINTS = ("points", "skeleton")
 _LABEL_TYPES_WITHOUT_AREA = ("tag", "points", "polyline", "skeleton", "cuboid")
 
 
@@ -26,9 +38,15 @@ def is_cvat(root: Element) -> bool:
     return root.tag == "annotations" and any(child.tag in ("image", "track") for child in root)
 
 
-def parse_cvat(root: Element, file: str) -> list[Annotation]:
-    """Gives each shape's bounding box. All entries that are wrong are raised together."""
+def parse_cvat(root: Element, file: str, task: str | None = None) -> list[Annotation]:
+    """Gives each shape's bounding box, and its figure for a `task`. All wrong entries are raised together."""
     classes = _classes(root)
+    if task == POSE:  # a label of any type may be that of a keypoint
+        point_labels = {
+            each.get("label") for each in root.iter("points") if ";" not in each.get("points", "")
+        }
+        classes = tuple(name for name in classes if name not in point_labels)
+    skeletons = tuple(map(_skeleton_kind, root.findall("meta/*/labels/label[type='skeleton']")))
     annotations = []
     faults = Faults()
     for number, image in enumerate([*root.findall("image"), *_frames(root, file)], 1):
@@ -38,17 +56,53 @@ def parse_cvat(root: Element, file: str) -> list[Annotation]:
                 FORMAT, file, image.attrib["name"], size, classes=classes, is_sidecar=False
             )
             annotation.subset = image.get("subset", "")
-            for shape in image:
-                if shape.tag in _WITH_AREA:
-                    name = shape.attrib["label"]
-                    attributes = {each.get("name", ""): each.text for each in shape.findall("attribute")}
-                    corners, kind = _bounding_box(shape)
-                    annotation.add(name, corners, ignore_of(name, attributes), kind)
-                else:
-                    annotation.omitted.append(NO_AREA)
+            annotation.keypoint_kinds = skeletons
+            _add_shapes(annotation, image, task)
             annotations.append(annotation)
     faults.raise_any()
     return annotations
+
+
+def _add_shapes(annotation: Annotation, image: Element, task: str | None) -> None:
+    with_points = [shape for shape in image if shape.tag in _WITH_POINTS]
+    annotation.has_loose_points = bool(with_points)
+    used = (*_WITH_AREA, *_WITH_POINTS) if task == POSE else _WITH_AREA
+    annotation.omitted += [NO_AREA for shape in image if shape.tag not in used]
+
+    objects = _objects([shape for shape in image if shape.tag in _WITH_AREA], task)
+    for number, parts in enumerate(objects, 1):
+        name = parts[0].attrib["label"]
+        attributes = [
+            {each.get("name", ""): each.text for each in part.findall("attribute")} for part in parts
+        ]
+        corners, kind = _bounding_box(parts[0])
+        annotation.add(name, corners, ignore_of(name, *attributes), kind)
+        if task in (SEGMENT, OBB):
+            with annotation.reading_shape(f"object {number}"):
+                annotation.figures[-1] = Figure(
+                    tuple(each for part in parts for each in _figure(part).outline)
+                )
+    if task == POSE:
+        loose = [_loose_points(shape) for shape in with_points]
+        attach_points(
+            annotation,
+            [_group(parts[0]) for parts in objects],
+            [each for each in loose if len(each.figure.points)],
+        )
+
+
+def _group(shape: Element) -> str:
+    return shape.get("group_id", "").lstrip("0")  # 0 is no group
+
+
+def _objects(shapes: list[Element], task: str | None) -> list[list[Element]]:
+    """For a task, the shapes that share a label and a group with a polygon or a mask are one object."""
+    keys = [(shape.get("label"), _group(shape)) for shape in shapes]
+    in_parts = {key for key, shape in zip(keys, shapes, strict=True) if shape.tag in ("polygon", "mask")}
+    objects = defaultdict(list)
+    for number, (key, shape) in enumerate(zip(keys, shapes, strict=True)):
+        objects[key if task and _group(shape) and key in in_parts else number].append(shape)
+    return list(objects.values())
 
 
 def _classes(root: Element) -> tuple[str, ...]:
@@ -70,23 +124,91 @@ def _frames(root: Element, file: str) -> list[Element]:
                 frame = frames.setdefault((subset, name), Element("image", size, name=name, subset=subset))
                 if shape.get("outside") != "1":
                     shape.set("label", track.attrib["label"])
+                    shape.set("group_id", track.get("group_id", ""))
                     frame.append(shape)
     return list(frames.values())
 
 
+def _numbers(shape: Element, *keys: str) -> list[float]:
+    return [float(shape.attrib[key]) for key in keys]
+
+
+def _points(shape: Element) -> list[list[float]]:
+    return [list(map(float, point.split(","))) for point in shape.attrib["points"].split(";")]
+
+
 def _bounding_box(shape: Element) -> tuple[Corners, Shape | None]:
-    def numbers(*keys: str) -> list[float]:
-        return [float(shape.attrib[key]) for key in keys]
-
     if shape.tag == "polygon":
-        points = [point.split(",") for point in shape.attrib["points"].split(";")]
-        return corners_around(points), Shape.POLYGON
+        return corners_around(_points(shape)), Shape.POLYGON
     if shape.tag == "mask":
-        return Convention.SIZE.corners(*numbers("left", "top", "width", "height")), Shape.MASK
+        return Convention.SIZE.corners(*_numbers(shape, "left", "top", "width", "height")), Shape.MASK
+    x, y, width, height, angle = _turned(shape)
+    if shape.tag == "ellipse":
+        return turned_ellipse(x, y, width / 2, height / 2, angle), Shape.ELLIPSE
+    return turned_box(x, y, width, height, angle), Shape.ORIENTED if angle else None
 
+
+def _turned(shape: Element) -> tuple[float, float, float, float, float]:
+    """The centre, the sides and the angle in radians of a box or an ellipse."""
     angle = math.radians(float(shape.get("rotation", 0)))
     if shape.tag == "ellipse":
-        x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
-        return turned_ellipse(x, y, radius_x, radius_y, angle), Shape.ELLIPSE
-    box = Convention.CENTRE.numbers(*numbers("xtl", "ytl", "xbr", "ybr"))
-    return turned_box(*box, angle), Shape.ORIENTED if angle else None
+        x, y, radius_x, radius_y = _numbers(shape, "cx", "cy", "rx", "ry")
+        return x, y, 2 * radius_x, 2 * radius_y, angle
+    return *Convention.CENTRE.numbers(*_numbers(shape, "xtl", "ytl", "xbr", "ybr")), angle
+
+
+def _figure(shape: Element) -> Figure:
+    if shape.tag == "polygon":
+        return Figure.of_parts(_points(shape))
+    if shape.tag == "mask":  # its runs go row by row through its box
+        left, top, width, height = map(round, _numbers(shape, "left", "top", "width", "height"))
+        runs = list(map(int, shape.attrib["rle"].split(",")))
+        if not sum(runs) == width * height <= limits.PIXELS.most:
+            raise ValueError("the runs of its mask do not fill its box")
+        return Figure.of_mask(
+            np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width), left, top
+        )
+    x, y, width, height, angle = _turned(shape)
+    if shape.tag == "ellipse":
+        return Figure.of_ellipse(x, y, width / 2, height / 2, angle)
+    return Figure.of_turned_box(x, y, width, height, angle) if angle else NO_FIGURE
+
+
+def _loose_points(shape: Element) -> LoosePoints:
+    """A skeleton names its points. One point alone is named by its label, and several go by their order."""
+
+    def keypoints(element: Element) -> list[list[float]]:
+        flag = (
+            HIDDEN
+            if element.get("outside") == "1"
+            else COVERED
+            if element.get("occluded") == "1"
+            else VISIBLE
+        )
+        return [[x, y, flag] for x, y in _points(element)]
+
+    label = class_name(shape.attrib["label"])
+    if shape.tag == "skeleton":
+        elements = shape.findall("points")
+        names = tuple(point_name(each.attrib["label"]) for each in elements)
+        rows = np.reshape([keypoints(each) for each in elements], (len(names), 3))
+        return LoosePoints(Figure((), rows, names), _group(shape), label)
+    rows = np.array(keypoints(shape))
+    if len(rows) == 1:
+        return LoosePoints(Figure((), rows, (point_name(label),)), _group(shape))
+    return LoosePoints(Figure((), rows), _group(shape), label)
+
+
+def _skeleton_kind(label: Element) -> ShapeKind:
+    """A skeleton is declared by a drawing, whose circles are its points and whose lines join them."""
+    tags = re.findall(r"<(?:circle|line)\b[^>]*>", label.findtext("svg", ""))
+    drawn = [dict(re.findall(r'data-([\w-]+)="([^"]*)"', tag)) for tag in tags]
+    names = {
+        each.get("node-id"): point_name(html.unescape(each["label-name"]))
+        for each in drawn
+        if "label-name" in each
+    }
+    places = {node: place for place, node in enumerate(names)}
+    ends = ((each.get("node-from", ""), each.get("node-to", "")) for each in drawn)
+    links = tuple((places[start], places[end]) for start, end in ends if {start, end} <= places.keys())
+    return ShapeKind(POSE, len(names), tuple(names.values()), links=links)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.errors import Faults, JaxnetError
 from jaxnet.formats.annotations import (
     NO_AREA,
@@ -19,6 +20,8 @@ from jaxnet.formats.annotations import (
     turned_box,
     turned_ellipse,
 )
+from jaxnet.formats.datasets.loose_points import LoosePoints, attach_points
+from jaxnet.formats.figures import NO_FIGURE, Figure
 
 FORMAT = "Label Studio"
 _GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
@@ -49,7 +52,7 @@ def is_label_studio(content: Any) -> bool:
     return any(isinstance(task, dict) and "id" in task and _flat_values(task) for task in tasks)
 
 
-def parse_label_studio(content: Any, file: str) -> list[Annotation]:
+def parse_label_studio(content: Any, file: str, shape_task: str | None = None) -> list[Annotation]:
     """Gives the tasks that someone has submitted. Predictions, drafts and skipped tasks are no labels.
 
     Returns nothing for a project without shapes, such as one that only sorts images.
@@ -65,7 +68,7 @@ def parse_label_studio(content: Any, file: str) -> list[Annotation]:
     for image, submissions in by_image.items():
         with faults.collecting(), reading_entry(file, f"the task of {image[:200]}", FORMAT):
             *earlier, chosen = sorted(submissions, key=lambda submission: submission.rank)
-            annotation = _annotation(chosen, file)
+            annotation = _annotation(chosen, file, shape_task)
             annotation.omitted += [_SUPERSEDED for each in earlier for _ in _regions(each.values)]
             annotations.append(annotation)
     faults.raise_any()
@@ -124,42 +127,74 @@ def _regions(values: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(regions.values())
 
 
-def _annotation(submission: _Submission, file: str) -> Annotation:
+def _annotation(submission: _Submission, file: str, shape_task: str | None) -> Annotation:
     annotation = Annotation(FORMAT, file, submission.image, is_sidecar=False, in_fractions=True)
-    for region in _regions(submission.values):
+    region_ids = []
+    loose = []
+    for number, region in enumerate(_regions(submission.values), 1):
         if "rle" in region:
             raise ValueError("it has a brush mask, which Label Studio exports as COCO too")
         if not region.keys() & {"points", "radiusX", "height"}:
-            annotation.omitted.append(NO_AREA)
+            annotation.has_loose_points |= "keypointlabels" in region
+            if shape_task == POSE and "keypointlabels" in region:  # it may be filed under its box
+                x, y = float(region["x"]) / 100, float(region["y"]) / 100
+                loose.append(LoosePoints.one(region["classes"][0], x, y, False, region.get("parentID") or ""))
+            else:
+                annotation.omitted.append(NO_AREA)
             continue
         corners, shape = _bounding_box(region)
         choices = region.get("choices") or []
         # A bare `Rectangle` is for projects of one class.
         for name in dict.fromkeys(region["classes"] or choices or [region["from_name"]]):
             annotation.add(name, corners, ignore_of(name, dict.fromkeys(choices, True)), shape)
+            region_ids.append(region.get("id") or "")
+            if shape_task in (SEGMENT, OBB):
+                with annotation.reading_shape(f"region {number}"):
+                    annotation.figures[-1] = _figure(region)
+    attach_points(annotation, region_ids, loose)
     return annotation
 
 
-def _bounding_box(region: dict[str, Any]) -> tuple[Corners, Shape | None]:
-    """In fractions. An angle is one among pixels, and a rectangle turns about its top left corner."""
+def _turned(region: dict[str, Any]) -> tuple[tuple[float, float, float, float, float], tuple[float, float]]:
+    """An ellipse's centre, radii and angle, or a rectangle's centre, sides and angle; and the image's size.
+
+    An angle is one among pixels, and a rectangle turns about its top left corner.
+    """
     angle = math.radians(float(region.get("rotation") or 0))
     size = (float(region["original_width"]), float(region["original_height"])) if angle else (100, 100)
 
     def pixels(x_key: str, y_key: str) -> tuple[float, float]:
         return float(region[x_key]) / 100 * size[0], float(region[y_key]) / 100 * size[1]
 
+    if "radiusX" in region:
+        return (*pixels("x", "y"), *pixels("radiusX", "radiusY"), angle), size
+    left, top = pixels("x", "y")
+    width, height = pixels("width", "height")
+    x = left + (width * math.cos(angle) - height * math.sin(angle)) / 2
+    y = top + (width * math.sin(angle) + height * math.cos(angle)) / 2
+    return (x, y, abs(width), abs(height), angle), size
+
+
+def _figure(region: dict[str, Any]) -> Figure:
+    if "points" in region:
+        return Figure.of_parts(np.divide(region["points"], 100))
+    numbers, (width, height) = _turned(region)
+    if "radiusX" in region:
+        return Figure.of_ellipse(*numbers).scaled(1 / width, 1 / height)
+    return Figure.of_turned_box(*numbers).scaled(1 / width, 1 / height) if numbers[-1] else NO_FIGURE
+
+
+def _bounding_box(region: dict[str, Any]) -> tuple[Corners, Shape | None]:
+    """In fractions."""
     shape: Shape | None
     if "points" in region:
-        corners, shape = corners_around(region["points"]), Shape.POLYGON
+        corners, shape, size = corners_around(region["points"]), Shape.POLYGON, (100.0, 100.0)
     elif "radiusX" in region:
-        corners = turned_ellipse(*pixels("x", "y"), *pixels("radiusX", "radiusY"), angle)
-        shape = Shape.ELLIPSE
+        numbers, size = _turned(region)
+        corners, shape = turned_ellipse(*numbers), Shape.ELLIPSE
     else:
-        left, top = pixels("x", "y")
-        width, height = pixels("width", "height")
-        x = left + (width * math.cos(angle) - height * math.sin(angle)) / 2
-        y = top + (width * math.sin(angle) + height * math.cos(angle)) / 2
-        corners, shape = turned_box(x, y, abs(width), abs(height), angle), Shape.ORIENTED if angle else None
+        numbers, size = _turned(region)
+        corners, shape = turned_box(*numbers), Shape.ORIENTED if numbers[-1] else None
     if not (min(size) > 0 and np.isfinite([*corners, *size]).all()):
         raise ValueError("the image's size must be above 0, and its shapes finite")
     left, top, right, bottom = np.clip(np.divide(corners, size * 2), 0, 1).tolist()

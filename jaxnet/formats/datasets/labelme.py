@@ -3,10 +3,16 @@
 Roboflow writes one Create ML file for each split.
 """
 
+import base64
+import io
 import math
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
+from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.formats.annotations import (
     NO_AREA,
     Annotation,
@@ -15,12 +21,16 @@ from jaxnet.formats.annotations import (
     class_name,
     corners_around,
     ignore_of,
+    is_set,
     reading_entry,
 )
+from jaxnet.formats.datasets.loose_points import LoosePoints, attach_points
+from jaxnet.formats.figures import NO_FIGURE, Figure
 
 LABELME = "labelme"
 CREATE_ML = "Create ML"
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_COVERED = ("occluded", "difficult")  # the flags of a keypoint that is not seen
 _SHAPES = {
     "polygon": Shape.POLYGON,
     "mask": Shape.MASK,
@@ -34,29 +44,69 @@ def is_labelme(content: Any) -> bool:
     return isinstance(content, dict) and isinstance(content.get("shapes"), list)
 
 
-def parse_labelme(content: Any, file: str) -> list[Annotation]:
-    """Gives each shape's bounding box. Polygons with one label and one group are parts of one object."""
+def parse_labelme(content: Any, file: str, task: str | None = None) -> list[Annotation]:
+    """Gives each shape's bounding box, and its figure for a `task`.
+
+    Polygons with one label and one group are parts of one object. A point is the keypoint of its label.
+    """
     annotation = Annotation(LABELME, file, image=str(content.get("imagePath") or ""))
     with reading_entry(file, "the size", LABELME):
         annotation.size = (float(content.get("imageWidth") or 0), float(content.get("imageHeight") or 0))
 
     parts_by_object: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    loose = []
     for number, shape in enumerate(content["shapes"], 1):
         with reading_entry(file, f"shape {number}", LABELME):
+            annotation.has_loose_points |= _kind(shape) == "point"
+            if _kind(shape) == "point" and task == POSE:
+                [(x, y)] = shape["points"]
+                is_covered = any(is_set(each.get(key)) for each in _flags(shape) for key in _COVERED)
+                loose.append(LoosePoints.one(shape["label"], x, y, is_covered, _group(shape)))
+                continue
             if _kind(shape) in _WITHOUT_AREA:
                 annotation.omitted.append(NO_AREA)
                 continue
-            is_part = _kind(shape) == "polygon" and shape.get("group_id") is not None
+            is_part = _group(shape) and _kind(shape) in (
+                ("polygon", "mask", "circle") if task else ("polygon",)
+            )
             identity = f"group {shape['group_id']}" if is_part else f"shape {number}"
             parts_by_object[class_name(shape["label"]), identity].append(shape)
     for (label, identity), parts in parts_by_object.items():
         with reading_entry(file, identity, LABELME):
             corners = corners_around([corners_around(_outline(part)) for part in parts])
-            # X-AnyLabeling puts `difficult` in the shape itself.
-            flags = (each for part in parts for each in (part, part.get("flags"), part.get("attributes")))
-            ignore = ignore_of(label, *(each for each in flags if isinstance(each, dict)))
+            ignore = ignore_of(label, *(each for part in parts for each in _flags(part)))
             annotation.add(label, corners, ignore, _SHAPES.get(_kind(parts[0])))
+        if task in (SEGMENT, OBB):
+            with annotation.reading_shape(identity):
+                annotation.figures[-1] = Figure(
+                    tuple(each for part in parts for each in _figure(part).outline)
+                )
+    attach_points(annotation, [_group(parts[0]) for parts in parts_by_object.values()], loose)
     return [annotation]
+
+
+def _group(shape: Any) -> str:
+    return "" if shape.get("group_id") is None else str(shape["group_id"])
+
+
+def _flags(shape: Any) -> list[dict[str, Any]]:
+    """X-AnyLabeling puts `difficult` in the shape itself."""
+    return [each for each in (shape, shape.get("flags"), shape.get("attributes")) if isinstance(each, dict)]
+
+
+def _figure(shape: Any) -> Figure:
+    if _kind(shape) == "circle":
+        (x, y), on_circle = shape["points"]
+        radius = math.dist((x, y), on_circle)
+        return Figure.of_ellipse(x, y, radius, radius, 0)
+    if _kind(shape) == "mask":  # a PNG of its box
+        left, top, _, _ = corners_around(shape["points"])
+        try:
+            with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as picture:
+                return Figure.of_mask(np.asarray(picture.convert("L")) > 0, int(left), int(top))
+        except (OSError, Image.DecompressionBombError):
+            raise ValueError("the picture of its mask is damaged") from None
+    return Figure.of_parts(shape["points"]) if _kind(shape) in _SHAPES else NO_FIGURE
 
 
 def _kind(shape: Any) -> str:
@@ -77,7 +127,8 @@ def is_createml(content: Any) -> bool:
     return isinstance(first, dict) and {"image", "annotations"} <= first.keys()
 
 
-def parse_createml(content: Any, file: str) -> list[Annotation]:
+def parse_createml(content: Any, file: str, task: str | None = None) -> list[Annotation]:
+    """It has only boxes, whatever the task."""
     annotations = []
     for number, entry in enumerate(content, 1):
         with reading_entry(file, f"image {number}", CREATE_ML):

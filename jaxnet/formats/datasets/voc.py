@@ -3,6 +3,7 @@
 import math
 from xml.etree.ElementTree import Element
 
+from jaxnet.choices import OBB, SEGMENT
 from jaxnet.formats.annotations import (
     Annotation,
     Convention,
@@ -14,15 +15,18 @@ from jaxnet.formats.annotations import (
     reading_entry,
     turned_box,
 )
+from jaxnet.formats.figures import NO_FIGURE, Figure
 
 FORMAT = "VOC"
+_BOX = ("xmin", "ymin", "xmax", "ymax")
+_TURNED_BOX = ("cx", "cy", "w", "h", "angle")  # roLabelImg's, with its angle in radians
 
 
 def is_voc(root: Element) -> bool:
     return root.tag.lower() == "annotation" or root.find("object/bndbox") is not None
 
 
-def parse_voc(root: Element, file: str) -> list[Annotation]:
+def parse_voc(root: Element, file: str, task: str | None = None) -> list[Annotation]:
     """Unlike Darknet's converter, it subtracts no pixel."""
     annotation = Annotation(FORMAT, file, root.findtext("filename", "").strip())
     annotation.conventions = (Convention.CORNERS,)
@@ -37,20 +41,45 @@ def parse_voc(root: Element, file: str) -> list[Annotation]:
         }
         with reading_entry(file, f"object {number}", FORMAT):
             name = item.findtext("name", "")
-            corners, shape = _bounding_box(item, float(attributes.get("rotation") or 0))
+            degrees = float(attributes.get("rotation") or 0)
+            corners, shape = _bounding_box(item, degrees)
             annotation.add(name, corners, ignore_of(name, fields, attributes), shape)
+        if task in (SEGMENT, OBB):
+            with annotation.reading_shape(f"object {number}"):
+                annotation.figures[-1] = _figure(item, degrees)
     return [annotation]
+
+
+def _figure(item: Element, degrees: float) -> Figure:
+    if polygons := item.findall("polygon"):
+        return Figure.of_parts(*map(_points, polygons))
+    if item.find("robndbox") is not None:
+        return Figure.of_turned_box(*_numbers(item, "robndbox", _TURNED_BOX))
+    if degrees:
+        box = Convention.CENTRE.numbers(*_numbers(item, "bndbox", _BOX))
+        return Figure.of_turned_box(*box, math.radians(degrees))
+    return NO_FIGURE
+
+
+def _points(polygon: Element) -> list[tuple[float, float]]:
+    """Each is a `<pt>`, as MIT's LabelMe and CVAT write it, or `<x1>` and `<y1>` and so on, as Roboflow does."""
+    if points := polygon.findall("pt"):
+        return [(_number(each, "x"), _number(each, "y")) for each in points]
+    count = sum(child.tag.startswith("x") for child in polygon)
+    return [(_number(polygon, f"x{n}"), _number(polygon, f"y{n}")) for n in range(1, count + 1)]
+
+
+def _numbers(item: Element, parent: str, tags: tuple[str, ...]) -> list[float]:
+    return [_number(item, f"{parent}/{tag}") for tag in tags]
 
 
 def _bounding_box(item: Element, degrees: float) -> tuple[Corners, Shape | None]:
     if item.find("bndbox") is None:
-        if points := item.findall("polygon/pt"):  # as MIT's LabelMe writes them, and CVAT after it
-            outline = [(_number(each, "x"), _number(each, "y")) for each in points]
+        if outline := [point for polygon in item.findall("polygon") for point in _points(polygon)]:
             return corners_around(outline), Shape.POLYGON
-        if item.find("robndbox") is not None:  # roLabelImg's, with its angle in radians
-            numbers = (_number(item, f"robndbox/{tag}") for tag in ("cx", "cy", "w", "h", "angle"))
-            return turned_box(*numbers), Shape.ORIENTED
-    left, top, right, bottom = (_number(item, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax"))
+        if item.find("robndbox") is not None:
+            return turned_box(*_numbers(item, "robndbox", _TURNED_BOX)), Shape.ORIENTED
+    left, top, right, bottom = _numbers(item, "bndbox", _BOX)
     if degrees:
         box = Convention.CENTRE.numbers(left, top, right, bottom)
         return turned_box(*box, math.radians(degrees)), Shape.ORIENTED
