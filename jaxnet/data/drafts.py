@@ -13,6 +13,7 @@ from jaxnet.data.dataset import Dataset, Labels
 from jaxnet.data.scan import Scan
 from jaxnet.formats import limits
 from jaxnet.formats.class_names import match_names
+from jaxnet.formats.figures import Figure, figures_of
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.prelabels import (
@@ -85,8 +86,10 @@ def repeated_photos(datasets: Iterable[Dataset], files: Iterable[str]) -> set[st
     return {image for own in with_prelabels for _, image in sorted(own)[1:]}
 
 
-def is_unchanged(xyxy: np.ndarray, class_ids: Sequence[int | None], dataset: Dataset, index: int) -> bool:
-    """Whether an image has these boxes, in any order and but for a tool's rounding."""
+def is_unchanged(
+    xyxy: np.ndarray, class_ids: Sequence[int | None], figures: Sequence[Figure], dataset: Dataset, index: int
+) -> bool:
+    """Whether an image has these objects, in any order and but for a tool's rounding."""
     labels = dataset.labels[index]
     if len(labels) != len(xyxy) or labels.is_ignored.any():
         return False
@@ -96,6 +99,10 @@ def is_unchanged(xyxy: np.ndarray, class_ids: Sequence[int | None], dataset: Dat
     tolerance = np.maximum(_ROUNDING_PX / np.tile(dataset.images.size(index), 2), rounding)
     is_near = (np.abs(xyxy[:, None] - labels.xyxy) <= tolerance).all(axis=2)
     is_same = is_near & (np.array(class_ids)[:, None] == labels.class_ids)
+    if figures and labels.has_shapes:
+        own_figures = figures_of(labels)
+        for row, own_row in np.argwhere(is_same):
+            is_same[row, own_row] = figures[row].is_near(own_figures[own_row], tolerance.max())
     return bool(is_same.any(axis=0).all() and is_same.any(axis=1).all())
 
 
@@ -221,7 +228,7 @@ def _has_labels_of(draft: Draft, dataset: Dataset, index: int) -> bool:
         own_names = sorted(set(draft.names))
         matches = dict(zip(own_names, match_names(own_names, dataset.names), strict=True))
         class_ids = [matches[name] for name in draft.names]
-    return is_unchanged(draft.xyxy, class_ids, dataset, index)
+    return is_unchanged(draft.xyxy, class_ids, draft.figures, dataset, index)
 
 
 def _has_two_decimals(labels: Instances) -> bool:

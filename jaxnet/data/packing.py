@@ -1,6 +1,7 @@
 """Packing a set into WebDataset-style tar shards."""
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Generator
@@ -20,6 +21,8 @@ from jaxnet.formats.labels import SIDECAR_SUFFIX, format_boxes, format_sidecar
 from jaxnet.formats.shards import holds_exactly, index_path, write_shard
 from jaxnet.formats.ultralytics import write_yaml
 from jaxnet.image.decoding import IMAGE_SUFFIXES
+
+_log = logging.getLogger("jaxnet")
 
 _SAMPLES_AHEAD = 64
 
@@ -58,6 +61,8 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
         raise _exists_already(target)
     splits = [split for split in ("train", "valid") if split in source] or ["train"]
     requirements = requirements_without_a_net(source)
+    if not source.shapes and (isinstance(source, FolderData) or source.own_names):
+        _log.info("Only boxes or classes are packed; for shapes, pack a project from `jaxnet new --task`")
     if "train" in splits:
         datasets = read_splits(source, requirements)
     else:
@@ -91,9 +96,10 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
         with closing(shard.members()) as members:
             write_shard(shard.path, members)
     if source.own_names:
-        write_yaml(target, entries, source.own_names)
+        write_yaml(target, entries, source.own_names, source.shapes)
     else:
         entries |= {key: source.value(key) for key in ("classes", "backup") if key in source}
+        entries |= source.shapes.as_options() if source.shapes else {}
         write_lines(target, [f"{key} = {value}" for key, value in entries.items()])
     return target
 

@@ -106,8 +106,9 @@ class Figure(NamedTuple):
         from scipy.spatial import KDTree  # slow to import
 
         if self.keypoints is not None and other.keypoints is not None:
-            is_alike = self.keypoints.shape == other.keypoints.shape
-            return is_alike and bool((np.abs(self.keypoints - other.keypoints) <= tolerance).all())
+            if not np.array_equal(self.keypoints[:, 2], other.keypoints[:, 2]):
+                return False
+            return bool((np.abs(self.points - other.points) <= tolerance).all())
         if not (self.outline and other.outline):
             return bool(self.outline) == bool(other.outline)
         own, others = np.vstack(self.outline), np.vstack(other.outline)

@@ -94,8 +94,17 @@ def has_class_names(path: Path) -> bool:
     return "names" in _read_entries(path)
 
 
-def write_yaml(path: Path, splits: Mapping[str, str], names: Sequence[str]) -> None:
-    content = {"val" if split == "valid" else split: source for split, source in splits.items()}
+def write_yaml(
+    path: Path, splits: Mapping[str, str], names: Sequence[str], pose: ShapeKind | None = None
+) -> None:
+    content: dict[str, Any] = {
+        "val" if split == "valid" else split: source for split, source in splits.items()
+    }
+    if pose:
+        lists = {"kpt_shape": (pose.points, 3), "flip_idx": pose.flips, "kpt_oks_sigmas": pose.stated_sigmas}
+        content |= {key: list(values) for key, values in lists.items() if values}
+        if pose.point_names:
+            content["kpt_names"] = {class_id: list(pose.point_names) for class_id in range(len(names))}
     with atomic_write(path) as file:
         yaml.safe_dump({**content, "names": list(names)}, file, encoding="utf-8", allow_unicode=True)
 

@@ -17,12 +17,14 @@ from jaxnet.data.drafts import is_unchanged, photo_name
 from jaxnet.data.former_classes import FormerClasses
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices
+from jaxnet.data.reading.shapes import with_shapes_of
 from jaxnet.data.scan import Scan, ScanCache
 from jaxnet.data.splitting.groups import choose_valid, connected
 from jaxnet.data.splitting.near_copies import Link, Tie
 from jaxnet.data.splitting.splits import COPY_OF_SCORED, classes_of, log_drafts, related_images
 from jaxnet.errors import JaxnetError, warn
 from jaxnet.formats.class_names import join_names, list_names
+from jaxnet.formats.figures import figures_of
 from jaxnet.formats.fixes import KeptDecisions, image_key
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.labels import are_same_boxes
@@ -62,8 +64,13 @@ def find_additions(
     seed: int,
 ) -> Additions:
     """Reads a folder, and holds it against the `old` splits of the project that has this `.data` file."""
-    found = read_folder(folder, choices, is_for_adding=True)
-    own_splits = FormerClasses.read(data_file.parent).bring_up_to_date(found.splits, old_names)
+    kind = old[TRAIN].shapes
+    if choices.task not in (None, choices.for_shapes(kind).task):
+        cure = f"leave out the task, or make another project with `jaxnet new --task {choices.task}`"
+        raise JaxnetError(f"the project learns {kind or 'boxes alone'}; {cure}", data_file)
+    found = read_folder(folder, choices.for_shapes(kind), is_for_adding=True)
+    own_splits = {split: with_shapes_of(kind, dataset, folder) for split, dataset in found.splits.items()}
+    own_splits = FormerClasses.read(data_file.parent).bring_up_to_date(own_splits, old_names)
     new = Dataset.concatenate(list(own_splits.values()))
     if new.boxes != old[TRAIN].boxes:
         if new.boxes:
@@ -249,7 +256,7 @@ def _with_unseen_boxes(labels: Instances, old: Instances, known_classes: np.ndar
 
 def _is_correction(both: Dataset, index: int, labels: Instances, old: Instances, reviewed: bool) -> bool:
     if old.drafted_by is not None:
-        return reviewed or not is_unchanged(old.xyxy, old.class_ids.tolist(), both, index)
+        return reviewed or not is_unchanged(old.xyxy, old.class_ids.tolist(), figures_of(old), both, index)
     ignores_others = labels.is_ignored.any() and not are_same_boxes(old.ignored, labels.ignored)
     return bool(ignores_others) or not _are_same(old, labels)
 

@@ -86,7 +86,7 @@ def test_an_edit_keeps_the_ignored_objects_and_ends_a_draft(tmp_path, edited, dr
     [
         ("{", "damaged"),
         ("[]", "damaged"),
-        ('{"jaxnet_labels": 2}', "newer jaxnet"),
+        ('{"jaxnet_labels": 3}', "newer jaxnet"),
         ('{"jaxnet_labels": 1, "ignored": [{"kind": "crowd", "class": 0, "box": [9, 9, 9, 9]}]}', "damaged"),
         (
             '{"jaxnet_labels": 1, "ignored": [{"kind": "crowd", "class": 2, "box": [0, 0, 1, 1]}]}',

@@ -23,6 +23,7 @@ from jaxnet.data.reading.label_formats import read_label_files
 from jaxnet.data.reading.left_out import ReadingLog, Reason
 from jaxnet.data.reading.options import Choices
 from jaxnet.data.reading.pairing import find_images, leave_out_labels_without_images
+from jaxnet.data.reading.shapes import name_the_task, with_shapes_of
 from jaxnet.data.scan import Scan, ScanCache
 from jaxnet.data.sources.entries import (
     expand,
@@ -343,17 +344,25 @@ def _read_packed_set(
     without_names = {key: entry for key, entry in data.entries.items() if key not in ("names", "labels")}
     if choices.names:
         without_names.pop("classes", None)
-    data = DataFile(data.file, without_names, class_lists.for_ids_in(log.top), describes_set=True)
+    data = replace(data, entries=without_names, own_names=class_lists.for_ids_in(log.top), describes_set=True)
+    if choices.shape_task not in (None, data.shapes and data.shapes.task):
+        cause = f"its packed labels have {data.shapes or 'boxes alone'}"
+        raise JaxnetError(
+            f"{cause}; give the folder of loose images, or pack a project of this task", data.file
+        )
     wanted = requirements_without_a_net(data)
     scan = Scan()
     datasets = {}
     for split in SPLITS:
         if split == TRAIN or (split in data and data.values(split) != data.values(TRAIN)):
             files = list_files(data, split)
-            datasets[split] = read_packed_split(data, split, files, wanted, choices.unlabelled, scan)
+            dataset = read_packed_split(data, split, files, wanted, choices.unlabelled, scan)
+            datasets[split] = dataset if choices.shape_task else with_shapes_of(None, dataset, data.file)
             wanted = replace(wanted, names=datasets[TRAIN].names)
     scan.faults.raise_any()
     log.note("Format", "tensorflow-datasets" if is_tfds(data, TRAIN) else "shards")
+    if data.shapes and choices.task is None:
+        log.note("Shapes", name_the_task(data.shapes.task))
     log.use(class_lists.used)
     for dataset in datasets.values():
         log.use({os.path.abspath(name.rpartition(".tar/")[0] + ".tar") for name in dataset.image_names})

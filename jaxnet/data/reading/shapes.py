@@ -16,15 +16,19 @@ from jaxnet.formats.shape_kind import ShapeKind, flips_by_names
 _TASKS = {Shape.KEYPOINTS: POSE, Shape.ORIENTED: OBB}  # any other shape is a mask
 
 
+def name_the_task(task: str) -> str:
+    return f"`--task {task}` learns their {SHAPE_TASKS[task]}"
+
+
 def name_the_tasks(annotations: Sequence[Annotation]) -> str:
-    """Such as "`--task pose` learns their keypoints too", or nothing if there are only boxes."""
+    """Those that the objects' shapes would serve, or nothing if there are only boxes."""
     shapes = {shape for annotation in annotations for shape in annotation.shapes}
     tasks = {_TASKS.get(shape, SEGMENT) for shape in shapes}
     if any(annotation.has_loose_points for annotation in annotations):
         tasks.add(POSE)
     if Shape.POLYGON in shapes:  # among which a few may happen to be rectangles
         tasks.discard(OBB)
-    return ", and ".join(f"`--task {task}` learns their {SHAPE_TASKS[task]} too" for task in sorted(tasks))
+    return ", and ".join(map(name_the_task, sorted(tasks)))
 
 
 def kind_of_set(task: str, annotations: Sequence[Annotation], contents: Contents) -> ShapeKind:
@@ -34,7 +38,7 @@ def kind_of_set(task: str, annotations: Sequence[Annotation], contents: Contents
         cause = f"none of its {len(figures):,} objects is labelled with {SHAPE_TASKS[task]}"
         cure = "export the set in a format that has them, such as YOLO text or COCO"
         if others := name_the_tasks(annotations):
-            cure += f"; as it is, {others.replace(' too', '')}"
+            cure += f"; as it is, {others}"
         raise JaxnetError(f"{cause}; {cure}", contents.source, kind="no shapes")
     if task != POSE:
         return ShapeKind(task)
@@ -90,7 +94,7 @@ def with_shapes_of(kind: ShapeKind | None, dataset: Dataset, source: StrPath) ->
         return replace(dataset, labels=dataset.labels.with_blank_shapes(kind), shapes=kind)
     if own is None or own.task != kind.task:
         cause = f"has {own or 'boxes alone'}, but {kind} are needed"
-        raise JaxnetError(f"{cause}; give loose images whose labels have them", source, kind="no shapes")
+        raise JaxnetError(f"{cause}; give a set whose labels have them", source, kind="no shapes")
 
     places = list(range(own.points))
     if own.point_names and kind.point_names:

@@ -31,9 +31,9 @@ _UNNESTED_BRACES = re.compile(r"[^{}]*(\{[^{}]*\}[^{}]*)+")
 
 
 def requirements_without_a_net(data: DataFile) -> LabelRequirements:
-    """Returns requirements that take the `.data` file's own classes, and labels of either kind."""
+    """Returns requirements that take the `.data` file's own classes and shapes, and labels of either kind."""
     names = data.class_names(None, "labels")
-    return LabelRequirements(len(names) if names else data.classes, names, boxes=None)
+    return LabelRequirements(len(names) if names else data.classes, names, boxes=None, shapes=data.shapes)
 
 
 def data_splits(
@@ -101,7 +101,7 @@ def read_packed_split(
         return read_tfds(data.value(split), data.path("tfds_dir") if "tfds_dir" in data else None, wanted)
     if not all(map(is_shard, files)):
         raise JaxnetError(f"{split} has both shards and loose files; keep them apart", data.file)
-    return read_packed(list(map(Path, files)), wanted, unlabelled, scan)
+    return read_packed(list(map(Path, files)), data, wanted, unlabelled, scan)
 
 
 def read_images(data: DataFile, split: str) -> LooseImages:

@@ -14,6 +14,7 @@ from jaxnet.data.scan import Scan
 from jaxnet.data.sources.image_files import classes_of_paths, refuse_many_unlabelled, warn_of_unlabelled
 from jaxnet.errors import Faults, JaxnetError, warn
 from jaxnet.formats import limits
+from jaxnet.formats.datafile import DataFile
 from jaxnet.formats.files import lines_of
 from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.labels import SIDECAR_SUFFIX, label_places, parse_labels, parse_sidecar
@@ -70,11 +71,12 @@ class PackedImages(Images):
 
 
 def read_packed(
-    shards: Sequence[Path], wanted: LabelRequirements, unlabelled: str | None, scan: Scan
+    shards: Sequence[Path], data: DataFile, wanted: LabelRequirements, unlabelled: str | None, scan: Scan
 ) -> Dataset:
     """Reads a set of shards. An image's boxes are in the `.txt` member of its name, its class in `.cls`.
 
     Args:
+        data: Says which shapes the labels have.
         unlabelled: Whether images without a `.txt` are `background` or to `skip`, if the user has said so.
     """
     samples, shard_sizes = _list_samples(shards, scan.faults)
@@ -90,10 +92,9 @@ def read_packed(
             without = [name for name, member in zip(image_names, box_members, strict=True) if not member]
             refuse_many_unlabelled(without, len(samples))
             warn_of_unlabelled(image_names, box_members, shards[0].parent, ".txt")
-        labels = Labels(
-            scan.each("labels", partial(_read_boxes, wanted.classes, scan), samples, NO_INSTANCES)
-        )
-        dataset = Dataset(images, labels, boxes=True, names=wanted.names)
+        read = partial(_read_boxes, data, wanted.classes, scan)
+        labels = Labels(scan.each("labels", read, samples, NO_INSTANCES))
+        dataset = Dataset(images, labels, boxes=True, names=wanted.names, shapes=data.shapes)
         if unlabelled == "skip":
             return dataset.pick([index for index, member in enumerate(box_members) if member])
         return dataset
@@ -160,17 +161,25 @@ def _find_label_member(image: Member, suffix: str, by_name: dict[str, Member]) -
     return by_name.get(f"{folder}{slash}{stem}{suffix}")
 
 
-def _read_boxes(classes: int | None, scan: Scan, sample: _Sample) -> Instances:
+def _read_boxes(data: DataFile, classes: int | None, scan: Scan, sample: _Sample) -> Instances:
     member = sample.boxes
     if member is None:
         return NO_INSTANCES
-    boxes = scan.recall_labels(
-        stamp=lambda: f"{file_stamp(sample.shard)} {member} {classes}",
-        read=lambda: parse_labels(sample.lines(member), sample.path(member), classes),
-    )
+
+    def parse() -> Instances:
+        return parse_labels(
+            sample.lines(member), sample.path(member), classes, data.shapes, data.point_values
+        )
+
+    if data.shapes:  # the cache keeps only boxes
+        boxes = parse()
+    else:
+        boxes = scan.recall_labels(lambda: f"{file_stamp(sample.shard)} {member} {classes}", parse)
     if sample.sidecar is None:
         return boxes
-    return parse_sidecar(sample.read(sample.sidecar), boxes, sample.path(sample.sidecar), classes)
+    return parse_sidecar(
+        sample.read(sample.sidecar), boxes, sample.path(sample.sidecar), classes, data.shapes
+    )
 
 
 def _read_class(classes: int | None, sample: _Sample) -> Instances:

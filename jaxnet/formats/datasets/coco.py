@@ -42,7 +42,7 @@ def is_coco(content: Any) -> bool:
 
 
 def parse_coco(content: Any, file: str, task: str | None = None) -> list[Annotation]:
-    """Gives the bounding boxes, and the figures for a `task`. All entries that are wrong are raised together."""
+    """Gives the bounding boxes, and the figures for a `task`. All wrong entries are raised together."""
     with reading_entry(file, "the file", FORMAT):
         images = list(content["images"])
         objects = list(content["annotations"])
@@ -139,7 +139,7 @@ def _outline(item: Any, annotation: Annotation) -> Figure:
 
 
 def _clear_of_ties(pixels: np.ndarray) -> np.ndarray:
-    """Moves a value such as 10.1 by a hair, so that pycocotools rounds it the same way after it was stored."""
+    """Moves a value such as 10.1 by a hair, so that pycocotools rounds it the same way once it is stored."""
     rest, steps = np.modf(_GRID * pixels + 0.5)
     return (steps + np.copysign(np.abs(rest).clip(_CLEARANCE, 1 - _CLEARANCE), rest) - 0.5) / _GRID
 

@@ -62,7 +62,7 @@ def _figure(item: Element, degrees: float) -> Figure:
 
 
 def _points(polygon: Element) -> list[tuple[float, float]]:
-    """Each is a `<pt>`, as MIT's LabelMe and CVAT write it, or `<x1>` and `<y1>` and so on, as Roboflow does."""
+    """Each is a `<pt>`, as MIT's LabelMe and CVAT write it, or Roboflow's `<x1>`, `<y1>` and so on."""
     if points := polygon.findall("pt"):
         return [(_number(each, "x"), _number(each, "y")) for each in points]
     count = sum(child.tag.startswith("x") for child in polygon)
