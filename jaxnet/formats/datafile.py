@@ -48,6 +48,7 @@ class DataFile:
         own_names: The class names that a `data.yaml` holds itself.
         shapes: What it says that its label files have beside the boxes. A `data.yaml` says so of keypoints.
         point_values: How many numbers a keypoint has there.
+        keypoints_fault: What is wrong with the keypoints of a `data.yaml`. It stops nobody who wants boxes.
         as_in_darknet: Whether one of Darknet's commands reads it, which let pass what jaxnet's ask about.
         describes_set: Whether it is read as part of a labelled folder, whose own files come first.
     """
@@ -57,6 +58,7 @@ class DataFile:
     own_names: tuple[str, ...] | None = None
     shapes: ShapeKind | None = None
     point_values: int = 3
+    keypoints_fault: JaxnetError | None = None
     as_in_darknet: bool = False
     describes_set: bool = False
 
@@ -276,7 +278,10 @@ def _read_data_yaml(path: Path) -> DataFile:
     values_by_key = {**splits, "classes": [str(len(names))]}
     values_by_key |= {key: [others[key]] for key in READING_KEYS if isinstance(others.get(key), str)}
     entries = {key: Entry(values) for key, values in values_by_key.items()}
-    shapes, point_values = read_keypoints(others, path)
+    try:
+        shapes, point_values = read_keypoints(others, path)
+    except JaxnetError as error:
+        return DataFile(path, entries, names, keypoints_fault=error.detached(), describes_set=True)
     return DataFile(path, entries, names, shapes, point_values, describes_set=True)
 
 

@@ -303,6 +303,11 @@ def test_a_faulty_shape_is_named(tmp_path, task, files, message):
         read(tmp_path, task, files)
 
 
+def test_a_wrong_flip_idx_stops_no_detector_of_boxes(tmp_path):
+    dataset = read(tmp_path, None, {"a.txt": POSE_LINE, "data.yaml": POSE_YAML + "flip_idx: [1, 1]"})
+    np.testing.assert_allclose(dataset.labels.all.cxcywh, [[0.5, 0.5, 0.4, 0.4]], atol=1e-6)
+
+
 def test_a_faulty_shape_costs_only_its_image(tmp_path):
     content = coco(
         [{"segmentation": [[1, 2, 30, 4, 9, 20]]}, {"segmentation": [[1, 2, 3, 4]], "image_id": 2}]

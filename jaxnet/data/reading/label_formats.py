@@ -147,6 +147,8 @@ class _Reader:
 def _layout_of_text(contents: Contents, task: str | None) -> yolo.Layout:
     """As a description says, or else as a sample of the text files shows."""
     for description in contents.descriptions:
+        if task == POSE and description.data.keypoints_fault:
+            raise description.data.keypoints_fault
         if description.data.shapes:
             return yolo.Layout(description.data.shapes, description.data.point_values)
     files = [file for file in contents.label_files if file.lower().endswith(".txt")]

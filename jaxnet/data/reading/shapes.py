@@ -1,5 +1,6 @@
 """Which shapes a set has, and making them those of a net or a project."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,11 +23,11 @@ def name_the_task(task: str) -> str:
 
 def name_the_tasks(annotations: Sequence[Annotation]) -> str:
     """Those that the objects' shapes would serve, or nothing if there are only boxes."""
-    shapes = {shape for annotation in annotations for shape in annotation.shapes}
+    shapes = Counter(shape for annotation in annotations for shape in annotation.shapes)
     tasks = {_TASKS.get(shape, SEGMENT) for shape in shapes}
     if any(annotation.has_loose_points for annotation in annotations):
         tasks.add(POSE)
-    if Shape.POLYGON in shapes:  # among which a few may happen to be rectangles
+    if shapes[Shape.POLYGON] > shapes[Shape.ORIENTED]:  # a few polygons happen to be rectangles
         tasks.discard(OBB)
     return ", and ".join(map(name_the_task, sorted(tasks)))
 
