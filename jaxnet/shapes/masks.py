@@ -1,5 +1,6 @@
 """Instance masks, each kept as a small patch over its box, so that their memory is not that of the image."""
 
+import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -79,9 +80,11 @@ class Masks(Shapes):
         return left, top, self._sampled(row, first + 0.5, 1, size.tolist()) > 0.5
 
     def pixels(self, image_size: tuple[int, int]) -> np.ndarray:
-        """bool `[n, height, width]`."""
+        """bool `[n, height, width]`, of which only the rows within each frame take up memory."""
         width, height = image_size
-        masks = np.zeros((len(self), height, width), bool)
+        # numpy's own zeros come in huge pages, so that even a small mask would take megabytes.
+        zeros = mmap.mmap(-1, max(len(self) * height * width, 1), access=mmap.ACCESS_COPY)
+        masks: np.ndarray = np.ndarray((len(self), height, width), bool, zeros)
         for row, mask in enumerate(masks):
             left, top, crop = self.crop(row, image_size)
             mask[top : top + crop.shape[0], left : left + crop.shape[1]] = crop

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,6 +11,8 @@ from pycocotools import mask as rle
 
 import jaxnet
 from jaxnet import darknet
+from jaxnet.data.reading.folder import read_folder
+from jaxnet.data.reading.options import Choices
 from jaxnet.detection.detector import ClassMap
 from jaxnet.detection.selection import Candidates, RawShapes, Thresholds, select, suppress_across_classes
 from jaxnet.image.drawing import class_colour
@@ -111,7 +112,6 @@ def test_a_net_gives_the_same_shapes_at_any_threshold_and_darknet_its_boxes(tmp_
     assert len(darknet.detect_image(model, "ab", image, float(everything.scores[20]), nms=0)) == len(best)
 
 
-@pytest.mark.filterwarnings("ignore:__array__ implementation")
 def test_polygons_and_runs_are_the_mask_with_its_parts_and_holes():
     patch = np.zeros((64, 64), np.float32)
     cv2.circle(patch, (22, 30), 16, 1, 9)
@@ -225,4 +225,34 @@ def test_what_cannot_hold_shapes_is_refused(tmp_path):
         jaxnet.save_labels(ShapeDetector("obb"), tmp_path / "a.png", tmp_path / "out", "voc")
     with pytest.raises(jaxnet.JaxnetError, match="only upright boxes"):
         jaxnet.DetectionJob(ShapeDetector("obb"), tmp_path / "a.png", tmp_path / "out", outlines=True)
-    assert not Path(tmp_path / "out").exists()
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("format", ["darknet", "coco"])
+@pytest.mark.parametrize("task", SHAPE_KINDS)
+def test_prelabels_are_read_back_as_drafts_with_their_shapes(tmp_path, task, format):
+    detector = ShapeDetector(task)
+    image = bars(((80, 60), (90, 20), 30), ((225, 120), (60, 25), -40))  # the second leaves the image
+    Image.fromarray(image).save(tmp_path / "a.png")
+    jaxnet.save_labels(detector, tmp_path / "a.png", tmp_path / "drafts", format)
+
+    choices = Choices().for_shapes(detector.shape_kind)
+    (dataset,) = read_folder(tmp_path / "drafts", choices, is_for_adding=True).splits.values()
+    (labels,) = dataset.labels
+    assert labels.drafted_by == "blobs"
+    assert (dataset.shapes.point_names, dataset.shapes.links) == (
+        detector.shape_kind.point_names,
+        detector.shape_kind.links,
+    )
+    found = detector.detect(image)
+    if task == "pose":
+        np.testing.assert_array_equal(labels.keypoints[..., 2], 2 * found.shapes.visible)
+        visible = found.shapes.visible
+        np.testing.assert_allclose(
+            labels.keypoints[visible][:, :2] * (240, 160), found.keypoints[visible][:, :2], atol=0.01
+        )
+    elif task == "obb":
+        np.testing.assert_allclose(labels.corners * (240, 160), found.corners, atol=0.01)
+    else:
+        for parts, mask in zip(labels.polygons, found.masks, strict=True):
+            assert iou(rasterised([part * (240, 160) for part in parts], 240, 160), mask) > 0.95
