@@ -23,6 +23,7 @@ from jaxnet.formats.files import require_writable
 from jaxnet.formats.outputs import OutputKind, require_replaceable
 from jaxnet.formats.results import write_json
 from jaxnet.metrics.bootstrap import FEWEST_GROUPS, Difference, difference, draw_resamples, resampled_aps
+from jaxnet.metrics.coco import ImageMatches
 from jaxnet.metrics.scores import Scores
 from jaxnet.projects.folder import ProjectFolder
 from jaxnet.projects.loading import load
@@ -71,6 +72,7 @@ class Comparison(TypedDict):
     """What `compare` returns.
 
     Attributes:
+        measure: What all scores go by: `box`, or the shapes that all models and the data have, as in `evaluate`.
         images: How many were scored.
         left_out: How many more the split has, which a model has trained on.
         resembling: How many of those scored are as close to a training image as a next frame is.
@@ -81,6 +83,7 @@ class Comparison(TypedDict):
     jaxnet_comparison: int
     data: str
     split: str
+    measure: str
     images: int
     left_out: int
     resembling: int
@@ -98,9 +101,15 @@ class _Entrant:
     def weights(self) -> Path | None:
         return None if isinstance(self.model, Detector) else self.model.source
 
-    def trial(self, data: DataFile, split: str) -> Trial:
+    @property
+    def scale(self) -> tuple[str, tuple[float, ...]] | None:
+        """What two models must share for the scores of their shapes to be comparable."""
+        kind = as_detector(self.model).shape_kind
+        return (kind.task, kind.sigmas) if kind else None
+
+    def trial(self, data: DataFile, split: str, with_shapes: bool) -> Trial:
         try:
-            return Trial.prepare(as_detector(self.model), data, split)
+            return Trial.prepare(as_detector(self.model), data, split, with_shapes=with_shapes)
         except JaxnetError as error:
             raise JaxnetError(f"cannot be scored, because of this: {error}", self.name) from None
 
@@ -117,7 +126,8 @@ def compare(
 ) -> Comparison:
     """Scores detectors as `evaluate` does, on the images that none of them is known to have trained on.
 
-    Each is held against the first by a paired bootstrap. No project is changed.
+    Each is held against the first by a paired bootstrap. Models of different tasks are compared by their
+    boxes. No project is changed.
 
     Args:
         models: Two or more, each loaded already or anything that `load` takes.
@@ -133,7 +143,8 @@ def compare(
     entrants = _load_all(models, names or {}, precision)
     data_file = open_to_score(entrants[0].model, data or _data_of_first_project(entrants))
     require_split(data_file, split)
-    trials = [entrant.trial(data_file, split) for entrant in entrants]
+    have_same_task = len({entrant.scale for entrant in entrants}) == 1
+    trials = [entrant.trial(data_file, split, have_same_task) for entrant in entrants]
     if len({trial.detector.classes for trial in trials}) > 1:
         cause = "names no classes, and the models have different ones"
         raise JaxnetError(f"{cause}; add a names file, by which they are matched", data_file.file)
@@ -165,11 +176,12 @@ def compare(
     for each, milliseconds in zip(results, _milliseconds(trials), strict=True):
         each["milliseconds"] = milliseconds
 
-    shown = _classes_by_group(dataset, groups, trials[0].detector.classes)
+    shown = _classes_by_group(scored.matches, groups, len(scored.names))
     comparison = Comparison(
         jaxnet_comparison=_VERSION,
         data=os.fspath(data_file.file),
         split=split,
+        measure=scored.measure.name,
         images=len(dataset),
         left_out=len(left_out),
         resembling=len(search.resembling - left_out),
@@ -229,11 +241,11 @@ def _groups(dataset: Dataset) -> list[Group]:
     return connected(range(len(dataset)), related_images(dataset).links, largest)
 
 
-def _classes_by_group(dataset: Dataset, groups: Sequence[Group], classes: int) -> np.ndarray:
-    """bool `[groups, classes]`: whether a group has a label of a class."""
-    labels = dataset.labels.counted
-    shown = np.zeros((len(dataset), classes), bool)
-    shown[labels.image_indices, labels.all.class_ids] = True
+def _classes_by_group(images: Sequence[ImageMatches], groups: Sequence[Group], classes: int) -> np.ndarray:
+    """bool `[groups, classes]`: whether a group has a label of a class that counts."""
+    shown = np.zeros((len(images), classes), bool)
+    for has_class, image in zip(shown, images, strict=True):
+        has_class[image.label_class_ids[image.is_to_find[:, 0]]] = True
     return np.array([shown[group].any(axis=0) for group in groups])
 
 

@@ -35,7 +35,6 @@ from jaxnet.tasks.scoring import (
     measure_set,
     read_for_detector,
     score,
-    unscored_classes,
     with_classes_of,
     without_drafts,
 )
@@ -179,7 +178,7 @@ class Trial:
         return scored, {
             **scored.all_scores(self.own_threshold if self.split == "test" else None),
             **of_shapes,
-            "unscored_classes": unscored_classes(self.dataset, scored.names),
+            "unscored_classes": scored.unscored_classes,
             "unscored_drafts": self.drafts,
             "images": len(self.dataset),
         }

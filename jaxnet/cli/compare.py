@@ -3,7 +3,7 @@
 import argparse
 import shutil
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,10 @@ def _notes(comparison: "jaxnet.Comparison") -> Iterator[str]:
     """Which images were scored. Models go by their numbers in the first table."""
     images, models = comparison["images"], dict(enumerate(comparison["models"], 1))
     yield f"Scored on {images:,} {comparison['split']} images of {comparison['data']}."
+    if comparison["measure"] != "box":
+        yield f"AP is the {comparison['measure']} AP, and mAP@0.50 matches as that does."
+    elif any("measure" in model for model in models.values()):
+        yield "Only the boxes are compared, since the models and the labels do not all have the same shapes."
     if comparison["left_out"]:
         counts = [f"#{number} on {own:,}" for number, model in models.items() if (own := model["trained_on"])]
         yield f"Left out {comparison['left_out']:,} that a model has trained on ({', '.join(counts)})."
@@ -84,15 +88,19 @@ def _notes(comparison: "jaxnet.Comparison") -> Iterator[str]:
 
 
 def _model_table(comparison: "jaxnet.Comparison") -> list[str]:
+    titles = {"coco_ap": "AP", "map50": "mAP@0.50"}
+    if comparison["measure"] != "box":
+        titles |= {"coco_ap": f"{comparison['measure']} AP", "box_ap": "box AP"}
+    models: Sequence[Mapping[str, Any]] = comparison["models"]
     rows = [
         (
             f"#{number} {model['name']}",
-            *(f"{score:.4f}" for score in (model["coco_ap"], model["map50"])),
+            *(f"{model[key]:.4f}" for key in titles),
             f"{model['milliseconds']:.1f}",
         )
-        for number, model in enumerate(comparison["models"], 1)
+        for number, model in enumerate(models, 1)
     ]
-    return plain_table(("model", "AP", "mAP@0.50", "ms/image"), rows)
+    return plain_table(("model", *titles.values(), "ms/image"), rows)
 
 
 def _class_table(comparison: "jaxnet.Comparison") -> list[str]:

@@ -239,6 +239,11 @@ class ScoredSet:
         return sum(aps) / max(len(aps), 1)
 
     @property
+    def unscored_classes(self) -> list[str]:
+        scores, _ = self.by_class
+        return [name for name, each in zip(self.names, scores, strict=True) if not each.truths]
+
+    @property
     def darknet_map50(self) -> float:
         """Darknet counts a class without boxes as 0, and knows of nothing that is ignored."""
         scores, _ = score_classes(self.for_darknet, [each.counted for each in self.labels], len(self.names))
