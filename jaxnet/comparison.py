@@ -72,7 +72,7 @@ class Comparison(TypedDict):
     """What `compare` returns.
 
     Attributes:
-        measure: What all scores go by: `box`, or the shapes that all models and the data have, as in `evaluate`.
+        measure: What all scores go by: `box`, unless all models and the data have the same shapes.
         images: How many were scored.
         left_out: How many more the split has, which a model has trained on.
         resembling: How many of those scored are as close to a training image as a next frame is.

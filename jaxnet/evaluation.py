@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -35,6 +35,7 @@ from jaxnet.tasks.scoring import (
     measure_set,
     read_for_detector,
     score,
+    with_any_shapes,
     with_classes_of,
     without_drafts,
 )
@@ -124,7 +125,8 @@ def open_to_score(model: AnyModel, data: StrPath | DataFile) -> DataFile:
         with suppress(JaxnetError):  # a damaged checkpoint stops no scoring
             run = read_progress(model.source.parent)
     shapes = model.shape_kind if isinstance(model, Detector) else model.spec.options.shapes
-    return open_data(data, run=run.fingerprint if run else None, shapes=shapes)
+    fingerprint = run.fingerprint if run else None
+    return with_any_shapes(lambda kind: open_data(data, run=fingerprint, shapes=kind), shapes)
 
 
 def require_split(data: DataFile, split: str) -> None:
@@ -205,9 +207,10 @@ def _evaluate_detector(
     options.require_only(("plots", "report", "tile"), "boxes", detector.file)
     trial = Trial.prepare(detector, data, split, options.tile)
     scored, scores = trial.run(devices)
-    if detector.shape_kind and scored.measure is Measure:
-        lacking = SHAPE_TASKS[detector.shape_kind.task]
-        warn(f"has no {lacking} in its {split} labels, so only the boxes are scored", data.file)
+    task = detector.shape_kind.task if detector.shape_kind else None
+    if task and scored.measure is Measure:
+        warn(f"has no {SHAPE_TASKS[task]} in its {split} labels, so only the boxes are scored", data.file)
+        task = None
     if options.plots:
         _, curves = scored.by_class
         save_plots(options.plots, scored.names, curves, box_confusion(*scored.counted))
@@ -219,7 +222,7 @@ def _evaluate_detector(
         has_other_train = "train" in data and data.values("train") != data.values(split)
         train = _search_training_split(trial.detector, data, threshold, devices) if has_other_train else None
         weights = None if isinstance(model, Detector) else model.source
-        commands = Commands(detector, weights, data, options.tile)
+        commands = Commands(detector, weights, data, options.tile, task)
         analysis = Analysis(trial.detector, commands, scores, scored.points(), images, searched, train)
         write_page(analysis, options.report)
         scores["suspects"] = [proposal.record(analysis.names) for proposal in analysis.proposals]
@@ -231,8 +234,10 @@ def _search_training_split(
 ) -> SearchedSplit | None:
     """Its likely label errors, by a detector that has the data's classes. A fault in it stops no report."""
     try:
-        wanted = LabelRequirements(detector.classes, detector.names, boxes=True, shapes=detector.shape_kind)
-        train = read_split(data, "train", wanted)
+        wanted = LabelRequirements(detector.classes, detector.names, boxes=True)
+        train = with_any_shapes(
+            lambda kind: read_split(data, "train", replace(wanted, shapes=kind)), detector.shape_kind
+        )
         _log.info("Looking for label errors in the %s training images", f"{len(train):,}")
         found = measure_set(detector, train, _search_limits(threshold), devices)
         return search_split("train", train, found, threshold)

@@ -3,6 +3,7 @@
 For masks and keypoints the similarities and areas are those of pycocotools.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, cast
@@ -13,6 +14,7 @@ from pycocotools import mask as rle
 from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.selection import RawShapes
+from jaxnet.formats.figures import NO_FIGURE, Figure
 from jaxnet.formats.instances import Ignore, Instances, Polygon
 from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.boxes import areas, pairwise_intersection
@@ -102,12 +104,24 @@ class Measure:
         """The `Shapes` of these detections, or None if the measure goes by boxes."""
         return None
 
+    def figures(self, rows: np.ndarray) -> list[Figure]:
+        """The shapes of these detections as a label has them, in fractions of the image."""
+        shapes = self.finished(rows)
+        if shapes is None:
+            return [NO_FIGURE] * len(rows)
+        width, height = self.found.image_size
+        return [figure.scaled(1 / width, 1 / height) for figure in shapes.as_figures((width, height))]
+
+    def point_errors(self, rows: np.ndarray, label_rows: np.ndarray) -> np.ndarray:
+        """`[rows, keypoints]`: each one's distance from its label over the root of the box's area, or NaN."""
+        return np.empty((len(rows), 0))
+
     def matching(self) -> Matching:
         count = len(self.found)
         return Matching.of(self.pairs(np.arange(count)), self.labels, count)
 
 
-class _ShapeMeasure(Measure):
+class _ShapeMeasure(Measure, ABC):
     """What the three kinds have in common. A label that has no shape to compare is matched by its box."""
 
     def pairs(self, rows: np.ndarray) -> Pairs:
@@ -148,20 +162,21 @@ class _ShapeMeasure(Measure):
         """bool `[detections]`: false where the box alone shows that the shape matches no label."""
         return np.ones(len(found), bool)
 
+    @abstractmethod
     def _to_compare(self, shapes: Any) -> np.ndarray:
         """The shapes as `_similarity` takes them, a row for each."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _similarity(self, compared: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """`[detections, labels]`, for the labels of these rows."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _bounds(self, shapes: Any) -> np.ndarray:
         """An xyxy box for each, which overlaps the `_label_bounds` of any label that it may match."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _label_bounds(self) -> np.ndarray:
-        raise NotImplementedError
+        """An xyxy box for each label."""
 
 
 class KeypointMeasure(_ShapeMeasure):
@@ -174,7 +189,7 @@ class KeypointMeasure(_ShapeMeasure):
     def has_shape(cls, labels: Instances) -> np.ndarray:
         if labels.keypoints is None:
             return np.zeros(len(labels), bool)
-        return (labels.keypoints[..., 2] > 0).any(axis=1)
+        return np.count_nonzero(labels.keypoints[..., 2], axis=1) > 0
 
     @property
     def takes_many(self) -> np.ndarray:
@@ -182,6 +197,11 @@ class KeypointMeasure(_ShapeMeasure):
 
     def areas(self, rows: np.ndarray) -> np.ndarray:
         return areas(_hulls(self._to_compare(self.finished(rows))))
+
+    def point_errors(self, rows: np.ndarray, label_rows: np.ndarray) -> np.ndarray:
+        labelled, _, weights = (each[label_rows] for each in self._targets)
+        distances = np.linalg.norm(self._to_compare(self.finished(rows)) - labelled, axis=2)
+        return np.where(weights > 0, distances / np.sqrt(self.label_areas[label_rows, None]), np.nan)
 
     @property
     def _is_compared(self) -> np.ndarray:
@@ -311,8 +331,7 @@ class MaskMeasure(_ShapeMeasure):
         return np.bincount(rows, minlength=len(found)) > 0
 
     def _to_compare(self, shapes: Masks) -> np.ndarray:
-        size = self.found.image_size
-        runs = (_runs_of_crop(*shapes.crop(row, size), size) for row in range(len(shapes)))
+        runs = (shapes.run_lengths(row, self.found.image_size) for row in range(len(shapes)))
         return np.fromiter(runs, object, len(shapes))
 
     def _similarity(self, compared: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -342,20 +361,6 @@ def _runs_of_polygon(polygon: Polygon, image_size: tuple[int, int]) -> Any:
     parts = [(part * np.array([image_size], float)).round(_PIXEL_DECIMALS) for part in polygon]
     outlines = [part.ravel().tolist() for part in parts if len(part) >= 3]
     return rle.merge(rle.frPyObjects(outlines, height, width))
-
-
-def _runs_of_crop(left: int, top: int, crop: np.ndarray, image_size: tuple[int, int]) -> Any:
-    """COCO's run-length code of the whole image, which goes column by column, from the result of `crop`."""
-    width, height = image_size
-    framed = np.zeros((crop.shape[1], crop.shape[0] + 2), bool)
-    framed[:, 1:-1] = crop.T
-    x, y = np.divmod(np.flatnonzero(framed[:, 1:] != framed[:, :-1]), crop.shape[0] + 1)
-    edges = (left + x) * height + top + y
-    if len(crop) == height:  # a run may go on in the next column
-        edges = np.setxor1d(edges[::2], edges[1::2], assume_unique=True)
-    limits = np.concatenate([[0], edges[edges < width * height], [width * height]])
-    counts = (limits[1:] - limits[:-1]).tolist()
-    return rle.frPyObjects({"size": [height, width], "counts": counts}, height, width)
 
 
 _MEASURES: dict[str, type[Measure]] = {POSE: KeypointMeasure, OBB: OrientedMeasure, SEGMENT: MaskMeasure}

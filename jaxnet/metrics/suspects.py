@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.detection.detections import Detections
+from jaxnet.formats.figures import NO_FIGURE, Figure
 from jaxnet.formats.instances import Instances
 from jaxnet.image.boxes import areas, pairwise_intersection
 from jaxnet.metrics.matching import MIN_IOU, NO_LABEL, Pairs, find_pairs, is_one_object, overlapping_boxes
@@ -37,15 +38,17 @@ _FURTHER_SUSPECT = 0.75  # many disagreements in one image more often mean a har
 
 
 class Sighting(NamedTuple):
-    """One detection, with its box in pixels."""
+    """One detection, with its box in pixels, its row among the image's, and any shape in fractions."""
 
     class_id: int
     xyxy: list[float]
     score: float
+    row: int
+    figure: Figure = NO_FIGURE
 
     @classmethod
     def of(cls, found: Detections, row: int) -> "Sighting":
-        return cls(int(found.class_ids[row]), found.xyxy[row].tolist(), float(found.scores[row]))
+        return cls(int(found.class_ids[row]), found.xyxy[row].tolist(), float(found.scores[row]), row)
 
 
 class Suspect(NamedTuple):

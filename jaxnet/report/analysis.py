@@ -11,12 +11,14 @@ import numpy as np
 from jaxnet.data.dataset import Dataset
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.detector import Detector
+from jaxnet.formats.figures import Figure
 from jaxnet.formats.instances import Instances
 from jaxnet.image.boxes import areas
 from jaxnet.metrics.coco import NO_SCORE, SIZES
 from jaxnet.metrics.error_causes import ERRORS, Cause, Verdicts, error_costs, judge
 from jaxnet.metrics.measures import Measure
 from jaxnet.metrics.operating_points import OperatingPoint
+from jaxnet.metrics.suspects import Sighting
 from jaxnet.report.commands import Commands
 from jaxnet.report.review import FIRM_DOUBT, Proposal, SearchedSplit, open_proposals, search_split
 
@@ -69,6 +71,14 @@ class CauseRow(NamedTuple):
     errors: int
 
 
+class PointRow(NamedTuple):
+    """A keypoint, how often it is labelled on an object that is found, and the median of `point_errors`."""
+
+    name: str
+    labelled: int
+    error: float
+
+
 class ConfusionRow(NamedTuple):
     """How often a labelled class is taken for another."""
 
@@ -91,6 +101,9 @@ class JudgedImage(NamedTuple):
     Attributes:
         found, labels: Those that count.
         excused, ignored: The other detections and labels.
+        figures: The shape of each of `found`, in fractions.
+        areas: Those of `labels` in square pixels, by which they are small, medium or large.
+        point_errors: Those of `Measure`, for each object whose box is found.
     """
 
     image: int
@@ -99,13 +112,32 @@ class JudgedImage(NamedTuple):
     verdicts: Verdicts
     excused: Detections
     ignored: Instances
+    figures: list[Figure]
+    areas: np.ndarray
+    point_errors: np.ndarray
 
     @classmethod
     def of(cls, image: int, measure: Measure) -> "JudgedImage":
         matched, is_excused = measure.matching()
         found, labels = measure.found[~is_excused], measure.labels.counted
         verdicts = judge(found, labels, matched[~is_excused])
-        return cls(image, found, labels, verdicts, measure.found[is_excused], measure.labels.ignored)
+        rows = np.flatnonzero(~is_excused)
+        label_rows = np.flatnonzero(~measure.labels.is_ignored)
+        has_box = np.isin(verdicts.causes, [Cause.CORRECT, Cause.POOR_SHAPE])
+        return cls(
+            image,
+            found,
+            labels,
+            verdicts,
+            excused=measure.found[is_excused],
+            ignored=measure.labels.ignored,
+            figures=measure.figures(rows),
+            areas=measure.label_areas[label_rows],
+            point_errors=measure.point_errors(rows[has_box], label_rows[verdicts.targets[has_box]]),
+        )
+
+    def sighting(self, row: int) -> Sighting:
+        return Sighting.of(self.found, row)._replace(figure=self.figures[row])
 
     @property
     def not_found(self) -> int:
@@ -184,6 +216,15 @@ class Analysis:
     def has_shapes(self) -> bool:
         """Whether the scores go by shapes."""
         return self.scores.get("measure", Measure.name) != Measure.name
+
+    @property
+    def ap_title(self) -> str:
+        return f"{self.scores['measure'].capitalize()} AP" if self.has_shapes else "COCO AP"
+
+    @property
+    def links(self) -> Sequence[tuple[int, int]]:
+        """The pairs of keypoints that a picture joins."""
+        return self.detector.shape_kind.links if self.detector.shape_kind else ()
 
     @property
     def has_ignored(self) -> bool:
@@ -273,18 +314,26 @@ class Analysis:
         return sorted(rows, key=lambda row: (row.boxes == 0, row.ap50, -row.boxes, -row.false_positives))
 
     @cached_property
-    def _box_areas(self) -> list[np.ndarray]:
-        """Each image's, in its own square pixels."""
-        return [areas(image.labels.xyxy_px(image.found.image_size)) for image in self.images]
+    def keypoints(self) -> list[PointRow]:
+        """The least exact first."""
+        kind = self.detector.shape_kind
+        errors = np.concatenate([image.point_errors for image in self.images])
+        if not (kind and errors.size):
+            return []
+        rows = []
+        for name, own in zip(kind.point_names or range(kind.points), errors.T, strict=True):
+            if len(known := own[~np.isnan(own)]):
+                rows.append(PointRow(str(name), len(known), float(np.median(known))))
+        return sorted(rows, key=lambda row: -row.error)
 
     @cached_property
     def sizes(self) -> list[SizeRow]:
         """From small to large."""
-        box_areas = np.concatenate(self._box_areas)
+        label_areas = np.concatenate([image.areas for image in self.images])
         rows = []
         for name, (least, most) in SIZES.items():
             ap = self.scores[f"coco_ap_{name}"]
-            boxes = int(((least <= box_areas) & (box_areas < most)).sum())
+            boxes = int(((least <= label_areas) & (label_areas < most)).sum())
             rows.append(SizeRow(name, boxes, None if ap == NO_SCORE else ap))
         return rows
 
@@ -303,8 +352,9 @@ class Analysis:
     def input_sizes(self) -> tuple[InputSizeRow, InputSizeRow]:
         """The boxes under `TINY_SIDE` once the image is scaled to the net, and the others."""
         sides = [
-            np.sqrt(box_areas) * (1 if self.is_tiled else self.input_side / max(image.found.image_size))
-            for image, box_areas in zip(self.images, self._box_areas, strict=True)
+            np.sqrt(areas(image.labels.xyxy_px(image.found.image_size)))
+            * (1 if self.is_tiled else self.input_side / max(image.found.image_size))
+            for image in self.images
         ]
         is_tiny = np.concatenate(sides) < TINY_SIDE
         is_found = np.concatenate([image.verdicts.is_found for image in self.images])

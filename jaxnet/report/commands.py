@@ -31,12 +31,14 @@ class Commands:
         detector: As it was loaded.
         weights: The `.weights` file, if the model was read from one.
         on_tiles: Whether it was scored on tiles.
+        task: That of `new`, if it was scored by its shapes.
     """
 
     detector: Detector
     weights: Path | None
     data: DataFile
     on_tiles: bool = False
+    task: str | None = None
 
     @property
     def model(self) -> Path:
@@ -108,7 +110,8 @@ class Commands:
     def _new(self, out: str, *flags: object) -> str:
         """A project of the data that starts from the model or, for an export, from a pretrained one."""
         start = ["--model", _PRETRAINED] if self.is_export else self._model_flags("--base")
-        return command("new", self.source, "--out", out, *start, *flags)
+        task = ["--task", self.task] if self.task else []
+        return command("new", self.source, "--out", out, *start, *task, *flags)
 
     def takes_nms(self, limit: float) -> bool:
         """False if another limit is built into the model, or if it has no NMS."""

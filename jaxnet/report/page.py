@@ -193,7 +193,7 @@ class _Cards:
 
     def pair(self, image: JudgedImage) -> _Pair:
         pixels = self._pixels(self._analysis.scored, image.image)
-        return _Pair(image, truth_and_prediction(pixels, image, self._analysis.names))
+        return _Pair(image, truth_and_prediction(pixels, image, self._analysis.names, self._analysis.links))
 
     def _suspect(self, proposal: Proposal) -> _SuspectCard:
         labels = proposal.split.dataset.labels[proposal.image]
@@ -204,14 +204,16 @@ class _Cards:
         if seen:
             class_ids.add(seen.class_id)
         pixels = self._pixels(proposal.split, proposal.image)
-        picture = close_up(pixels, labels, label, seen, self._analysis.names)
+        picture = close_up(pixels, labels, label, seen, self._analysis.names, self._analysis.links)
         return _SuspectCard(proposal, sorted(class_ids), picture)
 
     def _mistake(self, mistake: Mistake) -> _MistakeCard:
         image = mistake.image
-        seen = None if mistake.detection is None else Sighting.of(image.found, mistake.detection)
+        seen = None if mistake.detection is None else image.sighting(mistake.detection)
         pixels = self._pixels(self._analysis.scored, image.image)
-        picture = close_up(pixels, image.labels, mistake.label, seen, self._analysis.names)
+        picture = close_up(
+            pixels, image.labels, mistake.label, seen, self._analysis.names, self._analysis.links
+        )
         return _MistakeCard(mistake, seen, picture)
 
     def _pixels(self, split: SearchedSplit, image: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from jaxnet.data.dataset import Dataset
 from jaxnet.formats.files import lines_of, read_bytes
 from jaxnet.formats.fixes import Decision, KeptDecisions, Label, image_key
 from jaxnet.formats.labels import find_label, split_fields
+from jaxnet.formats.shape_lines import format_figure
 from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.metrics.measures import Measure
 from jaxnet.metrics.operating_points import OperatingPoint
@@ -72,6 +73,9 @@ def search_split(
     label_count = 0
     for image, ((usual, faintest), labels) in enumerate(zip(found, dataset.labels, strict=True)):
         for suspect in find_suspects(faintest.found, labels, traits):
+            if seen := suspect.seen:
+                (figure,) = faintest.figures(np.array([seen.row]))
+                suspect = suspect._replace(seen=seen._replace(figure=figure))
             suspects.append(SuspectImage(image, faintest.found.image_size, suspect))
         if labels.drafted_by is None:
             is_hit = usual.matching().hits
@@ -153,14 +157,14 @@ def _proposals(split: SearchedSplit, names: Sequence[str], data_file: Path) -> I
 def _correction(
     suspect: Suspect, label: Label | None, image_size: tuple[int, int], names: Sequence[str]
 ) -> Label | None:
-    """What should stand there if the model is right. A label of the wrong class keeps its box."""
+    """What should stand there if the model is right. A label of the wrong class keeps its box and shape."""
     if suspect.seen is None:
         return None
     name = names[suspect.seen.class_id]
     if label and suspect.kind == WRONG_CLASS:
         return label._replace(name=name)
     cxcywh = xyxy_to_cxcywh(suspect.seen.xyxy / np.tile(image_size, 2))
-    return Label(name, tuple(cxcywh.round(6).tolist()))
+    return Label(name, tuple(cxcywh.round(6).tolist()), tuple(map(float, format_figure(suspect.seen.figure))))
 
 
 def _label_lines(label_file: str | None, label_count: int) -> list[int]:

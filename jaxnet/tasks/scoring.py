@@ -3,11 +3,11 @@
 Nothing here imports JAX.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,8 @@ _CANDIDATES_PER_OBJECT = 30  # where that gives more
 # The thresholds of `darknet detector map`, and of `darknet detector valid`, which writes results for COCO.
 DARKNET_MAP = Thresholds(score=0.005, nms=NMS_LIMIT, most=_MOST_CANDIDATES)
 COCO = Thresholds(score=0.001, nms=0.6, most=_MOST_CANDIDATES)
+
+_Read = TypeVar("_Read")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,11 +131,25 @@ def warn_of_unknown_classes(names: Sequence[str], data: StrPath) -> None:
         warn(f"has classes that the model lacks, so they count as missed: {list_names(names)}", data)
 
 
+def with_any_shapes(read: Callable[[ShapeKind | None], _Read], kind: ShapeKind | None) -> _Read:
+    """Reads data with a model's shapes or, if it has none of those, with its boxes alone."""
+    try:
+        return read(kind)
+    except JaxnetError as error:
+        if not any(fault.kind == "no shapes" for fault in error.faults):
+            raise
+    return read(None)
+
+
 def read_for_detector(detector: Detector, data: DataFile, split: str, with_shapes: bool = True) -> Dataset:
     """Reads a split to score the detector on. With a `map` in the cfg, the data names the net's classes."""
     if not detector.label_map:
-        shapes = detector.shape_kind if with_shapes else None
-        return read_to_score(data, split, detector.classes, detector.names, boxes=True, shapes=shapes)
+        return with_any_shapes(
+            lambda kind: read_to_score(
+                data, split, detector.classes, detector.names, boxes=True, shapes=kind
+            ),
+            detector.shape_kind if with_shapes else None,
+        )
     dataset = read_split(data, split, LabelRequirements(len(detector.label_map), None, boxes=True))
     names = data.class_names(detector.classes) or detector.class_names
     return replace(dataset, names=tuple(names[class_id] for class_id in detector.label_map))

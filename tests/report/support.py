@@ -8,6 +8,7 @@ from PIL import Image
 import jaxnet
 from jaxnet.detection.detector import Detector
 from jaxnet.detection.selection import Candidates
+from jaxnet.formats.figures import figures_of
 from jaxnet.formats.labels import write_labels
 from tests.metrics.support import SIDE, detected, labelled
 
@@ -30,6 +31,7 @@ class Prepared(Detector):
         self.found = found
         self.names = tuple(names)
         self.classes = len(names)
+        self.shape_kind = next((each.shapes.kind for each in found if each.shapes is not None), None)
 
     def candidates(self, items, read, limits, devices):
         for item in items:
@@ -106,8 +108,11 @@ def write_set(valid, train=(), names="abc", stem="image", test=()):
             Image.new("L", (SIDE, SIDE), len(found)).save(f"{split}/{stem}{number:03}.png")
             write_labels(f"{split}/{stem}{number:03}.txt", labels)
             found.append(detections)
+    detector = Prepared(found, names)
+    if detector.shape_kind and figures_of(labels)[0].points.size:
+        entries += "".join(f"{key} = {value}\n" for key, value in detector.shape_kind.as_options().items())
     Path("set.data").write_text(entries)
-    return Prepared(found, names)
+    return detector
 
 
 def make_project(names):

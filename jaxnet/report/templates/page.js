@@ -178,7 +178,7 @@ class Review {
   static describe({ label, becomes }) {
     if (!becomes) return "Delete the label";
     if (!label) return `Add a label: ${becomes.class}`;
-    if (label.class === becomes.class) return "Take the model's box";
+    if (label.class === becomes.class) return `Take the model's box${becomes.shape ? " and shape" : ""}`;
     const keepsBox = String(label.box) === String(becomes.box);
     return `Relabel as ${becomes.class}${keepsBox ? "" : ", in the model's box"}`;
   }
@@ -209,9 +209,9 @@ class Review {
   /** To choose what the label says already is to reject the suspect. */
   giveClass(name) {
     const { label, becomes } = this.proposals.get(viewer.card);
-    const box = (becomes ?? label).box;
+    const { box, shape } = becomes ?? label;
     const isUnchanged = label && label.class === name && String(label.box) === String(box);
-    this.decide(isUnchanged ? { accepted: false } : { accepted: true, becomes: { class: name, box } });
+    this.decide(isUnchanged ? { accepted: false } : { accepted: true, becomes: { class: name, box, shape } });
   }
 
   decide(choice) {
