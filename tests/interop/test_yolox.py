@@ -13,6 +13,7 @@ from onnx import helper
 import jaxnet
 from jaxnet.cli.main import main
 from jaxnet.network.calibration import candidates_after_calibration
+from tests.interop.support import assert_branches_change_no_box
 from tests.interop.tiny_yolox import CLASSES, Style, cell_grid, tiny_yolox
 
 PLAIN = Style()
@@ -200,6 +201,7 @@ def test_yolox_nano(shared, tmp_path, optimized):
     assert is_object.any()
     np.testing.assert_allclose(rows[is_object, :4], boxes[0, is_object], atol=2e-3)
     np.testing.assert_allclose(rows[:, 4], objectness[0], atol=5e-3)
+    assert_branches_change_no_box(model, images[0], tmp_path)
 
     scores = jaxnet.evaluate(model, shared / "coco-sample/coco.data", devices=1)
     assert scores["coco_ap"] >= 0.31
