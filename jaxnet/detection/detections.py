@@ -277,8 +277,8 @@ def _span(start: float, end: float, length: int) -> slice:
 def draw_boxes(image: ImageLike, detections: Detections, *, font: StrPath | None = None) -> Image.Image:
     """Returns a copy of the image with each detection outlined and labelled, in a colour for each class.
 
-    Masks are translucent, keypoints show if their score is above a half, and an oriented box takes the place
-    of the upright one. A tracked object has its id in its label, and a colour of its own.
+    A translucent mask or an oriented box takes the place of the upright box, and keypoints show if their
+    score is above a half. A tracked object has its id in its label, and a colour of its own.
     As in Darknet, a class whose name starts with `dont_show` is left out.
 
     Args:
@@ -291,7 +291,7 @@ def draw_boxes(image: ImageLike, detections: Detections, *, font: StrPath | None
     pixels = read_image(image, pixel_range=detections._pixel_range)
     return draw_labelled_boxes(
         pixels,
-        shown.tightest_boxes,
+        shown.xyxy,
         shown.class_ids,
         shown.names,
         shown.scores,

@@ -166,7 +166,7 @@ class PrelabelSet:
         xyxy = found.xyxy.copy()
         for row, figure in enumerate(figures):
             if figure.outline:  # whose bounds a reader takes for the box
-                xyxy[row] = corners_around(figure.points)
+                xyxy[row] = corners_around(figure.points.tolist())
         clipped = replace(found, xyxy=xyxy, shapes=None).clipped()
         top_left, bottom_right = np.hsplit(clipped.xyxy, 2)
         has_area = (bottom_right - top_left >= 1).all(axis=1)

@@ -22,17 +22,20 @@ _LONGEST_LABEL = 200
 _LONGEST_JPEG_SIDE = 65_500
 _GOLDEN_RATIO = 0.618034  # steps of this around the hue circle keep any number of classes apart
 _FARTHEST_ROW = 4  # in label heights from the box
+_LABELLED_SHARE = 0.05  # of a picture of outlines, which more labels would hide
 
 
 class Drawable(Protocol):
     """The keypoints, oriented boxes or masks of some objects, as `Shapes` has them."""
 
-    def draw(self, pixels: np.ndarray, colours: Sequence[Sequence[int]], thickness: int) -> None: ...
+    def draw(
+        self, pixels: np.ndarray, colours: Sequence[Sequence[int]], thickness: int
+    ) -> dict[int, np.ndarray]: ...
 
 
 def draw_labelled_boxes(
     pixels: np.ndarray,
-    boxes: np.ndarray,
+    xyxy: np.ndarray,
     class_ids: np.ndarray,
     names: Sequence[str],
     scores: np.ndarray,
@@ -43,19 +46,19 @@ def draw_labelled_boxes(
     """Returns a picture of RGB pixels with each box outlined and labelled. A score of NaN is not written.
 
     Where labels compete for a place, the earlier box gets it. With `track_ids`, they choose the colours.
-
-    Args:
-        boxes: `[n, 4]` as xyxy, or the corners `[n, 4, 2]` of oriented boxes, which only `shapes` outline.
+    A shape that has an outline stands in for its box.
     """
     thickness, font_size = _pen_for(pixels)
     colours = [class_colour(number) for number in (class_ids if track_ids is None else track_ids)]
+    outlines = {}
     if shapes is not None:
         pixels = pixels.copy()
-        shapes.draw(pixels, colours, thickness)
+        outlines = shapes.draw(pixels, colours, thickness)
+        xyxy = xyxy.astype(float)
+        for row, outline in outlines.items():
+            xyxy[row] = _top_of(outline, font_size / 2)
     picture = Image.fromarray(pixels)
     canvas = ImageDraw.Draw(picture)
-    are_upright = boxes.ndim == 2
-    xyxy = boxes if are_upright else _tops_of(boxes, font_size / 2)
     last_pixel = np.tile(picture.size, 2) - 1
     corners = np.clip(xyxy, 0, last_pixel).round().astype(int)
     labels = _labels(names, scores, font, font_size)
@@ -64,11 +67,15 @@ def draw_labelled_boxes(
         labels = [_Label(f"#{track_id} {label.text}", label.font) for track_id, label in pairs]
     label_height = round(font_size * 1.25)
     sizes = [(math.ceil(label.font.getlength(label.text)) + 2 * thickness, label_height) for label in labels]
-    places = place_labels(corners, np.array(sizes), picture.size)
+    rows = np.arange(len(labels))
+    if outlines and track_ids is None:
+        rows = _few_to_label(class_ids, np.prod(sizes, axis=1) / (picture.width * picture.height))
+    placed = place_labels(corners[rows], np.array(sizes)[rows], picture.size)
+    places = {int(rows[position]): place for position, place in placed.items()}
 
-    if are_upright:
-        for box, colour in zip(corners.tolist(), colours, strict=True):
-            canvas.rectangle(box, outline=colour, width=thickness)
+    for row, box in enumerate(corners.tolist()):
+        if row not in outlines:
+            canvas.rectangle(box, outline=colours[row], width=thickness)
     for row, place in places.items():
         link = _shortest_link(corners[row], np.array(place))
         if math.dist(*link) > 2:  # the label does not touch its box
@@ -80,12 +87,22 @@ def draw_labelled_boxes(
     return picture
 
 
-def _tops_of(corners: np.ndarray, slack: float) -> np.ndarray:
-    """Flat xyxy boxes for labels to rest on: each outline's highest corner, or its top edge if level."""
-    x, y = corners.T
-    top = y.min(axis=0)
-    high_x = np.where(y <= top + slack, x, np.nan)
-    return np.column_stack([np.nanmin(high_x, axis=0), top, np.nanmax(high_x, axis=0), top])
+def _top_of(outline: np.ndarray, slack: float) -> tuple[float, ...]:
+    """A flat xyxy box for a label to rest on: the highest point, or the top edge if that is level."""
+    x, y = outline.T
+    high_x = x[y <= y.min() + slack]
+    return high_x.min(), y.min(), high_x.max(), y.min()
+
+
+def _few_to_label(class_ids: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The first row of each class, which explains its colour, and then as many others as there is room for.
+
+    Args:
+        shares: The share of the picture that each label would cover.
+    """
+    firsts = np.sort(np.unique(class_ids, return_index=True)[1])
+    others = np.setdiff1d(np.arange(len(class_ids)), firsts)
+    return np.append(firsts, others[shares[others].cumsum() <= _LABELLED_SHARE - shares[firsts].sum()])
 
 
 def _pen_for(pixels: np.ndarray) -> tuple[int, int]:

@@ -68,8 +68,12 @@ class Shapes(ABC):
         """The one shape of an object of which these are the pieces, as several tiles saw it."""
 
     @abstractmethod
-    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> None:
-        """Draws each in its colour on the uint8 RGB array itself."""
+    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> dict[int, np.ndarray]:
+        """Draws each in its colour on the uint8 RGB array itself.
+
+        Returns:
+            For each row that got an outline, and so needs no box, points `[n, 2]` that include its highest.
+        """
 
     @abstractmethod
     def as_lists(self, image_size: tuple[int, int], decimals: int) -> list[list[Any]]:

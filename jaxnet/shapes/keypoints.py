@@ -60,7 +60,7 @@ class Keypoints(Shapes):
         best_pieces = self.points[..., 2].argmax(axis=0)
         return replace(self, points=self.points[best_pieces, np.arange(self.kind.points)][None])
 
-    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> None:
+    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> dict[int, np.ndarray]:
         """Links have their object's colour. Each point has its own, which tells it from the others."""
         positions = self.points[..., :2]
         for points, visible, colour in zip(positions, self.visible, colours, strict=True):
@@ -70,6 +70,7 @@ class Keypoints(Shapes):
         for row, number in np.argwhere(self.visible).tolist():
             draw_dot(pixels, positions[row, number], 1.3 * radius, _RIM_COLOUR)
             draw_dot(pixels, positions[row, number], radius, class_colour(number + 1))
+        return {}
 
     def as_lists(self, image_size: tuple[int, int], decimals: int) -> list[list[Any]]:
         positions, scores = np.dsplit(self.points.astype(float), [2])

@@ -120,18 +120,19 @@ class Masks(Shapes):
                 patch = np.maximum(patch, piece * np.outer(in_rows, in_columns))
         return replace(self, frames=np.concatenate([low, high])[None], patches=patch[None])
 
-    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> None:
+    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> dict[int, np.ndarray]:
         """Translucent, with outlines. Small ones lie on large ones."""
         height, width, _ = pixels.shape
         painted = pixels.copy()
-        outlines = []
+        outlines = {}
         for row in np.argsort(-areas(self.frames), kind="stable").tolist():
-            rings = [ring for part in self._outlines(row, (width, height)) for ring in part]
-            fill_rings(painted, rings, colours[row])
-            outlines.append((rings, colours[row]))
+            if rings := [ring for part in self._outlines(row, (width, height)) for ring in part]:
+                fill_rings(painted, rings, colours[row])
+                outlines[row] = rings
         cv2.addWeighted(painted, _OPACITY, pixels, 1 - _OPACITY, 0, dst=pixels)
-        for rings, colour in outlines:
-            draw_rings(pixels, rings, colour, (thickness + 1) // 2)
+        for row, rings in outlines.items():
+            draw_rings(pixels, rings, colours[row], (thickness + 1) // 2)
+        return {row: rings[0] for row, rings in outlines.items()}
 
     def as_lists(self, image_size: tuple[int, int], decimals: int) -> list[list[Any]]:
         return [[part.round(decimals).tolist() for part in parts] for parts in self.polygons(image_size)]

@@ -53,9 +53,10 @@ class OrientedBoxes(Shapes):
         first = np.abs(np.arctan2(rightwards[:, 1], rightwards[:, 0])).argmin()
         return replace(self, corners=np.roll(corners, -first, axis=0)[None])
 
-    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> None:
+    def draw(self, pixels: np.ndarray, colours: Sequence[Colour], thickness: int) -> dict[int, np.ndarray]:
         for corners, colour in zip(self.corners, colours, strict=True):
             draw_rings(pixels, [corners], colour, thickness)
+        return dict(enumerate(self.corners))
 
     def as_lists(self, image_size: tuple[int, int], decimals: int) -> list[list[Any]]:
         return self.corners.astype(float).round(decimals).tolist()
@@ -67,10 +68,9 @@ class OrientedBoxes(Shapes):
 
     def as_figures(self, image_size: tuple[int, int]) -> list[Figure]:
         """One that reaches farther past the image than a label may is left with its upright box."""
-        are_near = is_near_image(self.corners / image_size).all(axis=(1, 2))
         return [
-            Figure.of_parts(each) if near else NO_FIGURE
-            for each, near in zip(self.corners, are_near, strict=True)
+            Figure.of_parts(each) if is_near_image(each / image_size).all() else NO_FIGURE
+            for each in self.corners
         ]
 
     def for_supervision(self, image_size: tuple[int, int]) -> dict[str, np.ndarray]:

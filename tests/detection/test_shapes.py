@@ -149,9 +149,9 @@ def test_pictures_show_each_kind():
     found = {task: ShapeDetector(task).detect(image) for task in SHAPE_KINDS}
     drawn = {task: np.asarray(each.draw(grey)) for task, each in found.items()}
     left, _, _, bottom = found["obb"].xyxy[0].astype(int)
-    assert drawn["segment"][bottom, left].tolist() == list(class_colour(0))
     np.testing.assert_allclose(drawn["segment"][90, 120], 0.4 * np.array(class_colour(0)) + 60, atol=1)
-    assert (drawn["segment"][bottom - 5, left + 5] == 100).all()
+    assert (drawn["segment"][bottom - 5 :, : left + 5] == 100).all()  # no upright box
+    assert drawn["pose"][bottom, left].tolist() == list(class_colour(0))
 
     x, y = found["obb"].corners[0, :2].mean(axis=0).astype(int)
     assert (drawn["obb"][y, x] != 100).any() and (drawn["obb"][bottom, left] == 100).all()
