@@ -160,7 +160,8 @@ def predict_image(network: Model, image: _Image) -> np.ndarray:
     height, width, channels = network.spec.options.input_shape
     resized = stretch(read_image(image.pixels, channels), width, height).interpolate(channels)
     outputs = run_finite(network, Network.__call__, resized[None])
-    (last_output,) = np.asarray(outputs[-1])
+    side_branches = len(network.spec.shape_outputs)  # whose outputs come after those of the heads
+    (last_output,) = np.asarray(outputs[-1 - side_branches])
     return last_output.transpose(2, 0, 1).ravel()
 
 

@@ -11,6 +11,7 @@ from pycocotools import mask as rle
 
 import jaxnet
 from jaxnet import darknet
+from jaxnet.compat.measuring import write_results
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices
 from jaxnet.detection.detector import ClassMap
@@ -110,6 +111,17 @@ def test_a_net_gives_the_same_shapes_at_any_threshold_and_darknet_its_boxes(tmp_
     np.testing.assert_allclose(best.shapes.patches, everything.shapes.patches[: len(best)], atol=1e-5)
     assert model.detect(image, 1).masks.shape == (0, 90, 140)
     assert len(darknet.detect_image(model, "ab", image, float(everything.scores[20]), nms=0)) == len(best)
+
+    photo = tmp_path / "7.png"
+    Image.fromarray(image).save(photo)
+    assert (
+        darknet.predict_image(model, darknet.load_image(photo)).size == model.spec.layers[-1].out_shape.size
+    )
+    (tmp_path / "valid.txt").write_text(f"{photo}\n")
+    (tmp_path / "obj.data").write_text(f"classes = 2\nvalid = valid.txt\neval = coco\nresults = {tmp_path}\n")
+    write_results(model, tmp_path / "obj.data", "", None)
+    first, *_ = json.loads((tmp_path / "coco_results.json").read_text())
+    np.testing.assert_array_equal(rle.decode(first["segmentation"]), best.masks[0])
 
 
 def test_polygons_and_runs_are_the_mask_with_its_parts_and_holes():
