@@ -129,7 +129,7 @@ class ExportData:
         """If one form has NMS built in, the other is given the same limit."""
         limits = COCO._replace(nms=detector.nms) if self.metadata.has_nms else COCO
         matched = with_tiles(with_classes_of(valid, detector, self.data.file))
-        scores = score(matched, valid, devices=None, coco=limits).coco()
+        scores = score(matched, valid, devices=None, coco=limits, by_size=False).coco()
         return {name: scores[name] for name in ("coco_ap", "coco_ap50")}
 
 

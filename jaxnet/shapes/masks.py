@@ -175,11 +175,11 @@ def mask_logits(entries: Any, xyxy: Any, prototypes: Any, side: int) -> Any:
         xyxy: `[n, 4]`, in fractions of the net's input.
         prototypes: `[height, width, PROTOTYPES]`, which cover that input.
     """
-    height, width, _ = prototypes.shape
-    mixes = (entries[:, :PROTOTYPES] @ prototypes.reshape(-1, PROTOTYPES).T).reshape(-1, height, width)
+    height, width, count = prototypes.shape
+    mixes = (entries[:, :count] @ prototypes.reshape(-1, count).T).reshape(-1, height, width)
     across = sampling_weights(xyxy[:, 0], xyxy[:, 2], side, width)
     down = sampling_weights(xyxy[:, 1], xyxy[:, 3], side, height)
-    templates = entries[:, PROTOTYPES:].reshape(-1, TEMPLATE_SIDE, TEMPLATE_SIDE)
+    templates = entries[:, count:].reshape(-1, TEMPLATE_SIDE, TEMPLATE_SIDE)
     stretch = sampling_weights(np.zeros(1, np.float32), np.ones(1, np.float32), side, TEMPLATE_SIDE)
     return down @ mixes @ across.swapaxes(1, 2) + stretch @ templates @ stretch.swapaxes(1, 2)
 

@@ -38,7 +38,7 @@ def names_of(classes):
     return {class_id: f"it's {class_id}" for class_id in range(classes)}
 
 
-def rows_of(layout, classes, xyxy=IN_INPUT, scores=SCORES, class_ids=None, extras=0, count=None):
+def rows_of(layout, classes, xyxy=IN_INPUT, scores=SCORES, class_ids=None, extras=0, extra=17, count=None):
     """One image's output. By default the first box has the last class, and the second the first."""
     class_ids = np.array([classes - 1, 0] if class_ids is None else class_ids)
     xyxy, scores = np.array(xyxy), np.array(scores)[:, None]
@@ -49,7 +49,7 @@ def rows_of(layout, classes, xyxy=IN_INPUT, scores=SCORES, class_ids=None, extra
         "v8": ([cxcywh, by_class], CELLS),
         "final": ([xyxy, scores, class_ids[:, None]], 300),
     }[layout]
-    rows = np.hstack([*columns, np.full((len(xyxy), extras), 17)])
+    rows = np.hstack([*columns, np.full((len(xyxy), extras), extra)])
     rows = np.pad(rows, [(0, (count or usual_count) - len(rows)), (0, 0)])
     return rows.T if layout == "v8" else rows
 
@@ -70,8 +70,8 @@ def save(nodes, constants, outputs, metadata, shape, dtype=np.float32, path="bes
 
 
 def constant_file(output, metadata, further=(), shape=(1, 3, 64, 96), dtype=np.float32, name="output0"):
-    """A file that gives this output for any image, and zeros of the `further` shapes."""
-    values = {name: output[None]} | {f"output{n}": np.zeros(each) for n, each in enumerate(further, 1)}
+    """A file that gives this output for any image, and the `further` ones."""
+    values = {name: output[None]} | {f"output{n}": each for n, each in enumerate(further, 1)}
     nodes = [helper.make_node("Identity", [f"stored {key}"], [key]) for key in values]
     constants = {f"stored {key}": value.astype(dtype) for key, value in values.items()}
     return save(nodes, constants, {key: each.shape for key, each in values.items()}, metadata, shape, dtype)
@@ -106,7 +106,9 @@ def test_each_layout_gives_the_boxes_that_it_was_built_to_give(layout, metadata,
 @pytest.mark.parametrize("classes", [1, 2, 80])
 @pytest.mark.parametrize("layout", ["v5", "v8"])
 def test_a_file_without_metadata_goes_by_its_shapes(layout, classes):
-    raw_heads = [(1, 3, 64 // s, 96 // s, 5 + classes) for s in (8, 16, 32)] if layout == "v5" else []
+    raw_heads = (
+        [np.zeros((1, 3, 64 // s, 96 // s, 5 + classes)) for s in (8, 16, 32)] if layout == "v5" else []
+    )
     model = jaxnet.load(constant_file(rows_of(layout, classes), {}, raw_heads, name="output"))
     assert_built_boxes(model, classes)
     assert model.class_names[0] == ("person" if classes == 80 else "0")
@@ -144,19 +146,43 @@ def test_other_inputs_and_spellings(layout, metadata, options):
 
 
 @pytest.mark.parametrize("layout", ["v5", "v8", "final"])
-def test_segmentation_and_pose_give_their_boxes(layout):
-    metadata = (V5 if layout == "v5" else V8) | {"names": names_of(2)}
-    masks = constant_file(rows_of(layout, 2, extras=32), metadata | {"task": "segment"}, [(1, 32, 16, 24)])
-    assert_built_boxes(jaxnet.load(masks), 2)
-    pose = constant_file(rows_of(layout, 2, extras=51), metadata | {"task": "pose", "kpt_shape": [17, 3]})
-    assert_built_boxes(jaxnet.load(pose), 2)
+def test_segmentation_gives_masks(layout):
+    metadata = (V5 if layout == "v5" else V8) | {"names": names_of(2), "task": "segment"}
+    prototypes = np.zeros((1, 32, 16, 24))
+    prototypes[0, 5] = np.where(np.arange(16) < 8, 1, -1)[:, None]  # the upper half of the input
+    model = jaxnet.load(constant_file(rows_of(layout, 2, extras=32), metadata, [prototypes]))
+    assert_built_boxes(model, 2)
+    expected = np.zeros((2, 64, 192), bool)
+    expected[0, 8:32, 20:60] = expected[1, 16:32, 100:180] = True
+    np.testing.assert_array_equal(model.detect(IMAGE).masks, expected)
+
+
+@pytest.mark.parametrize(
+    ("layout", "point"), [("v8", [20, 30, 0.5]), ("v8", [20, 30]), ("final", [20, 30, 1])]
+)
+def test_pose_gives_keypoints(layout, point):
+    metadata = V8 | {"names": names_of(2), "task": "pose", "kpt_shape": [17, len(point)]}
+    model = jaxnet.load(constant_file(rows_of(layout, 2, extras=17 * len(point), extra=point * 17), metadata))
+    assert_built_boxes(model, 2)
+    expected = np.tile([40, 28, [*point, 1][2]], (2, 17, 1))
+    np.testing.assert_allclose(model.detect(IMAGE).keypoints, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("layout", ["v8", "final"])
+def test_obb_gives_corners(layout):
+    rows = rows_of(layout, 2, extras=1, extra=0.5)
+    if layout == "final":
+        rows[:2, :4] = [[20, 30, 20, 20], [70, 34, 40, 20]]
+    found = jaxnet.load(constant_file(rows, V8 | {"names": names_of(2), "task": "obb"})).detect(IMAGE)
+    expected = np.roll(cv2.boxPoints(((140, 36), (80, 40), np.degrees(0.5))), -1, axis=0)
+    np.testing.assert_allclose(found.corners[1], expected, atol=1e-3)
+    np.testing.assert_allclose(found.xyxy[1, ::2], np.sort(expected[:, 0])[[0, -1]], atol=1e-3)
 
 
 @pytest.mark.parametrize(
     ("output", "entries", "message"),
     [
-        (rows_of("v8", 2, extras=1), {"task": "obb"}, "no upright boxes"),
-        (np.ones(2), {"task": "classify"}, "no upright boxes"),
+        (np.ones(2), {"task": "classify"}, "gives no boxes"),
         (np.ones((300, 6)), {"description": "Ultralytics rtdetr-l model"}, "RT-DETR"),
         (rows_of("final", 2, IN_INPUT / 96), {}, "not in pixels"),
         (np.full((300, 6), 0.5), {}, "300 x 6 is that of no YOLO of 2 classes"),

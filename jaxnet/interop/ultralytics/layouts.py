@@ -1,4 +1,4 @@
-"""What an export of Ultralytics says about itself, and how the boxes lie in its output."""
+"""What an export of Ultralytics says about itself, and how the boxes and shapes lie in its output."""
 
 import ast
 import math
@@ -11,14 +11,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxnet.choices import OBB, POSE, SEGMENT, SHAPE_TASKS
+from jaxnet.detection.selection import RawShapes
 from jaxnet.errors import JaxnetError
 from jaxnet.formats import limits
 from jaxnet.formats.onnx_outline import anchor_counts, cell_counts
+from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.boxes import xyxy_to_cxcywh
+from jaxnet.shapes.masks import TEMPLATE_SIDE
+from jaxnet.shapes.quadrangles import quadrangle_bounds
 
 EXPORT_AGAIN = "export it again with `yolo export model=best.pt format=onnx`, or with YOLOv5's export.py"
 
-_TASKS_WITH_BOXES = ("detect", "segment", "pose")
 _USUAL_SIDE = 640
 _USUAL_STRIDE = 32
 _SCORE_SLACK = 0.01  # a quantised sigmoid may pass 0 or 1 by a step
@@ -34,7 +38,8 @@ class Metadata:
         batch: The one that it was traced with.
         has_nms: Whether it was exported with `nms=True`.
         is_end_to_end: Whether it says that its head needs no NMS. Early exports of YOLOv10 do not say so.
-        keypoint_values: How many numbers a pose model adds to each box.
+        keypoint_shape: How many points a pose model adds to each box, and how many numbers each has.
+        is_oriented: Whether it adds an angle, by which the box is turned.
     """
 
     names: tuple[str, ...] | None
@@ -42,11 +47,12 @@ class Metadata:
     batch: int
     has_nms: bool
     is_end_to_end: bool
-    keypoint_values: int
+    keypoint_shape: tuple[int, int]
+    is_oriented: bool
 
     @classmethod
     def parse(cls, entries: Mapping[str, str], file: Path) -> Self:
-        """Raises for a model that gives no upright boxes, or gives them by other rules."""
+        """Raises for a model that gives no boxes, or gives them by other rules."""
 
         def entry(key: str, convert: Callable[[Any], Any], default: Any) -> Any:
             try:
@@ -55,9 +61,9 @@ class Metadata:
                 raise JaxnetError(f"its metadata has no valid `{key}`; {EXPORT_AGAIN}", file) from None
 
         task = entries.get("task", "detect")
-        if task not in _TASKS_WITH_BOXES:
-            cause = f"is Ultralytics' export for the task {task[:20]!r}, which gives no upright boxes"
-            raise JaxnetError(f"{cause}; give one for {', '.join(_TASKS_WITH_BOXES)}", file)
+        if task not in SHAPE_TASKS:
+            cause = f"is Ultralytics' export for the task {task[:20]!r}, which gives no boxes"
+            raise JaxnetError(f"{cause}; give one for {', '.join(SHAPE_TASKS)}", file)
         if re.search("rt-?detr", entries.get("head") or entries.get("description", ""), re.IGNORECASE):
             raise JaxnetError("is an RT-DETR, which jaxnet does not run; give the export of a YOLO", file)
         stride = entry("stride", _positive, _USUAL_STRIDE)
@@ -68,7 +74,8 @@ class Metadata:
             batch=entry("batch", _positive, 1),
             has_nms=entry("args", lambda arguments: bool(dict(arguments).get("nms")), False),
             is_end_to_end=entry("end2end", bool, False),
-            keypoint_values=entry("kpt_shape", lambda shape: math.prod(map(_positive, shape)), 0),
+            keypoint_shape=entry("kpt_shape", _keypoint_shape, (0, 0)),
+            is_oriented=task == OBB,
         )
 
 
@@ -87,6 +94,13 @@ def _height_and_width(size: Any) -> tuple[int, int]:
     return _positive(height), _positive(width)
 
 
+def _keypoint_shape(shape: Any) -> tuple[int, int]:
+    points, values = map(_positive, shape)
+    if values not in (2, 3):
+        raise ValueError
+    return points, values
+
+
 def _positive(number: Any) -> int:
     if int(number) < 1:
         raise ValueError
@@ -94,7 +108,7 @@ def _positive(number: Any) -> int:
 
 
 class Layout(Enum):
-    """How one image's output is laid out. A box's masks or keypoints follow these values."""
+    """How one image's output is laid out. A box's mask values, keypoints or angle follow these values."""
 
     WITH_OBJECTNESS = "YOLOv5"  # [boxes, cx cy w h objectness classes...]
     BY_COLUMN = "YOLOv8"  # [cx cy w h classes..., boxes]
@@ -107,6 +121,8 @@ class Decoder:
 
     layout: Layout
     classes: int
+    shapes: ShapeKind | None
+    input_size: tuple[int, int]
     file: Path
 
     @classmethod
@@ -126,12 +142,15 @@ class Decoder:
             names: The user's. They count the classes of a `FINAL` output whose file has no names.
         """
         rows, columns = output.shape
-        extras = mask_values + metadata.keypoint_values
+        points, point_values = metadata.keypoint_shape
+        extras = mask_values + points * point_values + metadata.is_oriented
+        task = SEGMENT if mask_values else POSE if points else OBB if metadata.is_oriented else None
+        shapes = ShapeKind(task, points) if task else None
         if columns == 6 + extras and _is_final(output, input_size, metadata):
             if not (known := metadata.names or names):
                 cause = "has no class names, and its output does not tell how many classes there are"
                 raise JaxnetError(f"{cause}; give --names (in Python, load with names=)", file)
-            return cls(Layout.FINAL, len(known), file)
+            return cls(Layout.FINAL, len(known), shapes, input_size, file)
 
         classes = {Layout.WITH_OBJECTNESS: columns - 5 - extras, Layout.BY_COLUMN: rows - 4 - extras}
         fitting = [
@@ -147,31 +166,60 @@ class Decoder:
             raise JaxnetError(f"{cause}; {EXPORT_AGAIN}", file)
         (layout,) = fitting
         limits.UNNAMED_CLASSES.enforce(classes[layout], "the model", file)
-        return cls(layout, classes[layout], file)
+        return cls(layout, classes[layout], shapes, input_size, file)
 
-    def decode(self, output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One image's cxcywh `[boxes, 4]` in pixels of the input, and scores `[boxes, classes]`.
+    def decode(
+        self, output: np.ndarray, prototypes: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, RawShapes | None]:
+        """One image's cxcywh `[boxes, 4]` in pixels of the input, scores `[boxes, classes]`, and any shapes.
 
         Raises if the values cannot be such, as where a file only has the shape of a YOLO.
         """
         rows = output.T if self.layout is Layout.BY_COLUMN else output
         boxes = rows[:, :4]
         if self.layout is Layout.BY_COLUMN:
-            scores = rows[:, 4 : 4 + self.classes]
+            scores, extras = np.hsplit(rows[:, 4:], [self.classes])
         elif self.layout is Layout.WITH_OBJECTNESS:
-            scores = rows[:, 4:5] * rows[:, 5 : 5 + self.classes]
+            probabilities, extras = np.hsplit(rows[:, 5:], [self.classes])
+            scores = rows[:, 4:5] * probabilities
         else:
             is_of_class = rows[:, 5:6] == np.arange(self.classes)
             if not is_of_class.any(axis=1)[rows[:, 4] > 0].all():
                 cause = f"gives the class {rows[:, 5].max():g}, but has {self.classes} names"
                 raise JaxnetError(f"{cause}; give all as --names, or {EXPORT_AGAIN}", self.file)
-            boxes, scores = xyxy_to_cxcywh(boxes), rows[:, 4:5] * is_of_class
+            scores, extras = rows[:, 4:5] * is_of_class, rows[:, 6:]
+            if self.shapes != ShapeKind(OBB):  # which keeps its centre and sides
+                boxes = xyxy_to_cxcywh(boxes)
 
         if scores.min(initial=0) < -_SCORE_SLACK or scores.max(initial=0) > 1 + _SCORE_SLACK:
             raise JaxnetError(f"its scores are not in 0..1, as a YOLO's are; {EXPORT_AGAIN}", self.file)
         if 0 < boxes.max(initial=0) < _LARGEST_FRACTION:
             raise JaxnetError(f"its boxes are not in pixels, as a YOLO's are; {EXPORT_AGAIN}", self.file)
-        return boxes, scores
+        if not self.shapes:
+            return boxes, scores, None
+
+        size = np.array(self.input_size[::-1], np.float32)
+        if self.shapes.task == POSE:
+            values = np.ones((len(rows), self.shapes.points, 3), np.float32)  # visible, if it does not say
+            points = extras.reshape(*values.shape[:2], -1)
+            values[..., : points.shape[2]] = points
+            values[..., :2] /= size
+        elif self.shapes.task == OBB:
+            corners = _corners(boxes, extras[:, 0])
+            boxes = xyxy_to_cxcywh(quadrangle_bounds(corners))
+            values = corners / size
+        else:
+            values = np.pad(extras, [(0, 0), (0, TEMPLATE_SIDE**2)])  # their masks have no template
+        return boxes, scores, RawShapes(self.shapes, values, boxes / np.tile(size, 2), prototypes)
+
+
+def _corners(cxcywh: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """`[n, 4, 2]` for boxes that are turned clockwise about their centres, by radians."""
+    centres, sizes = np.hsplit(cxcywh, 2)
+    cosines, sines = np.cos(angles), np.sin(angles)
+    along = sizes[:, :1] / 2 * np.column_stack([cosines, sines])
+    across = sizes[:, 1:] / 2 * np.column_stack([-sines, cosines])
+    return centres[:, None] + np.stack([-along - across, along - across, along + across, across - along], 1)
 
 
 def _is_final(output: np.ndarray, input_size: tuple[int, int], metadata: Metadata) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxnet.data.loader import prefetch
 from jaxnet.detection.detect import LoadedDetector
-from jaxnet.detection.selection import Candidates, Thresholds, select
+from jaxnet.detection.selection import Candidates, RawShapes, Thresholds, select_unfinished
 from jaxnet.errors import JaxnetError, NotFiniteError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.image.decoding import ImageReader, Item
@@ -57,6 +57,11 @@ class Letterboxed(NamedTuple):
         """Turns boxes `[n, 4]` from pixels of the input into fractions of the image."""
         return ((cxcywh - (*self.corner, 0, 0)) / np.tile(self.inner_size, 2)).astype(np.float32)
 
+    def input_to_image(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scale, and then the shift, from fractions of the input to the image's pixels."""
+        enlargement = np.divide(self.image_size, self.inner_size)
+        return enlargement * self.pixels.shape[1::-1], -enlargement * self.corner
+
 
 class UltralyticsModel(LoadedDetector):
     """An ONNX export of YOLOv5, v8, v10, 11 or 26, which ONNX Runtime runs on the CPU. Made by `load`.
@@ -77,6 +82,7 @@ class UltralyticsModel(LoadedDetector):
         self._read_input()
         self._output_index, self._decoder = self._find_boxes(names)
         self.classes = self._decoder.classes
+        self.shape_kind = self._decoder.shapes
         are_numbers = self._metadata.names == tuple(map(str, range(self.classes)))
         self.names = None if are_numbers else self._metadata.names
         self._is_final = self._decoder.layout is Layout.FINAL
@@ -112,8 +118,7 @@ class UltralyticsModel(LoadedDetector):
             shapes = ", ".join(str(list(np.shape(output))) for output in outputs)
             raise JaxnetError(f"gives no decoded boxes, but {shapes}; {EXPORT_AGAIN}", self.file)
         index = ranks.index(3)
-        # A segmentation model's second output has a prototype mask for each of a box's mask values.
-        mask_values = outputs[1].shape[1] if ranks == [3, 4] else 0
+        mask_values = outputs[1].shape[1] if _has_prototypes(outputs) else 0
         output = self._finite(outputs[index][0])
         decoder = Decoder.find(output, mask_values, self.input_shape[:2], self._metadata, names, self.file)
         decoder.decode(output)
@@ -150,27 +155,42 @@ class UltralyticsModel(LoadedDetector):
 
         with closing(prefetch(prepare, items, max(_IMAGES_AHEAD, self._batch))) as prepared:
             for batch in in_batches(prepared, self._batch):
-                outputs = self._run([image.pixels for image in batch])[self._output_index]
-                for image, output in zip(batch, outputs, strict=False):
-                    cxcywh, scores = self._decoder.decode(self._finite(output))
+                outputs = self._run([image.pixels for image in batch])
+                for row, image in enumerate(batch):
+                    output = self._finite(outputs[self._output_index][row])
+                    prototypes = None
+                    if _has_prototypes(outputs):
+                        prototypes = self._finite(outputs[1][row]).transpose(1, 2, 0)
+                    cxcywh, scores, shapes = self._decoder.decode(output, prototypes)
                     if self._is_final:
                         faintest = min(faintest, scores[scores > 0].min(initial=np.inf))
                         self._warn_if_full(scores, limits[0])
                     elif not is_scoring:  # they validate with every class of a box, but predict only its best
                         scores = scores * (scores.argmax(axis=1, keepdims=True) == np.arange(self.classes))
-                    yield [self._offer(image, cxcywh, scores, limit) for limit in limits]
+                    yield [self._offer(image, cxcywh, scores, shapes, limit) for limit in limits]
         if is_scoring and self._metadata.has_nms and _FAINT_SCORE < faintest < np.inf:
             cause = f"has NMS built in, and gave no score below {faintest:.2f}, which lowers its AP"
             warn(f"{cause}; to score the model, export it without nms=True, or with conf=0.001", self.file)
 
     def _offer(
-        self, image: Letterboxed, cxcywh: np.ndarray, scores: np.ndarray, limits: Thresholds
+        self,
+        image: Letterboxed,
+        cxcywh: np.ndarray,
+        scores: np.ndarray,
+        shapes: RawShapes | None,
+        limits: Thresholds,
     ) -> Candidates:
         """Its makers cut boxes to the image, but only after NMS. So NMS cannot be left to the caller."""
-        whole = Candidates.of_net(image.in_fractions(cxcywh), scores, limits, image.image_size, None, None)
-        found = select(replace(whole, needs_nms=not self._is_final), limits, self.class_names).clipped()
+        in_fractions = image.in_fractions(cxcywh)
+        whole = Candidates.of_net(in_fractions, scores, limits, image.image_size, None, None, shapes)
+        found, kept = select_unfinished(
+            replace(whole, needs_nms=not self._is_final), limits, self.class_names
+        )
+        found = found.clipped()
         is_in_image = (found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1)
-        return Candidates.without_overlaps(found[is_in_image])
+        if kept is not None:  # still raw, so this replaces the stretch that `of_net` has assumed
+            kept = kept.in_image(*image.input_to_image())
+        return replace(Candidates.without_overlaps(found), shapes=kept)[is_in_image]
 
     def _warn_if_full(self, scores: np.ndarray, limits: Thresholds) -> None:
         rows = len(scores)
@@ -182,3 +202,8 @@ class UltralyticsModel(LoadedDetector):
         super().require_thresholds(threshold, nms)
         if self._is_final and nms != self.nms:
             raise JaxnetError("gives its final boxes, which need no NMS; leave out nms", self.file)
+
+
+def _has_prototypes(outputs: Sequence[np.ndarray]) -> bool:
+    """A segmentation model's second output has a prototype mask for each of a box's mask values."""
+    return [np.ndim(output) for output in outputs] == [3, 4]

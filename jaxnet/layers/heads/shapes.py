@@ -210,9 +210,8 @@ class MaskHead(ShapeHead):
         """The patches of `Masks.of_net`. In a `Reshape`, 0 keeps the length of an axis."""
         height, width = self.outputs[-1].out_shape.spatial
         weights = values.node.slice(2, 0, PROTOTYPES)
-        mixes = (weights @ prototypes.op("Reshape", [0, 0, height * width])).op(
-            "Reshape", [0, 0, height, width]
-        )
+        flat_mixes = weights @ prototypes.op("Reshape", [0, 0, height * width])
+        mixes = flat_mixes.op("Reshape", [0, 0, height, width])
         across = _export_sampling_weights(xyxy.slice(2, 0, 1), xyxy.slice(2, 2, 3), width)
         down = _export_sampling_weights(xyxy.slice(2, 1, 2), xyxy.slice(2, 3, 4), height)
         templates = values.node.slice(2, PROTOTYPES, self.entries_for(self.kind))
