@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import cv2
@@ -70,6 +71,12 @@ def scene(task, rng):
     return cv2.resize(fine, size, interpolation=cv2.INTER_AREA), labels
 
 
+@cache
+def scenes_of(task):
+    rng = np.random.default_rng(0)
+    return [scene(task, rng) for _ in range(SCENES)]
+
+
 def augmented(scenes, options, place):
     """For each scene, the pixels and the plan of a sample that begins with it."""
     images, labels = zip(*scenes, strict=True)
@@ -129,12 +136,10 @@ def assert_outline_on_red(shapes, xyxy, colours):
 @pytest.mark.parametrize("task", SHAPE_KINDS)
 def test_the_labels_stay_on_their_shapes(task, place):
     kind = SHAPE_KINDS[task]
-    rng = np.random.default_rng(0)
-    scenes = [scene(task, rng) for _ in range(SCENES)]
     plain = Augmentation(width=SIZE[0], height=SIZE[1], flip=True, mosaic=True, shapes=kind)
     for changes in ({}, {"angle": 180}, {"angle": 45, "letter_box": True}, {"angle": 90, "tiled": True}):
         objects = 0
-        for pixels, (tiles, labels) in augmented(scenes, replace(plain, **changes), place):
+        for pixels, (tiles, labels) in augmented(scenes_of(task), replace(plain, **changes), place):
             (targets,) = shape_targets(kind, [labels], len(labels))
             shapes = shapes_of_targets(kind, targets, labels).moved(SIZE)
             for row, xyxy in enumerate(labels.xyxy_px(SIZE)):
