@@ -58,7 +58,7 @@ def _check_split(split: str, dataset: Dataset, file: StrPath) -> list[JaxnetErro
 def _has_shape(objects: Instances) -> np.ndarray:
     """An upright box is an oriented box too."""
     if objects.keypoints is not None:
-        return (objects.keypoints[..., 2] > 0).any(axis=1)
+        return objects.keypoints[..., 2].max(axis=1) > 0
     if objects.polygons is not None:
         return np.array([bool(polygon) for polygon in objects.polygons])
     return np.ones(len(objects), bool)

@@ -214,7 +214,8 @@ def _visible_labels(
     labels = JoinedLabels([tile.labels for tile in tiles])
     regions = labels.for_each([tile.region for tile in tiles]) / (size * 2)
     if options.shapes:
-        maps = labels.for_each([_map_of_fractions(tile, size).ravel() for tile in tiles]).reshape(-1, 2, 3)
+        map_of_each = [_map_of_fractions(tile, size).ravel().tolist() for tile in tiles]
+        maps = labels.for_each(map_of_each).reshape(-1, 2, 3)
         clipped, shares = move_into_regions(labels.all, maps, regions, options.shapes.flips)
         is_visible = shares > _MIN_VISIBLE_SHARE
     else:
@@ -236,5 +237,5 @@ def _map_of_fractions(tile: PlacedTile, sample_size: tuple[int, int]) -> np.ndar
 def _with_labels_in_reach(tile: PlacedTile, sample_size: tuple[int, int]) -> PlacedTile:
     """Drops the objects whose boxes miss the region, which spares the work on their shapes."""
     boxes = Instances.of(0, tile.labels.cxcywh).transformed(_map_of_fractions(tile, sample_size))
-    is_in_reach = boxes.clipped(np.divide(tile.region, sample_size * 2)).sides.all(axis=1)
+    is_in_reach = boxes.clipped(np.divide(tile.region, sample_size * 2)).sides.min(axis=1) > 0
     return tile._replace(labels=tile.labels[is_in_reach])
