@@ -210,7 +210,7 @@ def turned_ellipse(x: float, y: float, radius_x: float, radius_y: float, radians
     return Convention.CENTRE.corners(x, y, width, height)
 
 
-def corners_around(points: Sequence[Any]) -> Corners:
+def corners_around(points: Sequence[Any] | np.ndarray) -> Corners:
     """The bounding box of points, which are pairs `(x, y)` or one flat sequence of them."""
     pairs = np.array(points, float).reshape(-1, 2)
     left, top = pairs.min(axis=0).tolist()

@@ -89,7 +89,9 @@ class Figure(NamedTuple):
         return np.vstack([*self.outline, keypoints[keypoints[:, 2] != HIDDEN, :2]])
 
     def serves(self, task: str) -> bool:
-        return self.keypoints is not None if task == POSE else bool(self.outline)
+        if task == POSE:
+            return self.keypoints is not None and bool(self.keypoints[:, 2].any())
+        return bool(self.outline)
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Figure":
         """`move` takes and returns `[points, 2]`."""

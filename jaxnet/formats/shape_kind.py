@@ -76,7 +76,7 @@ class ShapeKind:
 
     def as_options(self) -> dict[str, str]:
         """The keys from which `parse` makes it again."""
-        lists = {
+        lists: dict[str, Sequence[object]] = {
             "shapes": [self.task],
             "keypoints": [self.points] if self.points else [],
             "keypoint_names": self.point_names,

@@ -13,7 +13,7 @@ from jaxnet.formats.shape_lines import BOW_TIE
 
 OPEN_IMAGES = "Open Images toolkit"
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_WORD = r"(?![-+.,\d]+(?:[eE][-+]?\d+)?(?:\s|$))[^\s,;#][^\s;]*"  # anything but a number
+_WORD = r"(?![-+.,\d]+(?:[eE][-+]?\d+)?(?:\s|$|,[^\W\d]))[^\s,;#][^\s;]*"  # anything but a number
 _NAME = rf"(?P<name>{_WORD}(?:\s+{_WORD})*)"
 _DOTA_HEADER = ("imagesource:", "gsd:")
 

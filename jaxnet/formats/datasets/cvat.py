@@ -161,12 +161,12 @@ def _figure(shape: Element) -> Figure:
     if shape.tag == "polygon":
         return Figure.of_parts(_points(shape))
     if shape.tag == "mask":  # its runs go row by row through its box
-        left, top, width, height = map(round, _numbers(shape, "left", "top", "width", "height"))
+        left, top, columns, rows = map(round, _numbers(shape, "left", "top", "width", "height"))
         runs = list(map(int, shape.attrib["rle"].split(",")))
-        if not sum(runs) == width * height <= limits.PIXELS.most:
+        if not sum(runs) == rows * columns <= limits.PIXELS.most:
             raise ValueError("the runs of its mask do not fill its box")
         return Figure.of_mask(
-            np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width), left, top
+            np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rows, columns), left, top
         )
     x, y, width, height, angle = _turned(shape)
     if shape.tag == "ellipse":

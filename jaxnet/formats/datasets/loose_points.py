@@ -61,7 +61,7 @@ def box_around_keypoints(figure: Figure) -> Corners:
     """It is widened where the points lie in a line."""
     if not len(figure.points):
         return 0, 0, 0, 0
-    left, top, right, bottom = corners_around(figure.points.tolist())
+    left, top, right, bottom = corners_around(figure.points)
     least = _THINNEST * max(right - left, bottom - top)
     margin_x, margin_y = (max(least - side, 0) / 2 for side in (right - left, bottom - top))
     return left - margin_x, top - margin_y, right + margin_x, bottom + margin_y
