@@ -303,6 +303,12 @@ def test_a_faulty_shape_is_named(tmp_path, task, files, message):
         read(tmp_path, task, files)
 
 
+def test_the_task_tells_triangles_from_boxes_with_one_keypoint(tmp_path):
+    lines = "0 0.1 0.4 0.3 0.4 0.2 0.6\n0 0.4 0.4 0.6 0.4 0.5 0.6\n0 0.7 0.4 0.9 0.4 0.8 0.6"
+    polygons = read(tmp_path, "segment", {"a.txt": lines}).labels.all.polygons
+    assert polygons[2][0].tolist() == [[0.7, 0.4], [0.9, 0.4], [0.8, 0.6]]
+
+
 def test_a_wrong_flip_idx_stops_no_detector_of_boxes(tmp_path):
     dataset = read(tmp_path, None, {"a.txt": POSE_LINE, "data.yaml": POSE_YAML + "flip_idx: [1, 1]"})
     np.testing.assert_allclose(dataset.labels.all.cxcywh, [[0.5, 0.5, 0.4, 0.4]], atol=1e-6)

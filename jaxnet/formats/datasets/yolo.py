@@ -74,6 +74,8 @@ def guess_layout(lines: Iterable[str], task: str | None) -> Layout:
     lengths = Counter(map(len, long_lines))
     [(length, count)] = lengths.most_common(1) or [(0, 0)]
     alike = [values for values in long_lines if len(values) == length]
+    if task in (SEGMENT, OBB) and length in (6, 8):  # too short to tell, so the task does
+        return Layout(ShapeKind(OBB if length == 8 and 2 * count > len(long_lines) else SEGMENT))
     if count and count >= _NEARLY_ALL * len(long_lines) and length <= 4 + 3 * _MOST_KEYPOINTS:
         rows = np.array(alike[:: count // _JUDGED_LINES + 1])
         if values_each := _values_of_a_keypoint(rows, are_expected=task == POSE):
@@ -81,7 +83,7 @@ def guess_layout(lines: Iterable[str], task: str | None) -> Layout:
     # A task that is asked for reads faulty lines too, so as to name their faults.
     if task and 2 * sum(map(_ends_in_keypoints, alike)) > len(long_lines):
         return Layout(ShapeKind(POSE, (length - 4) // 3))
-    return Layout(ShapeKind(OBB if length == 8 and 2 * count > len(long_lines) else SEGMENT))
+    return Layout(ShapeKind(SEGMENT))
 
 
 def _values_of_a_keypoint(rows: np.ndarray, are_expected: bool) -> int:
