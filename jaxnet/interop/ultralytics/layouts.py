@@ -17,7 +17,7 @@ from jaxnet.errors import JaxnetError
 from jaxnet.formats import limits
 from jaxnet.formats.onnx_outline import anchor_counts, cell_counts
 from jaxnet.formats.shape_kind import ShapeKind
-from jaxnet.image.boxes import xyxy_to_cxcywh
+from jaxnet.image.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
 from jaxnet.shapes.masks import TEMPLATE_SIDE
 from jaxnet.shapes.quadrangles import quadrangle_bounds
 
@@ -210,7 +210,8 @@ class Decoder:
             values = corners / size
         else:
             values = np.pad(extras, [(0, 0), (0, TEMPLATE_SIDE**2)])  # their masks have no template
-        return boxes, scores, RawShapes(self.shapes, values, boxes / np.tile(size, 2), prototypes)
+        frames = cxcywh_to_xyxy(boxes / np.tile(size, 2)).clip(0, 1)  # so that a patch wastes no cells
+        return boxes, scores, RawShapes(self.shapes, values, xyxy_to_cxcywh(frames), prototypes)
 
 
 def _corners(cxcywh: np.ndarray, angles: np.ndarray) -> np.ndarray:
