@@ -10,6 +10,7 @@ from jaxnet.export.graph import convert_nodes, declare
 from jaxnet.formats.onnx_metadata import KEPT_SHAPE_OUTPUT
 from jaxnet.layers.heads.shapes import ShapeHead
 from jaxnet.layers.onnx_graph import Node, Output
+from jaxnet.shapes import shape_type
 
 _SIGNATURE = """
 nms (float[batch, n, 4] boxes, float[batch, n, classes] scores) => (float[{batch}, {rows}, 6] detections)
@@ -152,8 +153,10 @@ _CORNER_COLUMNS = """
 """
 
 # An affine map keeps the IoU, so all corners go into the coordinates (u, v) in which the best box is the unit
-# square. The area of a polygon within that square is the sum, over its edges, of the integral of clip(v) by
-# clip(u). That takes no list of crossings, and edges that coincide are no special case.
+# square. The area of a polygon within that square is the sum of the signed strips under its edges, clipped to
+# 0..1. That takes no list of crossings, and edges that coincide are no special case. The paragraphs find: the
+# coordinates; the part of each edge with u in 0..1; the mean of clip(v) along it, and so the shared area; and
+# each parallelogram's own area.
 _ROTATED = """
         corner_places = Expand (best, four_rows)
         best_xs = GatherElements <axis = 2> (xs, corner_places)
@@ -288,8 +291,9 @@ def append_nms(
         shape_head: That of the net's further outputs. One takes their place, with the shape of each row.
     """
     _, scores, *shapes = proto.graph.output
+    is_rotated = shape_head is not None and shape_type(shape_head.kind).replaces_box
     batch, _, classes = (side.dim_value for side in scores.type.tensor_type.shape.dim)  # 0 if it is not fixed
-    if shapes and shapes[0].name == "corners":
+    if is_rotated:
         body, slots = _COLUMNS + _CORNER_COLUMNS + _LOOP.replace("OVERLAP", _ROTATED), _LOOP_SLOTS
     elif exponent is not None:
         body, slots = _COLUMNS + _LOOP.replace("OVERLAP", _DIOU), _LOOP_SLOTS
@@ -336,7 +340,9 @@ def _append_kept_shapes(
     graph: onnx.GraphProto, head: ShapeHead, value_shape: tuple[int, ...], name: str
 ) -> tuple[int, ...]:
     """Adds the tensor of this name, with a shape or zeros for each row, and returns its sides."""
-    given = {Node("input"): name for name in ("filled_values", "filled_rows", "prototypes", "row_numbers")}
+    given = {
+        Node("input"): tensor for tensor in ("filled_values", "filled_rows", "prototypes", "row_numbers")
+    }
     values, rows, prototypes, row_numbers = given
     shapes, sides = head.export_kept(Output(values, value_shape), rows.slice(2, 0, 4), prototypes)
     one_row_before = np.zeros((2, 1 + len(sides)), int)

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import jaxnet
-from jaxnet.export.int8 import distortion
+from jaxnet.export.int8 import distortion, quantize
 from jaxnet.export.int8_calibration import FloatNet
 from jaxnet.export.nms import append_nms
 from jaxnet.image.boxes import cxcywh_to_xyxy
@@ -88,9 +88,9 @@ def test_an_image_without_objects_gets_zeros(net, unchecked, tmp_path):
     assert len(jaxnet.load(tmp_path / "net.onnx").detect(net.folder / "photo.png").shapes) == 0
 
 
-def test_shapes_follow_their_boxes_through_diou_nms_and_a_letterbox_rules_it_out_only_for_upright_ones(
-    net, unchecked, tmp_path
-):
+def test_shapes_follow_their_boxes_through_diou_nms(net, unchecked, tmp_path):
+    """Oriented boxes take no DIoU, and so may have a letterbox with it."""
+
     def with_keys(**keys):
         model = jaxnet.load(net.folder / "net.cfg", overrides=keys)
         return replace(model, variables=net.model.variables)
@@ -163,6 +163,17 @@ def test_int8_leaves_the_branches_ends_float_and_sees_a_shape_change(net):
     kind = SHAPE_KINDS[net.task]
     assert distortion(exact, exact, kind) == pytest.approx(0, abs=1e-9)
     assert distortion([*exact[:-1], exact[-1] + 0.2], exact, kind) > 1e-3
+
+
+@pytest.mark.slow
+def test_int8_keeps_the_shapes_near(net, tmp_path):
+    images = np.random.default_rng(0).random((4, 64, 64, 3), np.float32)
+    kind = SHAPE_KINDS[net.task]
+    proto = quantize(onnx.load(net.folder / "plain.onnx"), list(images), net.model.spec.file, kind)
+    assert "QuantizeLinear" in {node.op_type for node in proto.graph.node}
+    onnx.save(proto, tmp_path / "int8.onnx")
+    found, expected = (run_onnx(path, images) for path in (tmp_path / "int8.onnx", net.folder / "plain.onnx"))
+    assert 0 < distortion(found, expected, kind) < 0.015
 
 
 ROTATED = """
