@@ -1,5 +1,6 @@
 """Instance masks, each kept as a small patch over its box, so that their memory is not that of the image."""
 
+import math
 import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -71,13 +72,15 @@ class Masks(Shapes):
 
     def crop(self, row: int, image_size: tuple[int, int]) -> tuple[int, int, np.ndarray]:
         """One mask within its frame and the image: the left and top pixel, and bool `[height, width]`."""
-        low, high = self.frames[row].astype(float).reshape(2, 2)
-        first = np.clip(np.ceil(low - 0.5), 0, image_size).astype(int)
-        size = np.clip(np.ceil(high - 0.5), 0, image_size).astype(int) - first
-        left, top = first.tolist()
-        if size.min() <= 0:
+        edges = zip(self.frames[row].tolist(), 2 * image_size, strict=True)
+        left, top, right, bottom = (min(max(math.ceil(edge - 0.5), 0), side) for edge, side in edges)
+        if right <= left or bottom <= top:
             return left, top, np.zeros((0, 0), bool)
-        return left, top, self._sampled(row, first + 0.5, 1, size.tolist()) > 0.5
+        return (
+            left,
+            top,
+            self._sampled(row, np.array([left, top]) + 0.5, 1, (right - left, bottom - top)) > 0.5,
+        )
 
     def pixels(self, image_size: tuple[int, int]) -> np.ndarray:
         """bool `[n, height, width]`, of which only the rows within each frame take up memory."""
@@ -98,10 +101,13 @@ class Masks(Shapes):
         """One mask as COCO's compressed runs, which go down the image's columns."""
         width, height = image_size
         left, top, crop = self.crop(row, image_size)
-        columns, rows = np.nonzero(np.diff(crop.T, axis=1, prepend=False, append=False))
-        changes, repeats = np.unique((left + columns) * height + top + rows, return_counts=True)
-        goes_on = repeats == 2  # from the foot of one column at the head of the next
-        runs = np.diff([0, *changes[~goes_on & (changes < width * height)], width * height])
+        framed = np.zeros((crop.shape[1], len(crop) + 2), bool)
+        framed[:, 1:-1] = crop.T
+        columns, rows = np.divmod(np.flatnonzero(framed[:, 1:] != framed[:, :-1]), len(crop) + 1)
+        changes = (left + columns) * height + top + rows
+        if len(crop) == height:  # a run may go on from the foot of one column at the head of the next
+            changes = np.setxor1d(changes[::2], changes[1::2], assume_unique=True)
+        runs = np.diff(np.concatenate([[0], changes[changes < width * height], [width * height]]))
         plain: Any = {"size": [height, width], "counts": runs.tolist()}
         encoded: Any = rle.frPyObjects(plain, height, width)
         return {"size": [height, width], "counts": encoded["counts"].decode()}
