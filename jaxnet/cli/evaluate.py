@@ -88,7 +88,7 @@ def _print_detector_scores(scores: dict[str, Any]) -> None:
     print(title, "= {coco_ap:.4f} (AP50 {coco_ap50:.4f}, AP75 {coco_ap75:.4f})".format_map(scores))
     print(f"By size:   {_ap_by_size(scores)}")
     if measure != "box":
-        print(f"Box AP   = {scores['box_ap']:.4f}. All other scores here match as the {measure} AP does.")
+        print(f"The boxes alone have an AP of {scores['box_ap']:.4f}. All other scores go by the shapes.")
     _print_unscored_classes(scores, "box")
     print(f"\n{_TWO_MEASURES}\n")
     at_threshold = "{threshold:.2f}: precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}"

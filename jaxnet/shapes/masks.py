@@ -182,7 +182,8 @@ def mask_logits(entries: Any, xyxy: Any, prototypes: Any, side: int) -> Any:
         prototypes: `[height, width, PROTOTYPES]`, which cover that input.
     """
     height, width, count = prototypes.shape
-    mixes = (entries[:, :count] @ prototypes.reshape(-1, count).T).reshape(-1, height, width)
+    # A product for each object. For one large one, BLAS would wake threads that then spin on the cores.
+    mixes = (entries[:, None, :count] @ prototypes.reshape(-1, count).T).reshape(-1, height, width)
     across = sampling_weights(xyxy[:, 0], xyxy[:, 2], side, width)
     down = sampling_weights(xyxy[:, 1], xyxy[:, 3], side, height)
     templates = entries[:, count:].reshape(-1, TEMPLATE_SIDE, TEMPLATE_SIDE)
