@@ -27,7 +27,8 @@ class TrainingSearch:
 
     def __init__(self, scored: Dataset, data: DataFile) -> None:
         """`scored` is a split of `data`."""
-        self._scored = scored
+        # The training sets are read with their boxes alone.
+        self._scored = replace(scored, labels=scored.labels.with_blank_shapes(None), shapes=None)
         self._facts = _facts_of(scored)
         self._data = data
         self._copies_by_set: dict[bytes, set[int]] = {}  # most runs of a project have the same images

@@ -2,15 +2,20 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxnet
+from jaxnet.data.dataset import LabelRequirements
+from jaxnet.data.reading.in_place import read_split
 from jaxnet.errors import JaxnetWarning
+from jaxnet.formats.datafile import read_data
 from jaxnet.formats.figures import Figure, with_figures
 from jaxnet.formats.shape_lines import parse_figure
 from jaxnet.metrics.error_causes import Cause
+from jaxnet.projects.trained_on import TrainingSearch
 from jaxnet.shapes import shape_type
 from tests.metrics.support import SIDE, detected, labelled
 from tests.report.support import LEFT, RIGHT, Prepared, report, write_set
@@ -67,6 +72,15 @@ def test_labels_without_shapes_score_the_boxes(task, data):
     with pytest.warns(JaxnetWarning, match="only the boxes are scored"):
         scores = jaxnet.evaluate(detector, data, report="out")
     assert (scores["measure"], scores["coco_ap"], scores["box_ap"]) == ("box", 1, 1)
+
+
+def test_a_set_with_shapes_is_searched_for_training_images(monkeypatch):
+    scene = (seeing("pose", FALLING, FALLING), truth("pose"))
+    detector = write_set([scene], train=[scene])
+    train = read_split(read_data("set.data"), "train", LabelRequirements(3, None, boxes=True))
+    monkeypatch.setattr(TrainingSearch, "_training_sets", lambda *_: [train])
+    monkeypatch.setattr("jaxnet.comparison._Entrant.weights", Path("some.weights"))
+    assert jaxnet.compare([detector, detector], "set.data")["models"][0]["trained_on"] == 0
 
 
 def test_models_are_compared_by_the_shapes_that_they_share():
