@@ -35,6 +35,7 @@ Outputs = Sequence[np.ndarray]
 
 _TRIAL_IMAGES = 8
 _TRIAL_SHAPES = 64  # of each image: those of the best scores
+_STEEPEST_GAUSSIAN = np.exp(-0.5)  # the greatest slope of exp(-x² / 2)
 _HARMLESS = 0.015  # a `distortion`; it costs YOLOX-Nano about 0.005 of AP
 # What may stay float, so that the file is still small and fast.
 _MOST_FLOAT_WEIGHTS = 0.1
@@ -211,10 +212,11 @@ def _shape_shifts(found: Outputs, expected: Outputs, kind: ShapeKind) -> np.ndar
 
 
 def _keypoint_shifts(found: Keypoints, expected: Keypoints, sizes: np.ndarray) -> np.ndarray:
-    """The mean over the visible points. It is doubled, since a box has two corners."""
-    shifts = (np.abs(found.points - expected.points)[..., :2] / sizes[:, None]).sum(axis=2)
+    """The most that the keypoint similarity with any label can change."""
+    distances = np.linalg.norm((found.points - expected.points)[..., :2], axis=2)
+    spreads = 2 * np.outer(np.sqrt(sizes.prod(axis=1)), expected.kind.sigmas)
     visible = expected.points[..., 2]
-    return 2 * (shifts * visible).sum(axis=1) / visible.sum(axis=1)
+    return _STEEPEST_GAUSSIAN * (distances / spreads * visible).sum(axis=1) / visible.sum(axis=1)
 
 
 def _corner_shifts(found: OrientedBoxes, expected: OrientedBoxes, sizes: np.ndarray) -> np.ndarray:

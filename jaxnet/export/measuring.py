@@ -143,8 +143,11 @@ def most_objects(model: Model, data: StrPath | DataFile) -> int:
     return most
 
 
-def judge_reduced_form(original: ExportFigures, reduced: ExportFigures, path: Path, is_int8: bool) -> None:
+def judge_reduced_form(
+    original: ExportFigures, reduced: ExportFigures, path: Path, metadata: ExportMetadata
+) -> None:
     """Warns if float16 or int8 scores notably less, or int8 is slower. The first may not replace a file."""
+    is_int8 = metadata.precision == "int8"
     name, reduced_score = next(iter(reduced.scores.items()))
     loss = original.scores[name] - reduced_score
     if loss > _NOTABLE_LOSS:
@@ -154,7 +157,8 @@ def judge_reduced_form(original: ExportFigures, reduced: ExportFigures, path: Pa
             cure += ", or give another name to have it all the same"
             raise JaxnetError(f"{cause}, so it does not replace this file; {cure}", path)
         warn(f"{cause}; {cure}")
-    if is_int8 and reduced.milliseconds > original.milliseconds:
+    does_more = metadata.has_nms and metadata.shapes  # masks or rotated NMS can take as long as the net
+    if is_int8 and not does_more and reduced.milliseconds > original.milliseconds:
         times = f"{reduced.milliseconds:.3g} ms against {original.milliseconds:.3g}"
         warn(f"int8 is slower than float32 on this CPU, {times}; time both on the device that will run it")
 

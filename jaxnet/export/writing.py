@@ -104,7 +104,7 @@ def export_onnx(
     figures = images.compare(contents, Path(path)) if images else []
     if len(figures) > 1 and (half or int8):
         original, reduced = figures
-        judge_reduced_form(original, reduced, Path(path), is_int8=int8)
+        judge_reduced_form(original, reduced, Path(path), metadata)
     with atomic_write(path) as file:
         file.write(contents[metadata.form])
     if metadata.tiled:
