@@ -187,10 +187,10 @@ class UltralyticsModel(LoadedDetector):
             replace(whole, needs_nms=not self._is_final), limits, self.class_names
         )
         found = found.clipped()
-        is_in_image = (found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1)
+        in_image = np.flatnonzero((found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1))
         if kept is not None:  # still raw, so this replaces the stretch that `of_net` has assumed
             kept = kept.in_image(*image.input_to_image())
-        return replace(Candidates.without_overlaps(found), shapes=kept)[is_in_image]
+        return replace(Candidates.without_overlaps(found), shapes=kept)[in_image]
 
     def _warn_if_full(self, scores: np.ndarray, limits: Thresholds) -> None:
         rows = len(scores)
