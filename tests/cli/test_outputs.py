@@ -83,7 +83,7 @@ NAMING_NO_OUTPUT = """
     -time_limit_sec -topk -width CFG DATA FILE.onnx FOLDER IMAGE LAYERS MOVES SOURCE VIDEO WEIGHTS PROJECT
     --batch --half --int8 --raw-heads --with-nms --trained-on
     --augment-on --boxes-on --classifier --font --link --prefer --skip-bad --unassigned --unlabelled
-    --max-detections --resplit --reviewed M
+    --max-detections --resplit --task --reviewed M
     --drop --merge --rename FIXES.json
     --agnostic-nms --classes --reconnect --stride --track --zone
 """
