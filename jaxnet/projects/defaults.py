@@ -1,7 +1,7 @@
 """The figures behind the choices that `new` makes."""
 
 # The length of a training under any recipe but Darknet's.
-WORK_ON_TWO_CORES = 1030  # for a pretrained net, in the seconds of `budget.py`; more cores get more
+WORK_ON_TWO_CORES = 1130  # for a pretrained net, in the seconds of `budget.py`; more cores get more
 MOST_CORES = 16  # further ones gain little on so small a batch
 EPOCHS = 60  # if that work allows them
 FROM_SCRATCH_EPOCHS = 150

@@ -59,6 +59,10 @@ class Measurements(NamedTuple):
         """That of the typical image."""
         return int(np.median(self.images_px.max(axis=1)))
 
+    def size_for_images(self, aspect: float) -> float:
+        """The longer side of an input of this aspect that has as many pixels as the typical image."""
+        return math.sqrt(np.median(self.images_px.prod(axis=1)) / math.prod(_sides(1, aspect)))
+
     def object_sizes_px(self, width: float, height: float) -> np.ndarray:
         """The square root of each object's area in an input of this size."""
         return np.sqrt(self.boxes.prod(axis=1) * width * height)
@@ -239,7 +243,7 @@ def _longer_side(
         comfortable = measured.size_for_objects(aspect, defaults.COMFORTABLE_OBJECT_SIZE)
         ample = measured.size_for_objects(aspect, defaults.AMPLE_OBJECT_SIZE)
         largest_affordable = affordable - stride / 2  # even after rounding
-        wanted = max(comfortable, min(ample, largest_affordable, measured.longer_side_px))
+        wanted = max(comfortable, min(ample, largest_affordable, measured.size_for_images(aspect)))
         raised = _round_to_stride(min(wanted, ceiling, defaults.LARGEST_SIZE), stride)
         if raised > own_size:
             return raised, f"above the model's {own_size}, since many objects are small; --size changes it"
