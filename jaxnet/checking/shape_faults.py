@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+import cv2
 import numpy as np
 
-from jaxnet.data.augment.moved_shapes import polygon_area
 from jaxnet.data.dataset import TRAIN, Dataset
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.class_names import list_names
@@ -78,7 +78,9 @@ def _doubts(objects: Instances, has_shape: np.ndarray) -> Iterator[tuple[np.ndar
         return
     outlines = objects.polygons if objects.corners is None else objects.corners[:, None]
     assert outlines is not None
-    areas = np.array([sum(map(polygon_area, outline)) for outline in outlines])
+    areas = np.array(
+        [sum(cv2.contourArea(part.astype(np.float32)) for part in outline) for outline in outlines]
+    )
     is_flat = has_shape & (areas <= _LEAST_AREA * objects.sides.prod(axis=1))
     yield is_flat, "have an outline without an area", "draw them again, or delete them"
 

@@ -16,7 +16,7 @@ from jaxnet.formats.instances import Instances, Polygon
 from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.boxes import areas
 from jaxnet.shapes.base import NetShapes, Shapes
-from jaxnet.shapes.outlines import Colour, bridged, draw_rings, fill_rings, trace
+from jaxnet.shapes.outlines import Colour, bridged, draw_rings, edges_of, fill_rings, trace
 
 PATCH_SIDE = 64
 PROTOTYPES = 16
@@ -210,19 +210,16 @@ def _coverage(polygons: Sequence[Polygon], xyxy: np.ndarray, side: int) -> np.nd
     if not parts:
         return np.zeros((len(polygons), side, side))
     object_of_part = np.repeat(np.arange(len(polygons)), list(map(len, polygons)))
-    part_of_edge = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+    starts, ends, part_of_edge = edges_of(parts)
     boxes = xyxy[object_of_part[part_of_edge]]
     scales = np.array([[side, lines]]) / np.maximum(boxes[:, 2:] - boxes[:, :2], 1e-9)
-    starts = (np.concatenate(parts) - boxes[:, :2]) * scales
-    ends = (
-        np.concatenate([piece for part in parts for piece in (part[1:], part[:1])]) - boxes[:, :2]
-    ) * scales
-    edge, line, x = _crossings(starts, ends, lines)
+    edge, line, x = _crossings((starts - boxes[:, :2]) * scales, (ends - boxes[:, :2]) * scales, lines)
 
     # Along each line, the crossings lead into a part and out of it in turn.
-    order = np.lexsort((x, part_of_edge[edge] * lines + line))
+    x = x.clip(0, side)
+    order = np.argsort((part_of_edge[edge] * lines + line) * (side + 1) + x)
     signs = np.tile([1, -1], len(order) // 2)
-    cell, beyond = np.divmod(x[order].clip(0, side), 1)
+    cell, beyond = np.divmod(x[order], 1)
     places = (object_of_part[part_of_edge[edge]] * lines + line)[order] * (side + 2) + cell.astype(int)
     steps = np.bincount(
         np.concatenate([places, places + 1]),

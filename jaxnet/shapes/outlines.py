@@ -61,3 +61,18 @@ def draw_dot(pixels: np.ndarray, centre: np.ndarray, radius: float, colour: Colo
 def _fixed(points: np.ndarray) -> np.ndarray:
     """To OpenCV, whole numbers are the centres of pixels."""
     return np.rint((points.clip(-_FARTHEST_PX, _FARTHEST_PX) - 0.5) * 2**_FIXED_POINT_BITS).astype(np.int32)
+
+
+def edges_of(rings: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each edge of some rings `[points, 2]` starts and ends, and the number of its ring."""
+    starts = np.concatenate(rings)
+    ring_of_edge = np.repeat(np.arange(len(rings)), list(map(len, rings)))
+    return starts, starts[next_in_ring(ring_of_edge)], ring_of_edge
+
+
+def next_in_ring(ring_of_point: np.ndarray) -> np.ndarray:
+    """For points that lie ring after ring, the index of the one that follows each."""
+    firsts = np.flatnonzero(np.diff(ring_of_point, prepend=-1))
+    following = np.arange(1, len(ring_of_point) + 1)
+    following[np.roll(firsts, -1) - 1] = firsts
+    return following

@@ -85,10 +85,11 @@ def test_mask_logits_are_the_prototypes_and_the_template_as_opencv_stretches_the
 
 
 @pytest.mark.parametrize("count", [0, 40, 900])
-def test_the_chosen_positives_count_for_all_and_reach_most_objects(count):
+def test_the_chosen_positives_count_for_all_and_reach_most_objects(heads, count):
     is_positive = np.random.default_rng(0).permutation(2100) < count
     box_index = np.arange(2100) // 35
-    slots, weights = map(np.asarray, jax.jit(choose_positives)(Assignment(is_positive, box_index)))
+    choose = jax.jit(choose_positives, static_argnums=0)
+    slots, weights = map(np.asarray, choose(heads["pose"], Assignment(is_positive, box_index)))
     assert weights.sum() == pytest.approx(count)
     assert is_positive[slots[weights > 0]].all()
     assert len(set(box_index[slots[weights > 0]])) >= 0.8 * len(set(box_index[is_positive]))

@@ -1,15 +1,17 @@
 """Moving objects that have shapes into their tiles, and finding the box and the share of what remains."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from jaxnet.formats.instances import Instances, Polygon
+from jaxnet.formats.instances import Instances
+from jaxnet.shapes.outlines import edges_of, next_in_ring
 
 _TOLERANCE = 1e-9  # in fractions of the sample, for a point on a tile's edge
 _AXES_OF_XYXY = [0, 1, 0, 1]
-_CORNERS_OF_XYXY = [[0, 1], [2, 1], [2, 3], [0, 3]]
+_CORNERS_OF_XYXY = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
 def move_into_regions(
@@ -35,30 +37,26 @@ def move_into_regions(
         keypoints = _keypoints_within(moved.keypoints, maps, regions, flips)
         return replace(clipped, keypoints=keypoints), shares
 
-    for row, region in enumerate(regions):
-        outline = _outline(moved, row)
-        area = sum(map(polygon_area, outline))
-        if not area:
-            continue
-        remains = [_cut(part, region) for part in outline]
-        points = np.concatenate([points for points, _ in remains])
-        shares[row] = sum(remaining_area for _, remaining_area in remains) / area
-        low, high = (points.min(axis=0), points.max(axis=0)) if len(points) else np.zeros((2, 2))
-        clipped.cxcywh[row] = *(low + high) / 2, *(high - low)
-        if clipped.corners is not None and 0 < shares[row] < 1:
-            clipped.corners[row] = _shrunk(clipped.corners[row], points)
+    outlines = moved.polygons if moved.corners is None else [(corners,) for corners in moved.corners]
+    assert outlines is not None
+    parts = [part for outline in outlines for part in outline]
+    if not parts:
+        return clipped, shares
+    object_of_part = np.repeat(np.arange(len(moved)), list(map(len, outlines)))
+    remains = _cut(parts, regions[object_of_part])
+    whole_areas = np.bincount(object_of_part, remains.whole_areas, len(moved))
+    has_area = whole_areas > 0
+    shares[has_area] = (
+        np.bincount(object_of_part, remains.areas, len(moved))[has_area] / whole_areas[has_area]
+    )
+
+    object_of_point = object_of_part[remains.part_of_point]
+    low, high = _extents(remains.points, object_of_point, len(moved))
+    clipped.cxcywh[has_area] = np.concatenate([(low + high) / 2, high - low], axis=1)[has_area]
+    if clipped.corners is not None:
+        for row in np.flatnonzero(has_area & (shares > _TOLERANCE) & (shares < 1 - _TOLERANCE)):
+            clipped.corners[row] = _shrunk(clipped.corners[row], remains.points[object_of_point == row])
     return clipped, shares
-
-
-def polygon_area(points: np.ndarray) -> float:
-    """The area within `[points, 2]`."""
-    return cv2.contourArea(points.astype(np.float32)) if len(points) else 0
-
-
-def _outline(labels: Instances, row: int) -> Polygon:
-    if labels.corners is not None:
-        return (labels.corners[row],)
-    return () if labels.polygons is None else labels.polygons[row]
 
 
 def _estimated_boxes(labels: Instances, maps: np.ndarray) -> np.ndarray:
@@ -99,26 +97,72 @@ def _is_within(points: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
     return ((points >= xyxy[..., :2] - _TOLERANCE) & (points <= xyxy[..., 2:] + _TOLERANCE)).all(axis=-1)
 
 
-def _cut(part: np.ndarray, region: np.ndarray) -> tuple[np.ndarray, float]:
-    """The vertices, in no order, and the area of what a region leaves of a polygon, which may be concave."""
-    is_beyond = part[:, _AXES_OF_XYXY] > region
-    is_crossing = is_beyond != np.concatenate([is_beyond[1:], is_beyond[:1]])
-    if not is_crossing.any() and is_beyond[0].tolist() == [True, True, False, False]:
-        return part, polygon_area(part)
-    # Each edge gets a point wherever it crosses the line of one of the region's sides.
-    edge, side = np.nonzero(is_crossing)
-    starts = part[edge]
-    steps = part[(edge + 1) % len(part)] - starts
-    at_axis = np.arange(len(edge)), side % 2
-    shares = (region[side] - starts[at_axis]) / steps[at_axis]
-    order = np.argsort(np.concatenate([np.arange(len(part)), edge + shares]), kind="stable")
-    points = np.concatenate([part, starts + shares[:, None] * steps])[order]
-    # Pressed onto those sides, what lies outside has no area.
-    area = polygon_area(points.clip(region[:2], region[2:]))
-    contour = part.astype(np.float32)
-    corners = region[_CORNERS_OF_XYXY]
-    is_covered = [cv2.pointPolygonTest(contour, corner, False) > 0 for corner in corners.tolist()]
-    return np.concatenate([points[_is_within(points, region)], corners[is_covered]]), area
+class _Remains(NamedTuple):
+    """What regions leave of the parts of outlines.
+
+    Attributes:
+        whole_areas, areas: `[parts]`: before the cut, and after it.
+        points, part_of_point: `[n, 2]` and `[n]`: the vertices that remain or are new, in no order.
+    """
+
+    whole_areas: np.ndarray
+    areas: np.ndarray
+    points: np.ndarray
+    part_of_point: np.ndarray
+
+
+def _cut(parts: Sequence[np.ndarray], regions: np.ndarray) -> _Remains:
+    """Cuts each polygon, which may be concave, to its region. All go at once, since there are hundreds."""
+    starts, ends, part_of_edge = edges_of(parts)
+    region_of_edge = regions[part_of_edge]
+    whole_areas = _areas(starts, ends, part_of_edge)
+
+    crossed, side = np.nonzero(
+        (starts[:, _AXES_OF_XYXY] > region_of_edge) != (ends[:, _AXES_OF_XYXY] > region_of_edge)
+    )
+    steps = (ends - starts)[crossed]
+    axis = side % 2
+    along = (region_of_edge[crossed, side] - starts[crossed, axis]) / steps[np.arange(len(side)), axis]
+    crossings = starts[crossed] + along[:, None] * steps
+
+    # A corner of a region is covered if a ray from it to the right crosses an odd number of edges.
+    is_on_ray = (side[:, None] == _CORNERS_OF_XYXY[None, :, 1]) & (
+        crossings[:, :1] > region_of_edge[crossed][:, _CORNERS_OF_XYXY[:, 0]]
+    )
+    crossing_counts = np.zeros((len(parts), 4), int)
+    np.add.at(crossing_counts, part_of_edge[crossed], is_on_ray)
+    covering_parts, covered = np.nonzero(crossing_counts % 2)
+    covered_corners = regions[covering_parts[:, None], _CORNERS_OF_XYXY[covered]]
+
+    # Each edge gets a point wherever it crosses the line of a side. Pressed onto the sides, what lies outside
+    # then has no area.
+    edge_of_point = np.concatenate([np.arange(len(starts)), crossed])
+    order = np.lexsort((np.concatenate([np.zeros(len(starts)), along]), edge_of_point))
+    points = np.concatenate([starts, crossings])[order]
+    part_of_point = part_of_edge[edge_of_point[order]]
+    bounds = regions[part_of_point]
+    pressed = points.clip(bounds[:, :2], bounds[:, 2:])
+    areas = _areas(pressed, pressed[next_in_ring(part_of_point)], part_of_point)
+
+    is_within = _is_within(points, bounds)
+    kept = np.concatenate([points[is_within], covered_corners])
+    return _Remains(whole_areas, areas, kept, np.concatenate([part_of_point[is_within], covering_parts]))
+
+
+def _areas(starts: np.ndarray, ends: np.ndarray, part_of_edge: np.ndarray) -> np.ndarray:
+    """Each part's, as the sum of the trapezoids under its edges."""
+    trapezoids = (ends[:, 0] - starts[:, 0]) * (starts[:, 1] + ends[:, 1]) / 2
+    return np.abs(np.bincount(part_of_edge, trapezoids))
+
+
+def _extents(points: np.ndarray, owners: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`[count, 2]` twice: the least and the greatest x and y of each owner's points, or zeros for none."""
+    low, high = np.zeros((2, count, 2))
+    order = np.argsort(owners, kind="stable")
+    present, firsts = np.unique(owners[order], return_index=True)
+    low[present] = np.minimum.reduceat(points[order], firsts)
+    high[present] = np.maximum.reduceat(points[order], firsts)
+    return low, high
 
 
 def _shrunk(corners: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -17,7 +17,9 @@ from jaxnet.layers.heads.shapes import KeypointHead, MaskHead, OrientedBoxHead, 
 from jaxnet.recipes.modern.assignment import Assignment
 from jaxnet.shapes.masks import mask_logits
 
-_MOST_POSITIVES = 128  # of an image. Where it has more, so many stand for all
+# Where an image has more positives, so many stand for all. Each mask takes a pass over the prototypes.
+_MOST_POSITIVES = 128
+_MOST_MASKS = 48
 _GOLDEN_RATIO = 0.618034
 _EPSILON = 1e-6
 
@@ -46,7 +48,7 @@ class Positives(NamedTuple):
     prototypes: jax.Array | None
 
 
-def choose_positives(assignment: Assignment) -> tuple[jax.Array, jax.Array]:
+def choose_positives(head: ShapeHead, assignment: Assignment) -> tuple[jax.Array, jax.Array]:
     """A fixed number of slots, and for how many positives each counts: 0 if it is none.
 
     The objects come in random order, so a sequence that scatters their numbers evenly draws without a key.
@@ -54,7 +56,8 @@ def choose_positives(assignment: Assignment) -> tuple[jax.Array, jax.Array]:
     is_positive = assignment.is_positive
     slot_numbers = np.arange(len(is_positive))
     draws = (assignment.box_index * _GOLDEN_RATIO + (slot_numbers * _GOLDEN_RATIO**2 % 1)) % 1
-    _, slots = lax.top_k(jnp.where(is_positive, draws, -1), min(_MOST_POSITIVES, len(is_positive)))
+    most = _MOST_MASKS if head.prototypes else _MOST_POSITIVES
+    _, slots = lax.top_k(jnp.where(is_positive, draws, -1), min(most, len(is_positive)))
     return slots, is_positive[slots] * jnp.maximum(is_positive.sum() / len(slots), 1)
 
 

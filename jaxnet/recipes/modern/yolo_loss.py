@@ -86,7 +86,7 @@ def _image_loss(
     }
     if shape_head:
         assert ground_truth.shapes is not None
-        slots, weights = choose_positives(assignment)
+        slots, weights = choose_positives(shape_head, assignment)
         objects = assignment.box_index[slots]
         boxes = lax.stop_gradient(predictions.boxes[slots])
         true_boxes, true_shapes = ground_truth.boxes[objects], ground_truth.shapes[objects]
