@@ -80,6 +80,7 @@ class Recipe(ABC):
         score_names: The scores to track, if they are not the task's own. The first picks the best weights.
         loss_parts: The keys of `Loss.parts`.
         loss_columns: The columns that `normalize` gives besides `loss`.
+        learns_shapes: Whether its loss covers keypoints, oriented boxes and masks.
         batch_norm_momentum: The share of a running statistic that is kept after each micro-batch.
         follows_darknets_manual: Whether `jaxnet new` takes the input size, batch and length from the base
             cfg and Darknet's rules. If not, it chooses them to suit the data.
@@ -92,6 +93,7 @@ class Recipe(ABC):
     score_names: ClassVar[tuple[str, ...]] = ()
     loss_parts: ClassVar[tuple[str, ...]] = ()
     loss_columns: ClassVar[tuple[str, ...]] = ()
+    learns_shapes: ClassVar[bool] = False
     batch_norm_momentum: ClassVar[float] = DARKNET_BATCH_NORM_MOMENTUM
     follows_darknets_manual: ClassVar[bool] = False
     least_scale_x_y: ClassVar[float] = 0
@@ -214,6 +216,9 @@ def recipe_class(spec: NetSpec, name: str) -> type[Recipe]:
 def choose_recipe(spec: NetSpec) -> Recipe:
     """The recipe that the cfg names, with the values of its keys."""
     recipe = recipe_class(spec, spec.options.recipe)
+    if spec.options.shapes and not recipe.learns_shapes:
+        cause = f"recipe={spec.options.recipe} has no loss for {spec.options.shapes}"
+        raise JaxnetError(f"{cause}; set recipe=modern in [net]", spec.file)
     return recipe(spec, **recipe.read_keys(spec.net_section))
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from jaxnet.errors import Faults, JaxnetError, did_you_mean
 from jaxnet.formats.datafile import DataFile
 from jaxnet.layers.heads.detector import DetectionHead
-from jaxnet.network.options.net import DARKNET
 from jaxnet.network.spec import NetSpec
 from jaxnet.recipes.base import choose_recipe
 from jaxnet.tasks.autoencoder import AutoencoderTask
@@ -91,8 +90,6 @@ def training_faults(spec: NetSpec) -> list[JaxnetError]:
         causes.append("no layer defines a loss; end the net with a head such as [yolo]")
     if _heads_need_different_labels(spec):
         causes.append("its heads need different kinds or sizes of ground truth, but a batch has only one")
-    if spec.options.shapes and spec.options.recipe == DARKNET:
-        causes.append(f"Darknet's recipe has no loss for {spec.options.shapes}; set recipe=modern in [net]")
     if not any(layer.tensors() for layer in spec.layers):
         causes.append("no layer has weights, so there is nothing to train")
     faults = Faults()

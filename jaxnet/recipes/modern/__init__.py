@@ -250,6 +250,7 @@ class ModernDetector(ModernRecipe):
 class ModernShapeDetector(ModernDetector):
     """The same with a loss for keypoints, oriented boxes or masks."""
 
+    learns_shapes = True
     loss_parts = (*LOSS_TERMS, SHAPE_LOSS, POSITIVES)
     loss_columns = (*LOSS_TERMS, SHAPE_LOSS)
 
