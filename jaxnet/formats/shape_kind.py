@@ -15,7 +15,8 @@ _COCO_SIGMAS = (
     *(0.026, 0.025, 0.025, 0.035, 0.035, 0.079, 0.079, 0.072, 0.072),
     *(0.062, 0.062, 0.107, 0.107, 0.087, 0.087, 0.089, 0.089),
 )
-_POSE_KEYS = ("keypoints", "keypoint_names", "keypoint_flips", "keypoint_sigmas", "keypoint_links")
+POINT_KEYS = ("keypoint_names", "keypoint_flips", "keypoint_sigmas", "keypoint_links")
+_POSE_KEYS = ("keypoints", *POINT_KEYS)
 KEYS = ("shapes", *_POSE_KEYS)
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 

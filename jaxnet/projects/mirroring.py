@@ -61,7 +61,7 @@ def keep_labels_true(changes: CfgChanges, train: Dataset, names: Sequence[str]) 
         return
     reason = reason_in_names(names) if train.names else None
     if train.shapes and not train.shapes.may_flip:
-        reason = "the set does not say which keypoints swap sides; flip_idx in a data.yaml would"
+        reason = "the set does not say which keypoints swap sides; --set keypoint_flips= would"
     if not reason and (pair := mirrored_pair(train, len(names))):
         first, second = pair
         reason = f"the pictures of {names[first]!r} are mirror images of those of {names[second]!r}"

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
@@ -15,7 +16,9 @@ from jaxnet.data.splitting.splits import COPY_OF_SCORED, settle_splits
 from jaxnet.data.tiled_set import plain_crop
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
+from jaxnet.formats.cfg import Section
 from jaxnet.formats.files import require_writable, writing
+from jaxnet.formats.shape_kind import POINT_KEYS, ShapeKind
 from jaxnet.image.resize import stretch_to_bytes
 from jaxnet.network.calibration import recalibrate_batch_norm
 from jaxnet.network.model import Model
@@ -102,6 +105,9 @@ def new_project(
     found = read_folder(Path(folder), choices)
     splits, copies = settle_splits(_pooled(found.splits) if resplit else found.splits, valid, seed)
     left_out = [*found.left_out, *(f"{image}: {COPY_OF_SCORED}" for image in copies)]
+    if (kind := splits[TRAIN].shapes) and kind.points:
+        kind = _take_point_keys(kind, overrides)
+        splits = {split: replace(dataset, shapes=kind) for split, dataset in splits.items()}
     train = splits[TRAIN]
     class_names = train.names or _numbers_as_names(splits, found.stated_classes)
     _log_counts(splits, len(class_names))
@@ -164,6 +170,14 @@ def _check_numbers(valid: float, seed: int, size: int | None, tile: int | None, 
 def _pooled(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
     pool = Dataset.concatenate([dataset for split, dataset in splits.items() if split != TEST])
     return {TRAIN: pool, TEST: splits[TEST]} if TEST in splits else {TRAIN: pool}
+
+
+def _take_point_keys(kind: ShapeKind, overrides: dict[str, object]) -> ShapeKind | None:
+    """Moves what `overrides` says of the keypoints into the set's kind, since the base cfg may have none."""
+    section = Section("net")
+    section.override(kind.as_options())
+    section.override({key: overrides.pop(key) for key in POINT_KEYS if key in overrides})
+    return ShapeKind.parse(section)
 
 
 def _numbers_as_names(splits: Mapping[str, Dataset], stated_classes: int) -> tuple[str, ...]:

@@ -54,7 +54,7 @@ def fit_branches(spec: NetSpec, kind: ShapeKind | None) -> NetSpec:
     with atomic_write(spec.file) as file:
         file.write(b"".join(lines))
     keys = {**dict.fromkeys(shape_kind.KEYS), **(kind.as_options() if kind else {})}
-    edited = edit_cfg(spec.file, read_sections(spec.file), {0: dict(reversed(keys.items()))})
+    edited = edit_cfg(spec.file, read_sections(spec.file), {0: keys})
     with atomic_write(spec.file) as file:
         file.write(edited)
     return read_cfg(spec.file, spec.dialect)

@@ -1,4 +1,4 @@
-"""`fix` and `classes` in a project with shapes."""
+"""`--set`, `fix` and `classes` in a project with shapes."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def project_of(task):
+def project_of(task, **options):
     photo_folder(Path("photos/train"), NAMES, count=3)
     photo_folder(Path("photos/valid"), NAMES, count=1, first=3)
     for file in Path("photos").glob("*/?.txt"):
@@ -43,7 +43,14 @@ def project_of(task):
             f"train: train\nval: valid\nnames: {list(NAMES)}\nkpt_shape: [1, 3]"
         )
     cfg, _ = pretrained("anchors", Path())
-    return jaxnet.Project.create("photos", "made", base=cfg, link=True, task=task)
+    return jaxnet.Project.create("photos", "made", base=cfg, link=True, task=task, **options)
+
+
+def test_new_takes_what_the_labels_do_not_say_of_their_keypoints_from_set():
+    project_of("pose", overrides={"keypoint_flips": 0, "keypoint_sigmas": 0.1})
+    options = jaxnet.read_cfg("made/made.cfg").options
+    assert (options.shapes.flips, options.shapes.sigmas) == ((0,), (0.1,))
+    assert options.augmentation.flip
 
 
 def with_shape(decided, shape):
