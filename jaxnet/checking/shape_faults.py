@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-import cv2
 import numpy as np
 
 from jaxnet.data.dataset import TRAIN, Dataset
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile
+from jaxnet.formats.figures import HIDDEN, figures_of
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.shape_kind import ShapeKind
 
@@ -35,7 +35,7 @@ def _check_split(split: str, dataset: Dataset, file: StrPath) -> list[JaxnetErro
     objects = labels.all
     if not len(objects):
         return []
-    has_shape = _has_shape(objects)
+    has_shape = np.array([figure.serves(kind.task) for figure in figures_of(objects)])
     if not has_shape.any():
         cause = (
             f"the net is for {kind}, but none of the {len(objects)} objects of {split} has more than a box"
@@ -49,19 +49,10 @@ def _check_split(split: str, dataset: Dataset, file: StrPath) -> list[JaxnetErro
             warn(f"{count} {cause}, starting with this image's; {cure}", first)
     if split == TRAIN and objects.keypoints is not None:
         _warn_of_unlabelled_points(kind, objects.keypoints, file)
-    if split == TRAIN and objects.corners is not None and _are_upright(objects):
+    if split == TRAIN and objects.corners is not None and _are_upright(objects.corners):
         cause = f"all {len(objects)} oriented boxes of train are upright"
         warn(f"{cause}; see that the set was exported with its angles", file)
     return []
-
-
-def _has_shape(objects: Instances) -> np.ndarray:
-    """An upright box is an oriented box too."""
-    if objects.keypoints is not None:
-        return objects.keypoints[..., 2].max(axis=1) > 0
-    if objects.polygons is not None:
-        return np.array([bool(polygon) for polygon in objects.polygons])
-    return np.ones(len(objects), bool)
 
 
 def _doubts(objects: Instances, has_shape: np.ndarray) -> Iterator[tuple[np.ndarray, str, str]]:
@@ -72,28 +63,23 @@ def _doubts(objects: Instances, has_shape: np.ndarray) -> Iterator[tuple[np.ndar
         offsets = np.abs(objects.keypoints[..., :2] - objects.cxcywh[:, None, :2])
         overhangs = (offsets - objects.sides[:, None] / 2).max(axis=2)
         is_far = overhangs > _FAR_OUTSIDE * objects.sides.max(axis=1, keepdims=True)
-        is_astray = (is_far & (objects.keypoints[..., 2] > 0)).any(axis=1)
+        is_astray = (is_far & (objects.keypoints[..., 2] != HIDDEN)).any(axis=1)
         cure = "move it, or give it the flag 0 if it has no position"
         yield is_astray, "have a keypoint far outside their box", cure
         return
-    outlines = objects.polygons if objects.corners is None else objects.corners[:, None]
-    assert outlines is not None
-    areas = np.array(
-        [sum(cv2.contourArea(part.astype(np.float32)) for part in outline) for outline in outlines]
-    )
+    areas = np.array([figure.area for figure in figures_of(objects)])
     is_flat = has_shape & (areas <= _LEAST_AREA * objects.sides.prod(axis=1))
     yield is_flat, "have an outline without an area", "draw them again, or delete them"
 
 
 def _warn_of_unlabelled_points(kind: ShapeKind, keypoints: np.ndarray, file: StrPath) -> None:
-    unlabelled = np.flatnonzero(~(keypoints[..., 2] > 0).any(axis=0)).tolist()
+    unlabelled = np.flatnonzero((keypoints[..., 2] == HIDDEN).all(axis=0)).tolist()
     if unlabelled:
         names = [kind.point_names[point] if kind.point_names else f"number {point}" for point in unlabelled]
         cause = f"train never gives a position to {len(names)} of the {kind} ({list_names(names)})"
         warn(f"{cause}; label some, since those cannot be learnt otherwise", file)
 
 
-def _are_upright(objects: Instances) -> bool:
-    assert objects.corners is not None
-    first_sides = objects.corners[:, 1] - objects.corners[:, 0]
+def _are_upright(corners: np.ndarray) -> bool:
+    first_sides = corners[:, 1] - corners[:, 0]
     return bool((np.abs(first_sides).min(axis=1) < _ROUNDING).all())

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jaxnet.errors import JaxnetError, StrPath, combined
 from jaxnet.formats import limits
-from jaxnet.formats.figures import NO_FIGURE, figures_of, with_figures
+from jaxnet.formats.figures import figures_of
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.instances import NO_INSTANCES, Instances
 from jaxnet.formats.shape_kind import ShapeKind
@@ -171,20 +171,12 @@ class Labels:
 
     def with_classes(self, new_ids: ArrayLike) -> "Labels":
         """Renumbers the classes: `new_ids` has the new id for each old one."""
-        result = copy.copy(self)
-        result.all = self.all.with_classes(new_ids)
-        return result
+        return self.with_all(self.all.with_classes(new_ids))
 
-    def with_all(self, **fields: Any) -> "Labels":
-        """Replaces these fields of `all`."""
+    def with_all(self, changed: Instances) -> "Labels":
+        """Replaces `all` by as many others."""
         result = copy.copy(self)
-        result.all = replace(self.all, **fields)
-        return result
-
-    def with_blank_shapes(self, kind: ShapeKind | None) -> "Labels":
-        """The boxes alone, as objects of a set with shapes of this kind, or with none."""
-        result = copy.copy(self)
-        result.all = with_figures(self.all, [NO_FIGURE] * len(self.all), kind)
+        result.all = changed
         return result
 
     def checksum(self) -> int:

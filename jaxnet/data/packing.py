@@ -61,8 +61,6 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
         raise _exists_already(target)
     splits = [split for split in ("train", "valid") if split in source] or ["train"]
     requirements = requirements_without_a_net(source)
-    if not source.shapes and (isinstance(source, FolderData) or source.own_names):
-        _log.info("Only boxes or classes are packed; for shapes, pack a project from `jaxnet new --task`")
     if "train" in splits:
         datasets = read_splits(source, requirements)
     else:
@@ -75,6 +73,10 @@ def pack(data: StrPath, out: StrPath, shard_images: int = 1000) -> Path:
             splits.append("test")
         except JaxnetError as error:
             warn(f"the test split is not packed, because of this: {error.faults[0]}")
+    # Reading a folder has told which of its shapes become boxes. Reading a `data.yaml` has not.
+    is_yaml = source.own_names and not isinstance(source, FolderData)
+    if is_yaml and datasets[splits[0]].boxes and not source.shapes:
+        _log.info("Any polygons are packed as boxes; to keep them, pack a project from `jaxnet new --task`")
 
     entries: dict[str, str] = {}
     shards: list[_Shard] = []

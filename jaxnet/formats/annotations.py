@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import lru_cache
 from itertools import dropwhile
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -32,6 +32,7 @@ FLAGS = {
     **dict.fromkeys(("difficult", "isdifficult"), Ignore.OBJECT),
     **dict.fromkeys(("ignore", "ignored", "isignored"), Ignore.REGION),
 }
+_ELLIPSE_POINTS = 64
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?[,;\t])")  # and no spreadsheet's error, such as #REF!
 _TWO_NUMBERS = re.compile(r"(?<![\w:/-])-?\d[\d.]*[\s,;]+-?[\d.]+(?![\w:/-])")
 _NAMES_OF_REGIONS = ("dontcare", "ignore", "ignored", "ignoreregion", "ignoredregion", "ignoredregions")
@@ -60,7 +61,7 @@ class Convention(Enum):
         return (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
 
 
-class Shape(Enum):
+class Drawn(Enum):
     """What a file has in place of a plain box, or beside it, as messages call it."""
 
     POLYGON = "polygons"
@@ -68,6 +69,47 @@ class Shape(Enum):
     ELLIPSE = "ellipses"
     ORIENTED = "oriented boxes"
     KEYPOINTS = "objects with keypoints"
+
+
+class Turned(NamedTuple):
+    """A rectangle, or the ellipse within it, that is turned clockwise about its centre `(x, y)`."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    radians: float
+    is_ellipse: bool = False
+
+    @property
+    def drawn(self) -> Drawn | None:
+        """None for a plain box."""
+        if self.is_ellipse:
+            return Drawn.ELLIPSE
+        return Drawn.ORIENTED if self.radians else None
+
+    @property
+    def corners(self) -> Corners:
+        """Its bounding box."""
+        cos, sin = abs(math.cos(self.radians)), abs(math.sin(self.radians))
+        across = (self.width * cos, self.height * sin)
+        down = (self.width * sin, self.height * cos)
+        if self.is_ellipse:
+            return Convention.CENTRE.corners(self.x, self.y, math.hypot(*across), math.hypot(*down))
+        return Convention.CENTRE.corners(self.x, self.y, sum(across), sum(down))
+
+    @property
+    def figure(self) -> Figure:
+        if self.is_ellipse:
+            angles = np.linspace(0, 2 * math.pi, _ELLIPSE_POINTS, endpoint=False)
+            unit_outline = np.column_stack([np.cos(angles), np.sin(angles)])
+        elif self.radians:
+            unit_outline = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+        else:
+            return NO_FIGURE
+        cos, sin = math.cos(self.radians), math.sin(self.radians)
+        unturned = unit_outline * (self.width / 2, self.height / 2)
+        return Figure.of_parts(unturned @ [[cos, sin], [-sin, cos]] + (self.x, self.y))
 
 
 @dataclass(eq=False)
@@ -82,7 +124,7 @@ class Annotation:
         corners: Each box, in pixels unless `in_fractions`.
         ignore: Whether each box counts. The name of an `Ignore.REGION` is no class.
         figures: What is drawn of each beside its box, in the same unit. It may be left out if no task asks.
-        shapes: For each object that is more than a box, what it is.
+        drawn: For each object that is more than a box, what it is.
         keypoint_kinds: The keypoints that the file declares, for any of its classes.
         has_loose_points: Whether points are drawn apart from the boxes, which may be keypoints.
         shape_faults: What is wrong with its figures. These cost only this image, and not the whole file.
@@ -104,7 +146,7 @@ class Annotation:
     corners: list[Corners] = field(default_factory=list)
     ignore: list[Ignore] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
-    shapes: list[Shape] = field(default_factory=list)
+    drawn: list[Drawn] = field(default_factory=list)
     keypoint_kinds: tuple[ShapeKind, ...] = ()
     has_loose_points: bool = False
     shape_faults: list[JaxnetError] = field(default_factory=list)
@@ -122,23 +164,23 @@ class Annotation:
         name: str,
         corners: Corners,
         ignore: Ignore = Ignore.NO,
-        shape: Shape | None = None,
+        drawn: Drawn | None = None,
         figure: Figure = NO_FIGURE,
     ) -> None:
         self.names.append("" if ignore == Ignore.REGION else class_name(name))
         self.corners.append(corners)
         self.ignore.append(ignore)
         self.figures.append(figure)
-        if shape and not ignore:
-            self.shapes.append(shape)
+        if drawn and not ignore:
+            self.drawn.append(drawn)
 
     @contextmanager
     def reading_shape(self, place: str) -> Iterator[None]:
         """As `reading_entry`, but the error goes to `shape_faults`."""
+        if not self.is_sidecar:
+            place += f" of {self.image}"
         try:
-            with reading_entry(
-                self.file, place if self.is_sidecar else f"{place} of {self.image}", self.format
-            ):
+            with reading_entry(self.file, place, self.format):
                 yield
         except JaxnetError as error:
             self.shape_faults.append(error.detached())
@@ -163,8 +205,8 @@ def summarize_formats(annotations: Sequence[Annotation], kind: ShapeKind | None 
         has_shape = [figure.serves(kind.task) for each in annotations for figure in each.figures]
         summary += f"; {sum(has_shape):,} objects with {kind}"
         summary += "" if all(has_shape) else f", and {has_shape.count(False):,} with only an upright box"
-    elif shapes := Counter(shape for annotation in annotations for shape in annotation.shapes):
-        counted = " and ".join(f"{count:,} {shape.value}" for shape, count in shapes.most_common())
+    elif counts := Counter(drawn for annotation in annotations for drawn in annotation.drawn):
+        counted = " and ".join(f"{count:,} {drawn.value}" for drawn, count in counts.most_common())
         summary += f"; {counted} become plain bounding boxes"
     return summary
 
@@ -194,20 +236,6 @@ def ignore_of(name: object, *fields: Mapping[str, object]) -> Ignore:
 def plain_word(word: str) -> str:
     """`isgroupof` for `IsGroupOf` and for `is_group_of`."""
     return re.sub(r"[\W_]", "", word.lower())
-
-
-def turned_box(x: float, y: float, width: float, height: float, radians: float) -> Corners:
-    """The bounding box of a rectangle that is turned about its centre `(x, y)`."""
-    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
-    return Convention.CENTRE.corners(x, y, width * cos + height * sin, width * sin + height * cos)
-
-
-def turned_ellipse(x: float, y: float, radius_x: float, radius_y: float, radians: float) -> Corners:
-    """The bounding box of an ellipse that is turned about its centre `(x, y)`."""
-    cos, sin = math.cos(radians), math.sin(radians)
-    width = 2 * math.hypot(radius_x * cos, radius_y * sin)
-    height = 2 * math.hypot(radius_x * sin, radius_y * cos)
-    return Convention.CENTRE.corners(x, y, width, height)
 
 
 def corners_around(points: Sequence[Any] | np.ndarray) -> Corners:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from jaxnet.errors import JaxnetError, StrPath, did_you_mean, warn
 from jaxnet.formats import limits, shape_kind
-from jaxnet.formats.cfg import Section
 from jaxnet.formats.class_names import match_names
 from jaxnet.formats.files import clean_path, lines_of, read_bytes, read_lines
 from jaxnet.formats.moved_paths import MovedFiles, find_move
@@ -246,13 +245,8 @@ def read_data(path: StrPath) -> DataFile:
             warn(f"{key} is set twice; as in Darknet the first value is used; delete one", path, number)
         elif value:
             entries[key] = Entry([value], number)
-    section = Section("data", options={key: (each.values[0], each.line) for key, each in entries.items()})
-    try:
-        shapes = ShapeKind.parse(section)
-        for problem in section.problems:
-            raise problem.error()
-    except JaxnetError as error:
-        raise JaxnetError(str(error).removeprefix("[data] "), path, error.line) from None
+    values = {key: entry.values[0] for key, entry in entries.items()}
+    shapes = ShapeKind.of_options(values, path, {key: entry.line for key, entry in entries.items()})
     return _with_moved_paths(DataFile(Path(path), entries, shapes=shapes))
 
 

@@ -1,8 +1,7 @@
 """What is drawn of an object beside its box, and how that becomes the shape which a task asks for."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +15,6 @@ DECIMALS = 7  # of a fraction of an image's side, which is a five hundredth of a
 HIDDEN, COVERED, VISIBLE = 0, 1, 2  # COCO's flags of a keypoint
 
 _REACH = 1  # a shape may reach past its image by so many of the image's sides
-_CIRCLE_POINTS = 64
 _ROUNDING_PX = 1.5  # by which corners in whole pixels may miss a rectangle
 
 
@@ -71,16 +69,15 @@ class Figure(NamedTuple):
         return cls(tuple(_with_holes(rings[index], holes[index]).astype(float) for index in outer))
 
     @classmethod
-    def of_turned_box(cls, x: float, y: float, width: float, height: float, radians: float) -> "Figure":
-        """A rectangle that is turned clockwise about its centre `(x, y)`."""
-        corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * [[width / 2, height / 2]]
-        return cls.of_parts(_turned(corners, radians) + np.array([[x, y]]))
+    def of_union(cls, figures: Iterable["Figure"]) -> "Figure":
+        """One outline with the parts of all."""
+        return cls(tuple(part for figure in figures for part in figure.outline))
 
-    @classmethod
-    def of_ellipse(cls, x: float, y: float, radius_x: float, radius_y: float, radians: float) -> "Figure":
-        angles = np.linspace(0, 2 * math.pi, _CIRCLE_POINTS, endpoint=False)
-        points = np.column_stack([radius_x * np.cos(angles), radius_y * np.sin(angles)])
-        return cls.of_parts(_turned(points, radians) + np.array([[x, y]]))
+    @property
+    def area(self) -> float:
+        """That of the outline's parts together."""
+        coordinates = (part.T for part in self.outline)
+        return float(sum(abs(x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2 for x, y in coordinates))
 
     @property
     def points(self) -> np.ndarray:
@@ -89,6 +86,7 @@ class Figure(NamedTuple):
         return np.vstack([*self.outline, keypoints[keypoints[:, 2] != HIDDEN, :2]])
 
     def serves(self, task: str) -> bool:
+        """Whether it has anything for that task to learn."""
         if task == POSE:
             return self.keypoints is not None and bool(self.keypoints[:, 2].any())
         return bool(self.outline)
@@ -105,14 +103,14 @@ class Figure(NamedTuple):
 
     def is_near(self, other: "Figure", tolerance: float) -> bool:
         """Whether they are the same but for rounding. An outline may start anywhere, and go either way."""
-        from scipy.spatial import KDTree  # slow to import
-
         if self.keypoints is not None and other.keypoints is not None:
             if not np.array_equal(self.keypoints[:, 2], other.keypoints[:, 2]):
                 return False
             return bool((np.abs(self.points - other.points) <= tolerance).all())
         if not (self.outline and other.outline):
             return bool(self.outline) == bool(other.outline)
+        from scipy.spatial import KDTree  # slow to import
+
         own, others = np.vstack(self.outline), np.vstack(other.outline)
         gaps = [KDTree(one).query(another, p=np.inf)[0] for one, another in ((own, others), (others, own))]
         return bool(np.concatenate(gaps).max() <= tolerance)
@@ -122,6 +120,7 @@ NO_FIGURE = Figure()
 
 
 def figures_of(labels: Instances) -> list[Figure]:
+    """One for each object, in fractions."""
     if labels.keypoints is not None:
         return [Figure(keypoints=each) for each in labels.keypoints]
     if labels.corners is not None:
@@ -136,8 +135,9 @@ def with_figures(boxes: Instances, figures: Sequence[Figure], kind: ShapeKind | 
 
     Args:
         figures: In fractions. Keypoints must be the kind's, and an oriented box must have four corners.
+            Objects past the last one have only their box.
     """
-    labels = Instances(boxes.class_ids, boxes.cxcywh, boxes.ignore, drafted_by=boxes.drafted_by)
+    labels = boxes.without_shapes
     if kind is None:
         return labels
     if kind.task == POSE:
@@ -149,6 +149,7 @@ def with_figures(boxes: Instances, figures: Sequence[Figure], kind: ShapeKind | 
         return replace(labels, keypoints=keypoints.round(DECIMALS))
 
     outlines = [tuple(part.round(DECIMALS) for part in figure.outline) for figure in figures]
+    outlines += [()] * (len(labels) - len(figures))
     cxcywh = labels.cxcywh.copy()
     for row, outline in enumerate(outlines):
         if outline:
@@ -210,8 +211,3 @@ def _with_holes(ring: np.ndarray, holes: Sequence[np.ndarray]) -> np.ndarray:
         pieces += [ring[start : anchor + 1], hole, hole[:1]]
         start = anchor
     return without_repeats(np.vstack([*pieces, ring[start:]]))
-
-
-def _turned(points: np.ndarray, radians: float) -> np.ndarray:
-    cos, sin = math.cos(radians), math.sin(radians)
-    return points @ np.array([[cos, sin], [-sin, cos]])

@@ -22,6 +22,7 @@ DRAFTS = ".jaxnet-*.part"  # the temporary files of `atomic_write`; a killed pro
 _LONGEST_STEM = 240  # bytes, of the 255 that a name may have
 _DRAFT_NUMBERS = itertools.count()
 _RENAME_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)  # seconds
+_POLYGON = re.compile(r"(?:[-+.\deE]{1,40}+(?:[\s,;]++|$))++")  # its line may be of any length
 
 
 def read_bytes(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> bytes:
@@ -59,9 +60,6 @@ def read_text(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> str
         line = error.object.count(b"\n", 0, error.start) + 1
         message = f"the {what} is not UTF-8 text; save it as UTF-8"
         raise JaxnetError(message, path, line, kind="not UTF-8") from None
-
-
-_POLYGON = re.compile(r"(?:[-+.\deE]{1,40}+(?:[\s,;]++|$))++")  # its line may be of any length
 
 
 def read_lines(path: StrPath, what: str, limit: Limit = limits.TEXT_BYTES) -> list[tuple[int, str]]:

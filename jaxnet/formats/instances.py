@@ -127,6 +127,10 @@ class Instances:
         return not (self.polygons is None and self.keypoints is None and self.corners is None)
 
     @property
+    def without_shapes(self) -> "Instances":
+        return Instances(self.class_ids, self.cxcywh, self.ignore, drafted_by=self.drafted_by)
+
+    @property
     def sides(self) -> np.ndarray:
         """`[n, 2]`: each box's width and height."""
         return self.cxcywh[:, 2:]

@@ -122,11 +122,11 @@ def read_boxes(path: StrPath, classes: int | None, shapes: ShapeKind | None = No
 
 def format_boxes(labels: Instances) -> bytes:
     """The content of the label file, from which each float32 is read back exactly."""
+    counted = labels.counted
     lines = []
-    for row, figure in zip(labels.counted.rows, figures_of(labels.counted), strict=True):
-        fields = [
-            np.format_float_positional(value, trim="-") for value in (row[:1] if figure.outline else row)
-        ]
+    for row, figure in zip(counted.rows, figures_of(counted), strict=True):
+        values = row[:1] if figure.outline else row  # an outline stands in for the box
+        fields = [np.format_float_positional(value, trim="-") for value in values]
         lines.append(" ".join([*fields, *format_figure(figure)]) + "\n")
     return "".join(lines).encode()
 
@@ -191,15 +191,12 @@ def _shape_lines(labels: Instances) -> list[str]:
     return [" ".join(format_figure(figure)) for figure in figures_of(labels)]
 
 
-def _with_shape_lines(boxes: Instances, lines: list[str] | None, shapes: ShapeKind | None) -> Instances:
-    """The inverse of `_shape_lines`. A sidecar of boxes alone has None."""
-    figures = [NO_FIGURE] * len(boxes)
-    for row, line in enumerate(lines or ()):
-        if shapes and line:
-            try:
-                figures[row] = parse_figure(line.split(), shapes)
-            except JaxnetError:
-                raise ValueError(line) from None
+def _with_shape_lines(boxes: Instances, lines: list[str], shapes: ShapeKind | None) -> Instances:
+    """The inverse of `_shape_lines`. A sidecar of boxes alone has no lines."""
+    try:
+        figures = [parse_figure(line.split(), shapes) if shapes and line else NO_FIGURE for line in lines]
+    except JaxnetError:
+        raise ValueError(lines) from None
     return with_figures(boxes, figures, shapes)
 
 
@@ -234,12 +231,11 @@ def parse_sidecar(
         )
         if not ((ignored.cxcywh >= 0) & (ignored.cxcywh <= 1)).all():
             raise ValueError(ignored.cxcywh)
-        ignored = _with_shape_lines(ignored, entries.get("ignored_shapes"), shapes)
+        ignored = _with_shape_lines(ignored, entries.get("ignored_shapes", []), shapes)
         drafted_by = None
         if draft := entries.get("draft"):
-            drafted = _with_shape_lines(
-                Instances.from_rows(draft["boxes"]), entries.get("draft_shapes"), shapes
-            )
+            drafted = Instances.from_rows(draft["boxes"])
+            drafted = _with_shape_lines(drafted, entries.get("draft_shapes", []), shapes)
             drafted_by = str(draft["model"]) if are_same_boxes(drafted, boxes) else None
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
         cure = "restore it, or delete it, which loses the image's ignored objects and its mark as a draft"

@@ -10,7 +10,6 @@ from typing import Any
 
 from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.errors import JaxnetError, StrPath
-from jaxnet.formats.cfg import Section
 from jaxnet.formats.onnx_outline import Outline
 from jaxnet.formats.outputs import OutputKind
 from jaxnet.formats.shape_kind import ShapeKind
@@ -143,7 +142,6 @@ class ExportMetadata:
         if properties.get("resize") not in _RESIZES:
             raise _bad_entry("resize", file)
         heads = entry("heads", lambda heads: {name: RawHead(**head) for name, head in dict(heads).items()})
-        as_cfg = Section("metadata", file, options={key: (text, None) for key, text in properties.items()})
         return cls(
             width=entry("width", int, required=True),
             height=entry("height", int, required=True),
@@ -155,7 +153,7 @@ class ExportMetadata:
             nms=entry("nms", float),
             nms_exponent=entry("nms_exponent", float),
             label_map=entry("label_map", lambda class_ids: tuple(map(int, class_ids))),
-            shapes=ShapeKind.parse(as_cfg) if version == "3" else None,
+            shapes=ShapeKind.of_options(properties, file) if version == "3" else None,
             precision=properties.get("precision", "float32"),
             least_score=entry("least_score", float),
             max_detections=entry("max_detections", int),

@@ -134,12 +134,8 @@ def _coco_shape(figure: Figure) -> dict[str, Any]:
         return {"keypoints": values, "num_keypoints": len(figure.points)}
     if not figure.outline:
         return {}
-    import cv2  # slow to import
-
-    return {
-        "segmentation": [part.round(_DECIMALS).ravel().tolist() for part in figure.outline],
-        "area": round(sum(cv2.contourArea(part.astype(np.float32)) for part in figure.outline), _DECIMALS),
-    }
+    parts = [part.round(_DECIMALS).ravel().tolist() for part in figure.outline]
+    return {"segmentation": parts, "area": round(figure.area, _DECIMALS)}
 
 
 def _coco_skeleton(kind: ShapeKind) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """Which shapes a net predicts beside its boxes, or a set labels: keypoints, oriented boxes or masks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from jaxnet.choices import DETECT, POSE, SHAPE_TASKS
+from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.cfg import Section
 
 MOST_POINTS = 1000
@@ -69,11 +70,28 @@ class ShapeKind:
                 raise section.error(f"has {len(values)} values; give one for each of {points} keypoints", key)
         if flips and sorted(flips) != list(range(points)):
             raise section.error(f"must name each keypoint from 0 to {points - 1} once", "keypoint_flips")
+        if any(flips[other] != point for point, other in enumerate(flips)):
+            raise section.error("must swap keypoints in pairs, as a mirror does", "keypoint_flips")
         if min(sigmas, default=1) <= 0:
             raise section.error("must all be above 0", "keypoint_sigmas")
         if len(ends) % 2 or not all(0 <= end < points for end in ends):
             raise section.error(f"must be pairs of keypoints from 0 to {points - 1}", "keypoint_links")
         return cls(task, points, names, flips, sigmas, tuple(zip(ends[::2], ends[1::2], strict=True)))
+
+    @classmethod
+    def of_options(
+        cls, options: Mapping[str, str], file: StrPath | None, lines: Mapping[str, int | None] | None = None
+    ) -> Self | None:
+        """As `parse`, for keys that stand in no section of a cfg. `lines` are those of the keys."""
+        located = {key: (text, lines[key] if lines else None) for key, text in options.items()}
+        section = Section("", options=located)
+        try:
+            kind = cls.parse(section)
+            if section.problems:
+                raise section.problems[0].error()
+        except JaxnetError as error:
+            raise JaxnetError(str(error).removeprefix("[] "), file, error.line) from None
+        return kind
 
     def as_options(self) -> dict[str, str]:
         """The keys from which `parse` makes it again."""

@@ -51,12 +51,10 @@ def read_keypoints(entries: Mapping[str, Any], path: Path) -> tuple[ShapeKind | 
 
     def numbers(key: str) -> list[float]:
         written = entries.get(key, "")
+        if written in _EMPTY_VALUES:
+            return []
         try:
-            return (
-                []
-                if written in _EMPTY_VALUES
-                else list(map(float, re.findall(r"[^\s,'()[\]]+", str(written))))
-            )
+            return list(map(float, re.findall(r"[^\s,'()[\]]+", str(written))))
         except ValueError:
             raise error(key, "holds more than numbers; write a list of them, in brackets") from None
 

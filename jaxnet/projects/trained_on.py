@@ -9,6 +9,7 @@ import numpy as np
 from jaxnet.data.dataset import TRAIN, Dataset, LabelRequirements, LooseImages
 from jaxnet.data.digests import exact_copies, image_fingerprint, scan_images
 from jaxnet.data.reading.in_place import read_split
+from jaxnet.data.reading.shapes import with_shapes_of
 from jaxnet.data.scan import Scan, ScanCache
 from jaxnet.data.splitting.splits import match_copies
 from jaxnet.errors import JaxnetError, warn
@@ -27,8 +28,7 @@ class TrainingSearch:
 
     def __init__(self, scored: Dataset, data: DataFile) -> None:
         """`scored` is a split of `data`."""
-        # The training sets are read with their boxes alone.
-        self._scored = replace(scored, labels=scored.labels.with_blank_shapes(None), shapes=None)
+        self._scored = with_shapes_of(None, scored, data.file)  # as the training sets are read
         self._facts = _facts_of(scored)
         self._data = data
         self._copies_by_set: dict[bytes, set[int]] = {}  # most runs of a project have the same images

@@ -39,6 +39,7 @@ from jaxnet.tasks.image_task import Drawn, ImageTask
 from jaxnet.tasks.scoring import (
     COCO,
     read_for_detector,
+    read_labelled,
     score,
     unscored_classes,
     without_drafts,
@@ -71,11 +72,10 @@ class DetectionTask(ImageTask):
     def read(
         cls, spec: NetSpec, data: DataFile, split: str, names: tuple[str, ...] | None, scan: Scan
     ) -> Dataset:
-        if spec.label_classes == spec.classes:  # with a `map` in the cfg, the data names the net's classes
-            with scan.faults.collecting():
-                names = data.class_names(spec.classes, "labels") or names
         wanted = LabelRequirements(spec.label_classes, names, boxes=True, shapes=spec.options.shapes)
-        return read_split(data, split, wanted, scan)
+        if spec.label_classes != spec.classes:  # with a `map` in the cfg, the data names the net's classes
+            return read_split(data, split, wanted, scan)
+        return read_labelled(data, split, spec.classes, names, boxes=True, scan=scan, shapes=wanted.shapes)
 
     @classmethod
     def read_for(cls, model: Model, data: DataFile, split: str) -> Dataset:

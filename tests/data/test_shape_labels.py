@@ -243,6 +243,26 @@ def test_each_format_gives_the_same_keypoints(tmp_path, name):
     np.testing.assert_allclose(labels.xyxy_px(SIZE), [[10, 10, 60, 50]], atol=1e-4)
 
 
+def test_keypoints_on_an_object_in_parts_have_the_box_around_all_parts(tmp_path):
+    shapes = (
+        '<polygon label="cat" group_id="1" points="10,10;30,10;30,30"/>'
+        '<polygon label="cat" group_id="1" points="40,30;60,30;60,50"/>'
+        '<points label="nose" group_id="1" points="50,35"/>'
+    )
+    labels = read(tmp_path, "pose", {"c.xml": cvat(shapes)}).labels.all
+    np.testing.assert_allclose(labels.xyxy_px(SIZE), [[10, 10, 60, 50]], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("shapes = masks", "shapes=masks is not supported"), ("keypoints = 3", "keypoints=3 needs shapes=pose")],
+)
+def test_a_wrong_key_of_a_data_file_is_named_with_its_line(tmp_path, line, message):
+    (tmp_path / "p.data").write_text(f"classes = 1\n{line}\n")
+    with pytest.raises(JaxnetError, match=rf"^\S+p\.data:2: {message}"):
+        read_data(tmp_path / "p.data")
+
+
 @pytest.mark.parametrize(
     ("names", "flips"),
     [

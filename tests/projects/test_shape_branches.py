@@ -51,6 +51,7 @@ def test_a_cfg_with_crlf_keeps_it(tmp_path):
         ("filters=9", "filters=8", "for 3 keypoints it needs 9; set filters=9"),
         ("shape_output=slots", "", "needs 2 layers with shape_output=slots, but the cfg has 1"),
         ("keypoint_flips=0,2,1", "keypoint_flips=0,2,2", "each keypoint from 0 to 2 once"),
+        ("keypoint_flips=0,2,1", "keypoint_flips=1,2,0", "in pairs"),
         ("keypoint_flips=0,2,1", "keypoint_flips=1,0", "has 2 values; give one for each of 3"),
         ("keypoint_links=0,1,0,2", "keypoint_links=0,3", "pairs of keypoints from 0 to 2"),
         ("shapes=pose", "shapes=obb", "needs shapes=pose"),

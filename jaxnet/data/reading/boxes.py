@@ -57,9 +57,10 @@ def read_boxes(
         log.note("Classes", "numbers, since no list names them; `--names` gives one")
     instances = {}
     for image, (annotation, rows, figures) in labellings.items():
-        instances[image] = boxes = annotation.instances(rows[:, 1:], class_ids)
+        objects = annotation.instances(rows[:, 1:], class_ids)
         if kind:
-            instances[image] = with_figures(boxes, [in_order_of(kind, each) for each in figures], kind)
+            objects = with_figures(objects, [in_order_of(kind, each) for each in figures], kind)
+        instances[image] = objects
     background = with_figures(NO_INSTANCES, [], kind)
     positions = _positions_in_label_files(matches)
     datasets = {}
@@ -170,9 +171,8 @@ def _hold_against_images(
     sound = [image for image in sorted(annotations) if image not in log.reasons]
     pairs = [LabelledImage(image, annotation) for image in sound for annotation in annotations[image]]
     candidates = defaultdict(list)
-    for pair, result in zip(
-        pairs, labellings_of(pairs, choices.boxes_on, choices.shape_task, scan), strict=True
-    ):
+    results = labellings_of(pairs, choices.boxes_on, choices.shape_task, scan)
+    for pair, result in zip(pairs, results, strict=True):
         if isinstance(result, JaxnetError):
             log.reject(pair.image, result)
         else:

@@ -347,9 +347,8 @@ def _read_packed_set(
     data = replace(data, entries=without_names, own_names=class_lists.for_ids_in(log.top), describes_set=True)
     if choices.shape_task not in (None, data.shapes and data.shapes.task):
         cause = f"its packed labels have {data.shapes or 'boxes alone'}"
-        raise JaxnetError(
-            f"{cause}; give the folder of loose images, or pack a project of this task", data.file
-        )
+        cure = "give the folder of loose images, or pack a project of this task"
+        raise JaxnetError(f"{cause}; {cure}", data.file, kind="no shapes")
     wanted = requirements_without_a_net(data)
     scan = Scan()
     datasets = {}

@@ -137,9 +137,8 @@ def read_split(data: DataFile, split: str, wanted: LabelRequirements, scan: Scan
     own_scan = Scan(cache=scan.cache if scan else None)
     try:
         with _explaining_flags(data.file, own_scan.faults):
-            dataset = with_shapes_of(
-                wanted.shapes, _read_any_format(data, split, wanted, own_scan), data.file
-            )
+            dataset = _read_any_format(data, split, wanted, own_scan)
+            dataset = with_shapes_of(wanted.shapes, dataset, data.file)
     except JaxnetError as error:
         raise combined(list(dict.fromkeys([*own_scan.faults.errors, *error.faults]))) from None
     if scan:
@@ -188,7 +187,8 @@ def _read_darknet_list(
     """Reads images that each have a label file of Darknet's. Returns None if there is more to decide."""
     # Only a `.data` file says of its label files all that is needed to read their shapes.
     shapes = data.shapes if "shapes" in data else None
-    if kind_of(images[0]) == "labels" or (wanted.shapes and wanted.shapes.task != (shapes and shapes.task)):
+    has_wanted_task = not wanted.shapes or (shapes and shapes.task == wanted.shapes.task)
+    if kind_of(images[0]) == "labels" or not has_wanted_task:
         return None
     label_files = list(scan.each("paths", find_label, images, None))
     unlabelled = Choices().with_keys_of(data).unlabelled
@@ -209,11 +209,8 @@ def _read_darknet_list(
     strange = {fault.file for fault in faults if fault.kind in _KINDS_OF_OTHER_FORMATS}
     strange -= {fault.file for fault in faults if fault.kind not in _KINDS_OF_OTHER_FORMATS}
     # A `data.yaml` may well have polygons. Among Darknet's own label files, a few such are mistakes.
-    if (
-        strange
-        and not shapes
-        and (data.own_names or not len(labels.all) or are_many(len(strange), len(images)))
-    ):
+    are_meant = data.own_names or not len(labels.all) or are_many(len(strange), len(images))
+    if strange and are_meant and not shapes:
         return None
     scan.faults.add(*faults)
     if "unlabelled" not in data:

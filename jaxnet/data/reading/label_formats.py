@@ -79,9 +79,8 @@ def read_label_files(contents: Contents, task: str | None, log: ReadingLog) -> L
     files = [file for file in contents.label_files if file not in extras]
 
     found = LabelFiles()
-    for file, result in zip(
-        files, Scan().attempts("label files", _Reader(contents, task).read, files), strict=True
-    ):
+    results = Scan().attempts("label files", _Reader(contents, task).read, files)
+    for file, result in zip(files, results, strict=True):
         if isinstance(result, Reason):
             log.leave_out(result, [file])
         elif isinstance(result, JaxnetError) and _is_unrelated(file, contents):
@@ -144,13 +143,13 @@ class _Reader:
         return [yolo.parse_yolo(lines, file, names, self._layout, self._task)]
 
 
-def _layout_of_text(contents: Contents, task: str | None) -> yolo.Layout:
+def _layout_of_text(contents: Contents, task: str | None) -> yolo.LineLayout:
     """As a description says, or else as a sample of the text files shows."""
     for description in contents.descriptions:
         if task == POSE and description.data.keypoints_fault:
             raise description.data.keypoints_fault
         if description.data.shapes:
-            return yolo.Layout(description.data.shapes, description.data.point_values)
+            return yolo.LineLayout(description.data.shapes, description.data.point_values)
     files = [file for file in contents.label_files if file.lower().endswith(".txt")]
     lines: list[str] = []
     for file in filter(contents.index.has_namesake, files[:: len(files) // _SAMPLED_FILES + 1]):

@@ -10,11 +10,11 @@ from jaxnet.choices import OBB, POSE, SEGMENT, SHAPE_TASKS
 from jaxnet.data.dataset import Dataset
 from jaxnet.data.reading.contents import Contents
 from jaxnet.errors import JaxnetError, StrPath, warn
-from jaxnet.formats.annotations import Annotation, Shape
-from jaxnet.formats.figures import Figure
+from jaxnet.formats.annotations import Annotation, Drawn
+from jaxnet.formats.figures import Figure, with_figures
 from jaxnet.formats.shape_kind import ShapeKind, flips_by_names
 
-_TASKS = {Shape.KEYPOINTS: POSE, Shape.ORIENTED: OBB}  # any other shape is a mask
+_TASKS = {Drawn.KEYPOINTS: POSE, Drawn.ORIENTED: OBB}  # anything else is a mask
 
 
 def name_the_task(task: str) -> str:
@@ -23,11 +23,11 @@ def name_the_task(task: str) -> str:
 
 def name_the_tasks(annotations: Sequence[Annotation]) -> str:
     """Those that the objects' shapes would serve, or nothing if there are only boxes."""
-    shapes = Counter(shape for annotation in annotations for shape in annotation.shapes)
-    tasks = {_TASKS.get(shape, SEGMENT) for shape in shapes}
+    counts = Counter(drawn for annotation in annotations for drawn in annotation.drawn)
+    tasks = {_TASKS.get(drawn, SEGMENT) for drawn in counts}
     if any(annotation.has_loose_points for annotation in annotations):
         tasks.add(POSE)
-    if shapes[Shape.POLYGON] > shapes[Shape.ORIENTED]:  # a few polygons happen to be rectangles
+    if counts[Drawn.POLYGON] > counts[Drawn.ORIENTED]:  # a few polygons happen to be rectangles
         tasks.discard(OBB)
     return ", and ".join(map(name_the_task, sorted(tasks)))
 
@@ -91,8 +91,9 @@ def with_shapes_of(kind: ShapeKind | None, dataset: Dataset, source: StrPath) ->
     own = dataset.shapes
     if own == kind or not dataset.boxes:
         return dataset
-    if kind is None or not len(dataset.labels.all):
-        return replace(dataset, labels=dataset.labels.with_blank_shapes(kind), shapes=kind)
+    objects = dataset.labels.all
+    if kind is None or not len(objects):
+        return replace(dataset, labels=dataset.labels.with_all(with_figures(objects, [], kind)), shapes=kind)
     if own is None or own.task != kind.task:
         cause = f"has {own or 'boxes alone'}, but {kind} are needed"
         raise JaxnetError(f"{cause}; give a set whose labels have them", source, kind="no shapes")
@@ -105,9 +106,10 @@ def with_shapes_of(kind: ShapeKind | None, dataset: Dataset, source: StrPath) ->
     elif own.points != kind.points:
         cause = f"has {own} for each object, but {kind.points} are needed"
         raise JaxnetError(f"{cause}; label the same keypoints, in the same order", source)
-    keypoints = np.zeros((len(dataset.labels.all), kind.points, 3))
-    keypoints[:, places] = dataset.labels.all.keypoints
-    return replace(dataset, labels=dataset.labels.with_all(keypoints=keypoints), shapes=kind)
+    keypoints = np.zeros((len(objects), kind.points, 3))
+    keypoints[:, places] = objects.keypoints
+    labels = dataset.labels.with_all(replace(objects, keypoints=keypoints))
+    return replace(dataset, labels=labels, shapes=kind)
 
 
 def _places_by_name(own: Sequence[str], wanted: Sequence[str], source: StrPath) -> list[int]:

@@ -105,9 +105,8 @@ def labellings_of(
         if isinstance(sizes, JaxnetError):
             results.append(sizes)
         elif not sizes.differ:
-            results.append(
-                _labelling(pair, sizes, _canvas_of_fitting_size(pair.annotation, sizes, canvas), task)
-            )
+            fitting = _canvas_of_fitting_size(pair.annotation, sizes, canvas)
+            results.append(_labelling(pair, sizes, fitting, task))
         elif sizes in settled:
             results.append(_labelling(pair, sizes, settled[sizes], task))
         else:

@@ -122,7 +122,7 @@ def _are_copied(first: Instances, second: Instances) -> bool:
     """Whether both have the very same boxes, which nobody draws twice, even if mirrored or on their side."""
     if not (first.has_boxes and 0 < len(first) == len(second)):
         return False
-    boxes = Instances(first.class_ids, first.cxcywh, first.ignore)  # a mirror would swap keypoints
+    boxes = first.without_shapes  # a mirror would swap keypoints
     return any(are_same_boxes(boxes.transformed(affine), second) for affine in _QUARTER_TURNS_AND_MIRRORS)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxnet.errors import Faults, JaxnetError
-from jaxnet.formats.annotations import Annotation, Convention, Shape, corners_around, ignore_of, object_lines
+from jaxnet.formats.annotations import Annotation, Convention, Drawn, corners_around, ignore_of, object_lines
 from jaxnet.formats.datasets.mot import VISDRONE, add_visdrone_box, visdrone_classes
 from jaxnet.formats.figures import Figure, crosses_itself
 from jaxnet.formats.instances import Ignore
@@ -29,13 +29,8 @@ def _add_kitti(annotation: Annotation, match: re.Match[str]) -> None:
 
 def _add_dota(annotation: Annotation, match: re.Match[str]) -> None:
     ignore = Ignore.NO if match["difficult"] in (None, "0") else Ignore.OBJECT  # 2 is cut by a tile's edge
-    annotation.add(
-        match["name"],
-        corners_around(_numbers(match)),
-        ignore,
-        Shape.ORIENTED,
-        Figure.of_parts(_numbers(match)),
-    )
+    points = _numbers(match)
+    annotation.add(match["name"], corners_around(points), ignore, Drawn.ORIENTED, Figure.of_parts(points))
 
 
 def _add_visdrone(annotation: Annotation, match: re.Match[str]) -> None:
@@ -123,9 +118,7 @@ def parse_box_lines(
             if not (match := line_format.line.fullmatch(line)):
                 raise ValueError(f"{line[:60]!r} is no box; write {line_format.fields}, as on the first line")
             line_format.add(annotation, match)
-            if task and any(
-                map(crosses_itself, annotation.figures[-1].outline if annotation.figures else ())
-            ):
+            if task and line_format.name == "DOTA" and crosses_itself(annotation.figures[-1].points):
                 raise ValueError(BOW_TIE)
         except ValueError as error:
             faults.add(JaxnetError(str(error), file, number, kind="label syntax"))

@@ -14,12 +14,12 @@ from jaxnet.formats.annotations import (
     Annotation,
     Convention,
     Corners,
-    Shape,
+    Drawn,
+    Turned,
     class_name,
     corners_around,
     ignore_of,
     reading_entry,
-    turned_box,
 )
 from jaxnet.formats.datasets.loose_points import box_around_keypoints
 from jaxnet.formats.figures import COVERED, HIDDEN, NO_FIGURE, VISIBLE, Figure
@@ -69,11 +69,10 @@ def parse_coco(content: Any, file: str, task: str | None = None) -> list[Annotat
             annotation = by_id[str(item["image_id"])]
             _add_object(annotation, item, names)
             if task:
+                kind = kinds.get(int(item["category_id"]))
                 with annotation.reading_shape(f"annotation {number}"):
-                    kind = kinds.get(int(item["category_id"]))
-                    annotation.figures[-1] = (
-                        _keypoints(item, kind) if task == POSE else _outline(item, annotation)
-                    )
+                    figure = _keypoints(item, kind) if task == POSE else _outline(item, annotation)
+                    annotation.figures[-1] = figure
     faults.raise_any()
     return list(by_id.values())
 
@@ -93,17 +92,16 @@ def _add_object(annotation: Annotation, item: Any, names: dict[int, str]) -> Non
             raise KeyError(category)
         ignore = Ignore.REGION
 
-    shape = (Shape.MASK if is_mask else Shape.POLYGON) if outline else None
+    drawn = (Drawn.MASK if is_mask else Drawn.POLYGON) if outline else None
     if outline and not any(item.get("bbox") or ()):
         corners = _around_mask(outline, annotation) if is_mask else _around_polygons(outline)
     elif item.get("keypoints") and not any(item.get("bbox") or ()):
         corners = box_around_keypoints(_keypoints(item, None))
+    elif not outline and (turned := _turned(item)):
+        corners, drawn = turned.corners, turned.drawn
     else:
         corners = _box(item)
-        if not outline and (angle := _angle(item)):
-            corners = turned_box(*Convention.CENTRE.numbers(*corners), angle)
-            shape = Shape.ORIENTED
-    annotation.add(name, corners, ignore, Shape.KEYPOINTS if item.get("keypoints") else shape)
+    annotation.add(name, corners, ignore, Drawn.KEYPOINTS if item.get("keypoints") else drawn)
 
 
 def _attributes(item: Any) -> dict[str, Any]:
@@ -117,9 +115,10 @@ def _box(item: Any) -> Corners:
     return convention.corners(left, top, width, height)
 
 
-def _angle(item: Any) -> float:
-    """In radians. CVAT stores it with the box as that was before it was turned."""
-    return math.radians(float(_attributes(item).get("rotation") or 0))
+def _turned(item: Any) -> Turned | None:
+    """CVAT stores an angle, with the box as that was before it was turned."""
+    degrees = float(_attributes(item).get("rotation") or 0)
+    return Turned(*Convention.CENTRE.numbers(*_box(item)), math.radians(degrees)) if degrees else None
 
 
 def _outline(item: Any, annotation: Annotation) -> Figure:
@@ -132,10 +131,10 @@ def _outline(item: Any, annotation: Annotation) -> Figure:
         return Figure.of_mask(mask)
     if outline:
         figure = Figure.of_parts(*(outline if isinstance(outline[0], list) else [outline]))
-        return figure if np.abs(figure.points).max(initial=0) <= 2 else figure.moved(_clear_of_ties)
-    if angle := _angle(item):
-        return Figure.of_turned_box(*Convention.CENTRE.numbers(*_box(item)), angle)
-    return NO_FIGURE
+        are_fractions = np.abs(figure.points).max(initial=0) <= 2
+        return figure if are_fractions else figure.moved(_clear_of_ties)
+    turned = _turned(item)
+    return turned.figure if turned else NO_FIGURE
 
 
 def _clear_of_ties(pixels: np.ndarray) -> np.ndarray:

@@ -16,16 +16,15 @@ from jaxnet.formats.annotations import (
     Annotation,
     Convention,
     Corners,
-    Shape,
+    Drawn,
+    Turned,
     class_name,
     corners_around,
     ignore_of,
     reading_entry,
-    turned_box,
-    turned_ellipse,
 )
 from jaxnet.formats.datasets.loose_points import LoosePoints, attach_points
-from jaxnet.formats.figures import COVERED, HIDDEN, NO_FIGURE, VISIBLE, Figure
+from jaxnet.formats.figures import COVERED, HIDDEN, VISIBLE, Figure
 from jaxnet.formats.shape_kind import ShapeKind, point_name
 
 FORMAT = "CVAT XML"
@@ -75,20 +74,16 @@ def _add_shapes(annotation: Annotation, image: Element, task: str | None) -> Non
         attributes = [
             {each.get("name", ""): each.text for each in part.findall("attribute")} for part in parts
         ]
-        corners, kind = _bounding_box(parts[0])
-        annotation.add(name, corners, ignore_of(name, *attributes), kind)
+        corners, drawn = _bounding_box(parts[0])
+        if len(parts) > 1:
+            corners = corners_around([_bounding_box(part)[0] for part in parts])
+        annotation.add(name, corners, ignore_of(name, *attributes), drawn)
         if task in (SEGMENT, OBB):
             with annotation.reading_shape(f"object {number}"):
-                annotation.figures[-1] = Figure(
-                    tuple(each for part in parts for each in _figure(part).outline)
-                )
+                annotation.figures[-1] = Figure.of_union(map(_figure, parts))
     if task == POSE:
-        loose = [_loose_points(shape) for shape in with_points]
-        attach_points(
-            annotation,
-            [_group(parts[0]) for parts in objects],
-            [each for each in loose if len(each.figure.points)],
-        )
+        loose = [each for each in map(_loose_points, with_points) if each.figure.serves(POSE)]
+        attach_points(annotation, [_group(parts[0]) for parts in objects], loose)
 
 
 def _group(shape: Element) -> str:
@@ -137,24 +132,21 @@ def _points(shape: Element) -> list[list[float]]:
     return [list(map(float, point.split(","))) for point in shape.attrib["points"].split(";")]
 
 
-def _bounding_box(shape: Element) -> tuple[Corners, Shape | None]:
+def _bounding_box(shape: Element) -> tuple[Corners, Drawn | None]:
     if shape.tag == "polygon":
-        return corners_around(_points(shape)), Shape.POLYGON
+        return corners_around(_points(shape)), Drawn.POLYGON
     if shape.tag == "mask":
-        return Convention.SIZE.corners(*_numbers(shape, "left", "top", "width", "height")), Shape.MASK
-    x, y, width, height, angle = _turned(shape)
-    if shape.tag == "ellipse":
-        return turned_ellipse(x, y, width / 2, height / 2, angle), Shape.ELLIPSE
-    return turned_box(x, y, width, height, angle), Shape.ORIENTED if angle else None
+        return Convention.SIZE.corners(*_numbers(shape, "left", "top", "width", "height")), Drawn.MASK
+    turned = _turned(shape)
+    return turned.corners, turned.drawn
 
 
-def _turned(shape: Element) -> tuple[float, float, float, float, float]:
-    """The centre, the sides and the angle in radians of a box or an ellipse."""
+def _turned(shape: Element) -> Turned:
     angle = math.radians(float(shape.get("rotation", 0)))
     if shape.tag == "ellipse":
         x, y, radius_x, radius_y = _numbers(shape, "cx", "cy", "rx", "ry")
-        return x, y, 2 * radius_x, 2 * radius_y, angle
-    return *Convention.CENTRE.numbers(*_numbers(shape, "xtl", "ytl", "xbr", "ybr")), angle
+        return Turned(x, y, 2 * radius_x, 2 * radius_y, angle, is_ellipse=True)
+    return Turned(*Convention.CENTRE.numbers(*_numbers(shape, "xtl", "ytl", "xbr", "ybr")), angle)
 
 
 def _figure(shape: Element) -> Figure:
@@ -165,26 +157,18 @@ def _figure(shape: Element) -> Figure:
         runs = list(map(int, shape.attrib["rle"].split(",")))
         if not sum(runs) == rows * columns <= limits.PIXELS.most:
             raise ValueError("the runs of its mask do not fill its box")
-        return Figure.of_mask(
-            np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rows, columns), left, top
-        )
-    x, y, width, height, angle = _turned(shape)
-    if shape.tag == "ellipse":
-        return Figure.of_ellipse(x, y, width / 2, height / 2, angle)
-    return Figure.of_turned_box(x, y, width, height, angle) if angle else NO_FIGURE
+        is_filled = np.arange(len(runs)) % 2 == 1
+        return Figure.of_mask(is_filled.repeat(runs).reshape(rows, columns), left, top)
+    return _turned(shape).figure
 
 
 def _loose_points(shape: Element) -> LoosePoints:
     """A skeleton names its points. One point alone is named by its label, and several go by their order."""
 
     def keypoints(element: Element) -> list[list[float]]:
-        flag = (
-            HIDDEN
-            if element.get("outside") == "1"
-            else COVERED
-            if element.get("occluded") == "1"
-            else VISIBLE
-        )
+        flag = COVERED if element.get("occluded") == "1" else VISIBLE
+        if element.get("outside") == "1":
+            flag = HIDDEN
         return [[x, y, flag] for x, y in _points(element)]
 
     label = class_name(shape.attrib["label"])

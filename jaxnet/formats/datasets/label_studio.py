@@ -13,15 +13,14 @@ from jaxnet.formats.annotations import (
     NO_AREA,
     Annotation,
     Corners,
-    Shape,
+    Drawn,
+    Turned,
     corners_around,
     ignore_of,
     reading_entry,
-    turned_box,
-    turned_ellipse,
 )
 from jaxnet.formats.datasets.loose_points import LoosePoints, attach_points
-from jaxnet.formats.figures import NO_FIGURE, Figure
+from jaxnet.formats.figures import Figure
 
 FORMAT = "Label Studio"
 _GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
@@ -142,11 +141,11 @@ def _annotation(submission: _Submission, file: str, shape_task: str | None) -> A
             else:
                 annotation.omitted.append(NO_AREA)
             continue
-        corners, shape = _bounding_box(region)
+        corners, drawn = _bounding_box(region)
         choices = region.get("choices") or []
         # A bare `Rectangle` is for projects of one class.
         for name in dict.fromkeys(region["classes"] or choices or [region["from_name"]]):
-            annotation.add(name, corners, ignore_of(name, dict.fromkeys(choices, True)), shape)
+            annotation.add(name, corners, ignore_of(name, dict.fromkeys(choices, True)), drawn)
             region_ids.append(region.get("id") or "")
             if shape_task in (SEGMENT, OBB):
                 with annotation.reading_shape(f"region {number}"):
@@ -155,47 +154,47 @@ def _annotation(submission: _Submission, file: str, shape_task: str | None) -> A
     return annotation
 
 
-def _turned(region: dict[str, Any]) -> tuple[tuple[float, float, float, float, float], tuple[float, float]]:
-    """An ellipse's centre, radii and angle, or a rectangle's centre, sides and angle; and the image's size.
+def _canvas(region: dict[str, Any]) -> tuple[float, float]:
+    """The size in which a region is worked out. It is stated in percent, but an angle is one among pixels."""
+    if float(region.get("rotation") or 0):
+        return float(region["original_width"]), float(region["original_height"])
+    return 100, 100
 
-    An angle is one among pixels, and a rectangle turns about its top left corner.
-    """
+
+def _turned(region: dict[str, Any]) -> Turned:
+    """On its `_canvas`. A rectangle turns about its top left corner."""
     angle = math.radians(float(region.get("rotation") or 0))
-    size = (float(region["original_width"]), float(region["original_height"])) if angle else (100, 100)
+    size = _canvas(region)
 
     def pixels(x_key: str, y_key: str) -> tuple[float, float]:
         return float(region[x_key]) / 100 * size[0], float(region[y_key]) / 100 * size[1]
 
     if "radiusX" in region:
-        return (*pixels("x", "y"), *pixels("radiusX", "radiusY"), angle), size
+        radius_x, radius_y = pixels("radiusX", "radiusY")
+        return Turned(*pixels("x", "y"), 2 * radius_x, 2 * radius_y, angle, is_ellipse=True)
     left, top = pixels("x", "y")
     width, height = pixels("width", "height")
     x = left + (width * math.cos(angle) - height * math.sin(angle)) / 2
     y = top + (width * math.sin(angle) + height * math.cos(angle)) / 2
-    return (x, y, abs(width), abs(height), angle), size
+    return Turned(x, y, abs(width), abs(height), angle)
 
 
 def _figure(region: dict[str, Any]) -> Figure:
     if "points" in region:
         return Figure.of_parts(np.divide(region["points"], 100))
-    numbers, (width, height) = _turned(region)
-    if "radiusX" in region:
-        return Figure.of_ellipse(*numbers).scaled(1 / width, 1 / height)
-    return Figure.of_turned_box(*numbers).scaled(1 / width, 1 / height) if numbers[-1] else NO_FIGURE
+    width, height = _canvas(region)
+    return _turned(region).figure.scaled(1 / width, 1 / height)
 
 
-def _bounding_box(region: dict[str, Any]) -> tuple[Corners, Shape | None]:
+def _bounding_box(region: dict[str, Any]) -> tuple[Corners, Drawn | None]:
     """In fractions."""
-    shape: Shape | None
+    drawn: Drawn | None
     if "points" in region:
-        corners, shape, size = corners_around(region["points"]), Shape.POLYGON, (100.0, 100.0)
-    elif "radiusX" in region:
-        numbers, size = _turned(region)
-        corners, shape = turned_ellipse(*numbers), Shape.ELLIPSE
+        corners, drawn, size = corners_around(region["points"]), Drawn.POLYGON, (100.0, 100.0)
     else:
-        numbers, size = _turned(region)
-        corners, shape = turned_box(*numbers), Shape.ORIENTED if numbers[-1] else None
+        turned = _turned(region)
+        corners, drawn, size = turned.corners, turned.drawn, _canvas(region)
     if not (min(size) > 0 and np.isfinite([*corners, *size]).all()):
         raise ValueError("the image's size must be above 0, and its shapes finite")
     left, top, right, bottom = np.clip(np.divide(corners, size * 2), 0, 1).tolist()
-    return (left, top, right, bottom), shape
+    return (left, top, right, bottom), drawn

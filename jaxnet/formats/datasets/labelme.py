@@ -17,7 +17,9 @@ from jaxnet.formats.annotations import (
     NO_AREA,
     Annotation,
     Convention,
-    Shape,
+    Corners,
+    Drawn,
+    Turned,
     class_name,
     corners_around,
     ignore_of,
@@ -32,11 +34,11 @@ CREATE_ML = "Create ML"
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _COVERED = ("occluded", "difficult")  # the flags of a keypoint that is not seen
 _SHAPES = {
-    "polygon": Shape.POLYGON,
-    "mask": Shape.MASK,
-    "circle": Shape.ELLIPSE,
-    "rotation": Shape.ORIENTED,
-    "oriented_rectangle": Shape.ORIENTED,
+    "polygon": Drawn.POLYGON,
+    "mask": Drawn.MASK,
+    "circle": Drawn.ELLIPSE,
+    "rotation": Drawn.ORIENTED,
+    "oriented_rectangle": Drawn.ORIENTED,
 }
 
 
@@ -54,6 +56,7 @@ def parse_labelme(content: Any, file: str, task: str | None = None) -> list[Anno
         annotation.size = (float(content.get("imageWidth") or 0), float(content.get("imageHeight") or 0))
 
     parts_by_object: dict[tuple[str, str], list[Any]] = defaultdict(list)
+    kinds_of_parts = ("polygon", "mask", "circle") if task else ("polygon",)
     loose = []
     for number, shape in enumerate(content["shapes"], 1):
         with reading_entry(file, f"shape {number}", LABELME):
@@ -66,21 +69,17 @@ def parse_labelme(content: Any, file: str, task: str | None = None) -> list[Anno
             if _kind(shape) in _WITHOUT_AREA:
                 annotation.omitted.append(NO_AREA)
                 continue
-            is_part = _group(shape) and _kind(shape) in (
-                ("polygon", "mask", "circle") if task else ("polygon",)
-            )
+            is_part = _group(shape) and _kind(shape) in kinds_of_parts
             identity = f"group {shape['group_id']}" if is_part else f"shape {number}"
             parts_by_object[class_name(shape["label"]), identity].append(shape)
     for (label, identity), parts in parts_by_object.items():
         with reading_entry(file, identity, LABELME):
-            corners = corners_around([corners_around(_outline(part)) for part in parts])
+            corners = corners_around([_bounding_box(part) for part in parts])
             ignore = ignore_of(label, *(each for part in parts for each in _flags(part)))
             annotation.add(label, corners, ignore, _SHAPES.get(_kind(parts[0])))
         if task in (SEGMENT, OBB):
             with annotation.reading_shape(identity):
-                annotation.figures[-1] = Figure(
-                    tuple(each for part in parts for each in _figure(part).outline)
-                )
+                annotation.figures[-1] = Figure.of_union(map(_figure, parts))
     attach_points(annotation, [_group(parts[0]) for parts in parts_by_object.values()], loose)
     return [annotation]
 
@@ -96,9 +95,7 @@ def _flags(shape: Any) -> list[dict[str, Any]]:
 
 def _figure(shape: Any) -> Figure:
     if _kind(shape) == "circle":
-        (x, y), on_circle = shape["points"]
-        radius = math.dist((x, y), on_circle)
-        return Figure.of_ellipse(x, y, radius, radius, 0)
+        return _circle(shape).figure
     if _kind(shape) == "mask":  # a PNG of its box
         left, top, _, _ = corners_around(shape["points"])
         try:
@@ -113,13 +110,15 @@ def _kind(shape: Any) -> str:
     return shape.get("shape_type") or "polygon"
 
 
-def _outline(shape: Any) -> list[Any]:
-    """Points that reach as far as the shape. A circle is stored as its centre and a point on it."""
-    if _kind(shape) != "circle":
-        return shape["points"]
+def _bounding_box(shape: Any) -> Corners:
+    return _circle(shape).corners if _kind(shape) == "circle" else corners_around(shape["points"])
+
+
+def _circle(shape: Any) -> Turned:
+    """It is stored as its centre and a point on it."""
     (x, y), on_circle = shape["points"]
-    radius = math.dist((x, y), on_circle)
-    return [(x - radius, y - radius), (x + radius, y + radius)]
+    diameter = 2 * math.dist((x, y), on_circle)
+    return Turned(x, y, diameter, diameter, 0, is_ellipse=True)
 
 
 def is_createml(content: Any) -> bool:

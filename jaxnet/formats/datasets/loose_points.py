@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.formats.annotations import Annotation, Corners, Shape, corners_around
+from jaxnet.formats.annotations import Annotation, Corners, Drawn, corners_around
 from jaxnet.formats.figures import COVERED, VISIBLE, Figure
 from jaxnet.formats.shape_kind import point_name
 
@@ -49,7 +49,7 @@ def attach_points(annotation: Annotation, groups: Sequence[str], loose: Sequence
                 row = _row_around(points, boxes, annotation.names)
             if row is None:
                 row = len(annotation.names)
-                annotation.add(points.name or _NO_CLASS, (0, 0, 0, 0), shape=Shape.KEYPOINTS)
+                annotation.add(points.name or _NO_CLASS, (0, 0, 0, 0), drawn=Drawn.KEYPOINTS)
             if points.group:
                 rows_by_group[points.group] = row
             annotation.figures[row] = _with_points(annotation.figures[row], points.figure)
@@ -69,11 +69,10 @@ def box_around_keypoints(figure: Figure) -> Corners:
 
 def _row_around(points: LoosePoints, boxes: np.ndarray, names: Sequence[str]) -> int | None:
     """None if the points make an object of their own."""
-    slack = _SLACK * (boxes[:, 2:] - boxes[:, :2])
+    top_left, bottom_right = np.hsplit(boxes, 2)
+    slack = _SLACK * (bottom_right - top_left)
     positions = points.figure.points[:, None]
-    holds = ((positions >= boxes[None, :, :2] - slack) & (positions <= boxes[None, :, 2:] + slack)).all(
-        axis=(0, 2)
-    )
+    holds = ((positions >= top_left - slack) & (positions <= bottom_right + slack)).all(axis=(0, 2))
     rows = [row for row in np.flatnonzero(holds).tolist() if names[row] and points.name in ("", names[row])]
     if len(rows) == 1:
         return rows[0]

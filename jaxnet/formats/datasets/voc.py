@@ -8,18 +8,17 @@ from jaxnet.formats.annotations import (
     Annotation,
     Convention,
     Corners,
-    Shape,
+    Drawn,
+    Turned,
     corners_around,
     ignore_of,
     is_set,
     reading_entry,
-    turned_box,
 )
-from jaxnet.formats.figures import NO_FIGURE, Figure
+from jaxnet.formats.figures import Figure
 
 FORMAT = "VOC"
 _BOX = ("xmin", "ymin", "xmax", "ymax")
-_TURNED_BOX = ("cx", "cy", "w", "h", "angle")  # roLabelImg's, with its angle in radians
 
 
 def is_voc(root: Element) -> bool:
@@ -42,8 +41,8 @@ def parse_voc(root: Element, file: str, task: str | None = None) -> list[Annotat
         with reading_entry(file, f"object {number}", FORMAT):
             name = item.findtext("name", "")
             degrees = float(attributes.get("rotation") or 0)
-            corners, shape = _bounding_box(item, degrees)
-            annotation.add(name, corners, ignore_of(name, fields, attributes), shape)
+            corners, drawn = _bounding_box(item, degrees)
+            annotation.add(name, corners, ignore_of(name, fields, attributes), drawn)
         if task in (SEGMENT, OBB):
             with annotation.reading_shape(f"object {number}"):
                 annotation.figures[-1] = _figure(item, degrees)
@@ -53,12 +52,17 @@ def parse_voc(root: Element, file: str, task: str | None = None) -> list[Annotat
 def _figure(item: Element, degrees: float) -> Figure:
     if polygons := item.findall("polygon"):
         return Figure.of_parts(*map(_points, polygons))
-    if item.find("robndbox") is not None:
-        return Figure.of_turned_box(*_numbers(item, "robndbox", _TURNED_BOX))
-    if degrees:
-        box = Convention.CENTRE.numbers(*_numbers(item, "bndbox", _BOX))
-        return Figure.of_turned_box(*box, math.radians(degrees))
-    return NO_FIGURE
+    return (_turned_box(item) if item.find("robndbox") is not None else _box(item, degrees)).figure
+
+
+def _box(item: Element, degrees: float) -> Turned:
+    return Turned(*Convention.CENTRE.numbers(*_numbers(item, "bndbox", _BOX)), math.radians(degrees))
+
+
+def _turned_box(item: Element) -> Turned:
+    """roLabelImg's, with its angle in radians."""
+    x, y, width, height, radians = _numbers(item, "robndbox", ("cx", "cy", "w", "h", "angle"))
+    return Turned(x, y, width, height, radians)
 
 
 def _points(polygon: Element) -> list[tuple[float, float]]:
@@ -73,17 +77,16 @@ def _numbers(item: Element, parent: str, tags: tuple[str, ...]) -> list[float]:
     return [_number(item, f"{parent}/{tag}") for tag in tags]
 
 
-def _bounding_box(item: Element, degrees: float) -> tuple[Corners, Shape | None]:
+def _bounding_box(item: Element, degrees: float) -> tuple[Corners, Drawn | None]:
     if item.find("bndbox") is None:
         if outline := [point for polygon in item.findall("polygon") for point in _points(polygon)]:
-            return corners_around(outline), Shape.POLYGON
+            return corners_around(outline), Drawn.POLYGON
         if item.find("robndbox") is not None:
-            return turned_box(*_numbers(item, "robndbox", _TURNED_BOX)), Shape.ORIENTED
-    left, top, right, bottom = _numbers(item, "bndbox", _BOX)
+            return _turned_box(item).corners, Drawn.ORIENTED
     if degrees:
-        box = Convention.CENTRE.numbers(left, top, right, bottom)
-        return turned_box(*box, math.radians(degrees)), Shape.ORIENTED
-    return (left, top, right, bottom), None if item.find("polygon") is None else Shape.POLYGON
+        return _box(item, degrees).corners, Drawn.ORIENTED
+    left, top, right, bottom = _numbers(item, "bndbox", _BOX)
+    return (left, top, right, bottom), None if item.find("polygon") is None else Drawn.POLYGON
 
 
 def _side(root: Element, tag: str) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnet.choices import OBB, POSE, SEGMENT
-from jaxnet.formats.annotations import Annotation, Convention, Shape, corners_around
+from jaxnet.formats.annotations import Annotation, Convention, Drawn, corners_around
 from jaxnet.formats.figures import crosses_itself, figures_of
 from jaxnet.formats.instances import Ignore
 from jaxnet.formats.labels import parse_labels, split_fields, with_sidecar
@@ -23,7 +23,7 @@ _KEYPOINT_REACH = 0.6  # from the centre of its box, in the box's sides
 _ROUNDING = 1e-3
 
 
-class Layout(NamedTuple):
+class LineLayout(NamedTuple):
     """What the long lines of a set's files are. `point_values` is how many numbers a keypoint has."""
 
     kind: ShapeKind
@@ -34,7 +34,7 @@ def parse_yolo(
     lines: Sequence[tuple[int, str]],
     file: str,
     names: Sequence[str] | None,
-    layout: Layout,
+    layout: LineLayout,
     task: str | None = None,
 ) -> Annotation:
     """Gives each line's bounding box, and its figure if the `task` can use that.
@@ -49,7 +49,7 @@ def parse_yolo(
     if kind is None:
         as_boxes = [(number, *_as_box(line, layout.kind.task == POSE)) for number, line in lines]
         lines = [(number, line) for number, line, _ in as_boxes]
-        annotation.shapes = [shape for _, _, shape in as_boxes if shape]
+        annotation.drawn = [drawn for _, _, drawn in as_boxes if drawn]
     labels = with_sidecar(parse_labels(lines, file, classes, kind, layout.point_values), file, classes, kind)
     annotation.drafted_by = labels.drafted_by
     figures = figures_of(labels)
@@ -68,22 +68,22 @@ def _kind_to_read(lines: Sequence[tuple[int, str]], own: ShapeKind, task: str | 
     return own
 
 
-def guess_layout(lines: Iterable[str], task: str | None) -> Layout:
+def guess_layout(lines: Iterable[str], task: str | None) -> LineLayout:
     """From a sample of the lines of a set that no file describes."""
     long_lines = list(filter(None, map(_long_values, lines)))
     lengths = Counter(map(len, long_lines))
     [(length, count)] = lengths.most_common(1) or [(0, 0)]
     alike = [values for values in long_lines if len(values) == length]
     if task in (SEGMENT, OBB) and length in (6, 8):  # too short to tell, so the task does
-        return Layout(ShapeKind(OBB if length == 8 and 2 * count > len(long_lines) else SEGMENT))
+        return LineLayout(ShapeKind(OBB if length == 8 and 2 * count > len(long_lines) else SEGMENT))
     if count and count >= _NEARLY_ALL * len(long_lines) and length <= 4 + 3 * _MOST_KEYPOINTS:
         rows = np.array(alike[:: count // _JUDGED_LINES + 1])
         if values_each := _values_of_a_keypoint(rows, are_expected=task == POSE):
-            return Layout(ShapeKind(POSE, (length - 4) // values_each), values_each)
+            return LineLayout(ShapeKind(POSE, (length - 4) // values_each), values_each)
     # A task that is asked for reads faulty lines too, so as to name their faults.
     if task and 2 * sum(map(_ends_in_keypoints, alike)) > len(long_lines):
-        return Layout(ShapeKind(POSE, (length - 4) // 3))
-    return Layout(ShapeKind(SEGMENT))
+        return LineLayout(ShapeKind(POSE, (length - 4) // 3))
+    return LineLayout(ShapeKind(SEGMENT))
 
 
 def _values_of_a_keypoint(rows: np.ndarray, are_expected: bool) -> int:
@@ -124,14 +124,14 @@ def _long_values(line: str) -> list[float]:
         return []
 
 
-def _as_box(line: str, has_keypoints: bool) -> tuple[str, Shape | None]:
+def _as_box(line: str, has_keypoints: bool) -> tuple[str, Drawn | None]:
     """Rewrites a polygon, or a box with keypoints, as a plain box. Any other line stays as it is."""
     values = _long_values(line)
     if not values:
         return line, None
     class_id, *fields = split_fields(line)
     if has_keypoints or _ends_in_keypoints(values):
-        return " ".join([class_id, *fields[:4]]), Shape.KEYPOINTS
+        return " ".join([class_id, *fields[:4]]), Drawn.KEYPOINTS
     if len(values) % 2:
         return line, None
     corners = corners_around(values)
@@ -140,7 +140,7 @@ def _as_box(line: str, has_keypoints: bool) -> tuple[str, Shape | None]:
     else:
         left, top, right, bottom = corners  # to be refused as pixels
     box = " ".join(map(str, Convention.CENTRE.numbers(left, top, right, bottom)))
-    return f"{class_id} {box}", Shape.ORIENTED if _is_parallelogram(values) else Shape.POLYGON
+    return f"{class_id} {box}", Drawn.ORIENTED if _is_parallelogram(values) else Drawn.POLYGON
 
 
 def _is_parallelogram(values: list[float]) -> bool:

@@ -37,9 +37,8 @@ class _Mixing(IntEnum):
     CUTMIX_AND_MOSAIC = 4
 
 
-def read_augmentation(section: Section, shape: Shape, dialect: str) -> Augmentation:
+def read_augmentation(section: Section, shape: Shape, dialect: str, shapes: ShapeKind | None) -> Augmentation:
     mixing = _read_mixing(section)
-    shapes = ShapeKind.parse(section)
     return Augmentation(
         width=shape.width,
         height=shape.height,
@@ -73,9 +72,8 @@ def _read_flip(section: Section, shapes: ShapeKind | None) -> bool:
         return flip
     if "flip" in section.options:
         cause = "has no effect, since it is unknown which keypoints change places in a mirrored image"
-        section.training_notices.append(
-            section.problem(f"{cause}; give keypoint_flips, or set flip=0", "flip")
-        )
+        cure = "give keypoint_flips, or set flip=0"
+        section.training_notices.append(section.problem(f"{cause}; {cure}", "flip"))
     return False
 
 

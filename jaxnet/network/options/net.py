@@ -98,6 +98,7 @@ class NetOptions:
         time_steps = section.integer("time_steps", 1, low=1)
         _check_input_size(section, shape, rows=batch * time_steps)
         loading_problems = _find_loading_problems(section, batch, time_steps)
+        shapes = ShapeKind.parse(section)
         return cls(
             input_shape=shape,
             pixel_range=_read_pixel_range(section),
@@ -111,10 +112,10 @@ class NetOptions:
             ema_alpha=_read_ema_alpha(section, max_batches),
             resize_step=section.integer("resize_step", 32, low=1),
             schedule=Schedule.parse(section, max_batches),
-            augmentation=read_augmentation(section, shape, dialect),
+            augmentation=read_augmentation(section, shape, dialect, shapes),
             loading_problems=loading_problems,
             recipe=section.choice("recipe", DARKNET, recipe_names()),
-            shapes=ShapeKind.parse(section),
+            shapes=shapes,
         )
 
     @property
