@@ -16,7 +16,7 @@ from jaxnet.data.splitting.splits import COPY_OF_SCORED, settle_splits
 from jaxnet.data.tiled_set import plain_crop
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats import limits
-from jaxnet.formats.cfg import Section
+from jaxnet.formats.cfg import as_written
 from jaxnet.formats.files import require_writable, writing
 from jaxnet.formats.shape_kind import POINT_KEYS, ShapeKind
 from jaxnet.image.resize import stretch_to_bytes
@@ -174,10 +174,8 @@ def _pooled(splits: Mapping[str, Dataset]) -> dict[str, Dataset]:
 
 def _take_point_keys(kind: ShapeKind, overrides: dict[str, object]) -> ShapeKind | None:
     """Moves what `overrides` says of the keypoints into the set's kind, since the base cfg may have none."""
-    section = Section("net")
-    section.override(kind.as_options())
-    section.override({key: overrides.pop(key) for key in POINT_KEYS if key in overrides})
-    return ShapeKind.parse(section)
+    stated = {key: as_written(overrides.pop(key)) for key in POINT_KEYS if key in overrides}
+    return ShapeKind.of_options(kind.as_options() | stated, file=None)
 
 
 def _numbers_as_names(splits: Mapping[str, Dataset], stated_classes: int) -> tuple[str, ...]:
