@@ -148,6 +148,9 @@ ORIENTED = {
     },
     "dota": {"a.txt": "imagesource:GoogleEarth\ngsd:0.1\n40 10 60 30 50 40 30 20 cat 0"},
     "coco": {"c.json": coco([{"segmentation": [np.ravel(DIAMOND).tolist()]}])},
+    "coco with only its polygon in fractions": {
+        "c.json": coco([{"bbox": [30, 10, 30, 30], "segmentation": [list(np.divide(DIAMOND, SIZE).flat)]}])
+    },
     "coco of cvat": {
         "c.json": coco([{"bbox": [*UNTURNED[:2], LONG, SHORT], "attributes": {"rotation": 45}}])
     },

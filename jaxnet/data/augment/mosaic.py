@@ -71,6 +71,11 @@ class PlacedTile(NamedTuple):
         linear = np.diag(scale) @ [[cos, -sin], [sin, cos]]
         return np.column_stack([linear, pivot - linear @ ((pivot - origin) / scale)])
 
+    def to_fractions(self, sample_size: tuple[int, int]) -> np.ndarray:
+        """`[2, 3]`: the map from fractions of the image to fractions of the sample."""
+        height, width, _ = self.image.shape
+        return self.to_sample() * (width, height, 1) / np.reshape(sample_size, (2, 1))
+
     def sampling(self) -> tuple[Sampling, Sampling]:
         """Where the pixels come from, across and down."""
         image_height, image_width, _ = self.image.shape
@@ -210,32 +215,37 @@ def _visible_labels(
     tiles = list(itertools.chain(*tiles_by_sample))
     size = (options.width, options.height)
     if options.shapes:
-        tiles = [_with_labels_in_reach(tile, size) for tile in tiles]
-    labels = JoinedLabels([tile.labels for tile in tiles])
-    regions = labels.for_each([tile.region for tile in tiles]) / (size * 2)
-    if options.shapes:
-        map_of_each = [_map_of_fractions(tile, size).ravel().tolist() for tile in tiles]
-        maps = labels.for_each(map_of_each).reshape(-1, 2, 3)
-        clipped, shares = move_into_regions(labels.all, maps, regions, options.shapes.flips)
-        is_visible = shares > _MIN_VISIBLE_SHARE
+        labels, clipped, is_visible = _move_shapes(tiles, size, options.shapes.flips)
     else:
-        placements = labels.for_each([tile.placement for tile in tiles]) / (size * 2)
-        moved = labels.all.transformed(affine_maps(scales=placements[:, 2:], shifts=placements[:, :2]))
-        clipped = moved.clipped(regions)
-        is_visible = clipped.sides.prod(axis=1) > _MIN_VISIBLE_SHARE * moved.sides.prod(axis=1)
+        labels, clipped, is_visible = _move_boxes(tiles, size)
     is_large_enough = (clipped.sides * size >= _MIN_SIDE_PX).all(axis=1)
     is_kept = np.where(clipped.is_ignored, clipped.sides.prod(axis=1) > 0, is_visible & is_large_enough)
     return labels.split(clipped, is_kept, groups=list(map(len, tiles_by_sample)))
 
 
-def _map_of_fractions(tile: PlacedTile, sample_size: tuple[int, int]) -> np.ndarray:
-    """`[2, 3]`: from fractions of the tile's image to fractions of the sample."""
-    height, width, _ = tile.image.shape
-    return tile.to_sample() * (width, height, 1) / np.reshape(sample_size, (2, 1))
+def _move_boxes(
+    tiles: Sequence[PlacedTile], size: tuple[int, int]
+) -> tuple[JoinedLabels, Instances, np.ndarray]:
+    """The tiles' labels, what a sample of this size shows of each, and whether that share is enough."""
+    labels = JoinedLabels([tile.labels for tile in tiles])
+    placements = labels.for_each([tile.placement for tile in tiles]) / (size * 2)
+    regions = labels.for_each([tile.region for tile in tiles]) / (size * 2)
+    moved = labels.all.transformed(affine_maps(scales=placements[:, 2:], shifts=placements[:, :2]))
+    clipped = moved.clipped(regions)
+    return labels, clipped, clipped.sides.prod(axis=1) > _MIN_VISIBLE_SHARE * moved.sides.prod(axis=1)
 
 
-def _with_labels_in_reach(tile: PlacedTile, sample_size: tuple[int, int]) -> PlacedTile:
-    """Drops the objects whose boxes miss the region, which spares the work on their shapes."""
-    boxes = Instances.of(0, tile.labels.cxcywh).transformed(_map_of_fractions(tile, sample_size))
-    is_in_reach = boxes.clipped(np.divide(tile.region, sample_size * 2)).sides.min(axis=1) > 0
-    return tile._replace(labels=tile.labels[is_in_reach])
+def _move_shapes(
+    tiles: Sequence[PlacedTile], size: tuple[int, int], flips: tuple[int, ...]
+) -> tuple[JoinedLabels, Instances, np.ndarray]:
+    """As `_move_boxes`. Objects whose boxes miss their region go first, which spares the work on them."""
+    maps = np.array([tile.to_fractions(size) for tile in tiles])
+    regions = np.array([tile.region for tile in tiles]) / (size * 2)
+    in_reach = []
+    for tile, affine, region in zip(tiles, maps, regions, strict=True):
+        boxes = tile.labels.without_shapes.transformed(affine).clipped(region)
+        in_reach.append(tile.labels[boxes.sides.min(axis=1) > 0])
+    labels = JoinedLabels(in_reach)
+    counts = list(map(len, in_reach))
+    clipped, shares = move_into_regions(labels.all, maps.repeat(counts, 0), regions.repeat(counts, 0), flips)
+    return labels, clipped, shares > _MIN_VISIBLE_SHARE

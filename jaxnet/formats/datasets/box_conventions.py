@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxnet.errors import JaxnetError
 from jaxnet.formats.annotations import Annotation, Convention
+from jaxnet.formats.figures import NO_FIGURE
 
 # Drawing and rounding may take a box out of its image by this share of its own side, or of the image's.
 _SLACK_OF_BOX = 0.1
@@ -58,16 +59,22 @@ def settle_conventions(labelled: Iterable[OnImage]) -> None:
 
 
 def _scale_fractions(each: OnImage) -> None:
-    """No real objects lie wholly in an image's first pixel or two."""
+    """Boxes and figures are judged apart, since a converter may have scaled only the one."""
     annotation = each.annotation
-    values = [value for box in annotation.corners for value in box]
-    if all(-1 <= value <= 2 for value in values) and any(value % 1 for value in values):
-        width, height = annotation.size if min(annotation.size) > 0 else each.size
+    width, height = annotation.size if min(annotation.size) > 0 else each.size
+    if _are_fractions([value for box in annotation.corners for value in box]):
         annotation.corners = [
             (left * width, top * height, right * width, bottom * height)
             for left, top, right, bottom in annotation.corners
         ]
+    points = [figure.points for figure in annotation.figures if figure is not NO_FIGURE]
+    if points and _are_fractions(np.vstack(points).ravel()):
         annotation.figures = [figure.scaled(width, height) for figure in annotation.figures]
+
+
+def _are_fractions(values: Sequence[float] | np.ndarray) -> bool:
+    """No real objects lie wholly in an image's first pixel or two."""
+    return all(-1 <= value <= 2 for value in values) and any(value % 1 for value in values)
 
 
 def _choose_convention(group: Sequence[OnImage]) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from jaxnet.choices import OBB, SEGMENT
 from jaxnet.errors import Faults, JaxnetError
 from jaxnet.formats.annotations import Annotation, Convention, Drawn, corners_around, ignore_of, object_lines
 from jaxnet.formats.datasets.mot import VISDRONE, add_visdrone_box, visdrone_classes
@@ -29,8 +30,14 @@ def _add_kitti(annotation: Annotation, match: re.Match[str]) -> None:
 
 def _add_dota(annotation: Annotation, match: re.Match[str]) -> None:
     ignore = Ignore.NO if match["difficult"] in (None, "0") else Ignore.OBJECT  # 2 is cut by a tile's edge
-    points = _numbers(match)
-    annotation.add(match["name"], corners_around(points), ignore, Drawn.ORIENTED, Figure.of_parts(points))
+    annotation.add(match["name"], corners_around(_numbers(match)), ignore, Drawn.ORIENTED)
+
+
+def _oriented_box(match: re.Match[str]) -> Figure:
+    figure = Figure.of_parts(_numbers(match))
+    if crosses_itself(figure.points):
+        raise ValueError(BOW_TIE)
+    return figure
 
 
 def _add_visdrone(annotation: Annotation, match: re.Match[str]) -> None:
@@ -118,8 +125,8 @@ def parse_box_lines(
             if not (match := line_format.line.fullmatch(line)):
                 raise ValueError(f"{line[:60]!r} is no box; write {line_format.fields}, as on the first line")
             line_format.add(annotation, match)
-            if task and line_format.name == "DOTA" and crosses_itself(annotation.figures[-1].points):
-                raise ValueError(BOW_TIE)
+            if task in (SEGMENT, OBB) and line_format.name == "DOTA":
+                annotation.figures[-1] = _oriented_box(match)
         except ValueError as error:
             faults.add(JaxnetError(str(error), file, number, kind="label syntax"))
     faults.raise_any()
