@@ -16,7 +16,7 @@ from jaxnet.detection.nms import box_iou
 from jaxnet.detection.selection import Classes, Thresholds, choose_classes, suppress_across_classes
 from jaxnet.detection.tiles import with_tiles
 from jaxnet.detection.tracking.clips import ClipTracker
-from jaxnet.detection.tracking.places import Shapes
+from jaxnet.detection.tracking.places import GivenPlaces
 from jaxnet.detection.tracking.tally import Tally
 from jaxnet.detection.tracking.tracker import SAME_OBJECT, one_box_each
 from jaxnet.errors import JaxnetError
@@ -198,8 +198,8 @@ class Pipeline:
         agnostic_nms: bool = False,
         devices: int | None = None,
         track: bool = False,
-        line: Shapes | None = None,
-        zone: Shapes | None = None,
+        line: GivenPlaces | None = None,
+        zone: GivenPlaces | None = None,
         for_labels: bool = False,
     ) -> None:
         detector = as_detector(model)

@@ -20,7 +20,7 @@ from jaxnet.detection.detections import Detections, ImageFile
 from jaxnet.detection.prelabels import PrelabelSet
 from jaxnet.detection.sources import Sources, in_frame_order
 from jaxnet.detection.tracking.counters import Counts
-from jaxnet.detection.tracking.places import Shapes
+from jaxnet.detection.tracking.places import GivenPlaces
 from jaxnet.detection.tracking.tally import CountFiles, Tally
 from jaxnet.detection.video import Frame, ReadOptions, draw_labels, draw_outlines, process_clip
 from jaxnet.errors import JaxnetError, StrPath, warn
@@ -94,8 +94,8 @@ class DetectionJob:
         json: StrPath | None = None,
         labels: str | None = None,
         track: bool = False,
-        line: Shapes | None = None,
-        zone: Shapes | None = None,
+        line: GivenPlaces | None = None,
+        zone: GivenPlaces | None = None,
         stride: int = 1,
         reconnect: float = RECONNECT_SECONDS,
         outlines: bool = False,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax
 
 from jaxnet.detection.detector import Detector
-from jaxnet.detection.selection import Candidates, RawShapes, Thresholds
+from jaxnet.detection.selection import Candidates, Thresholds
 from jaxnet.errors import JaxnetError
 from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.image.resize import BilinearNeighbours, letterbox, stretch
@@ -16,6 +16,7 @@ from jaxnet.network.compiled import Method
 from jaxnet.network.model import Model
 from jaxnet.network.module import Network, pick_top_candidates
 from jaxnet.network.spec import NetSpec
+from jaxnet.shapes import shapes_of_net
 
 
 class NetDetector(Detector):
@@ -76,7 +77,7 @@ class NetDetector(Detector):
             values, prototypes = row.fetch(top.shapes)
             if best_are_enough:
                 values = values[row.fetch(top.best_slots)]
-            shapes = RawShapes(self.shape_kind, values, cxcywh, prototypes)
+            shapes = shapes_of_net(self.shape_kind, cxcywh, values, prototypes)
         if self._head.gated:
             is_object = objectness > limits.score
             cxcywh = cxcywh[is_object]
@@ -88,7 +89,7 @@ class NetDetector(Detector):
         )
 
     def for_labels(self) -> Detector:
-        return _MappedNet(self._model) if self.label_map else self
+        return _MappedNet(self._model, boxes_only=not self.shape_kind) if self.label_map else self
 
 
 class _MappedNet(NetDetector):
@@ -97,8 +98,8 @@ class _MappedNet(NetDetector):
     A `ClassMap` could not: with a tree of classes, the net's usual candidates have one class for each box.
     """
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, boxes_only: bool) -> None:
+        super().__init__(model, boxes_only)
         names = self.class_names
         self.names = tuple(names[class_id] for class_id in self.label_map)
         self.classes = len(self.label_map)

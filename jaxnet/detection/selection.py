@@ -11,10 +11,9 @@ from jaxnet.detection.detections import Detections
 from jaxnet.detection.nms import non_max_suppression
 from jaxnet.errors import JaxnetError, did_you_mean
 from jaxnet.formats.class_names import list_names
-from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.image.resize import input_to_image, undo_letterbox
-from jaxnet.shapes import NetShapes, OrientedBoxes, Shapes, shape_type
+from jaxnet.shapes import NetShapes, OrientedBoxes
 
 SCORE_THRESHOLD = 0.25
 NMS_LIMIT = 0.45
@@ -32,13 +31,13 @@ class Thresholds(NamedTuple):
         score: Only scores above it pass.
         nms: The most overlap that a box may have with a better one of its class.
         most: A net offers at most this many of its best scores, which bounds the time of NMS.
-        most_kept: At most this many of the best are kept after NMS.
+        most_faint: After NMS, at most this many with a score up to `SCORE_THRESHOLD` are kept.
     """
 
     score: float
     nms: float
     most: int | None = None
-    most_kept: int | None = None
+    most_faint: int | None = None
 
 
 def require_fractions(threshold: float, nms: float) -> None:
@@ -51,34 +50,6 @@ def require_fractions(threshold: float, nms: float) -> None:
 def has_usable_size(cxcywh: np.ndarray) -> np.ndarray:
     """bool `[n]`: which of a net's boxes can be candidates."""
     return (np.abs(cxcywh) < _LARGEST_BOX).all(axis=1)
-
-
-@dataclass(frozen=True, eq=False)
-class RawShapes:
-    """A net's outputs for the shapes of its boxes. Only those that NMS keeps are worth being `finished`.
-
-    Attributes:
-        values, prototypes: As in `NetShapes`.
-        cxcywh: `[n, 4]`: the boxes, in fractions of the net's input.
-        scale, shift: Those of `in_image`.
-    """
-
-    kind: ShapeKind
-    values: np.ndarray
-    cxcywh: np.ndarray
-    prototypes: np.ndarray | None = None
-    scale: np.ndarray | float = 1
-    shift: np.ndarray | float = 0
-
-    def __getitem__(self, rows: np.ndarray) -> Self:
-        return replace(self, values=self.values[rows], cxcywh=self.cxcywh[rows])
-
-    def in_image(self, scale: np.ndarray, shift: np.ndarray) -> Self:
-        return replace(self, scale=scale, shift=shift)
-
-    def finished(self) -> Shapes:
-        outputs = NetShapes(self.values, cxcywh_to_xyxy(self.cxcywh), self.prototypes)
-        return shape_type(self.kind).of_net(self.kind, outputs).in_image(self.scale, self.shift)
 
 
 @dataclass(frozen=True)
@@ -100,7 +71,7 @@ class Candidates:
     image_size: tuple[int, int]
     needs_nms: bool = True
     nms_exponent: float | None = None
-    shapes: Shapes | RawShapes | None = None
+    shapes: NetShapes | None = None
 
     @classmethod
     def of_net(
@@ -111,7 +82,7 @@ class Candidates:
         image_size: tuple[int, int],
         letterbox_size: tuple[int, int] | None,
         nms_exponent: float | None,
-        shapes: Shapes | RawShapes | None = None,
+        shapes: NetShapes | None = None,
     ) -> Self:
         """Those of a net's outputs that may pass `limits`.
 
@@ -127,7 +98,7 @@ class Candidates:
         rows, class_ids = np.divmod(np.flatnonzero(passing), scores.shape[1])
         boxes = undo_letterbox(cxcywh[rows], image_size, letterbox_size) if letterbox_size else cxcywh[rows]
         if shapes is not None:
-            shapes = shapes[rows].in_image(*input_to_image(image_size, letterbox_size))
+            shapes = shapes[rows].moved(*input_to_image(image_size, letterbox_size))
         xyxy = cxcywh_to_xyxy(boxes)
         return cls(xyxy, scores[rows, class_ids], class_ids, image_size, True, nms_exponent, shapes)
 
@@ -140,8 +111,6 @@ class Candidates:
     @property
     def tightest_boxes(self) -> np.ndarray:
         """What NMS compares: any oriented boxes, or else `xyxy`. No stretch changes their IoU."""
-        if isinstance(self.shapes, RawShapes) and shape_type(self.shapes.kind).replaces_box:
-            return self.shapes.values
         return self.shapes.corners if isinstance(self.shapes, OrientedBoxes) else self.xyxy
 
     def __getitem__(self, rows: np.ndarray) -> Self:
@@ -157,18 +126,21 @@ class Candidates:
 def select(candidates: Candidates, limits: Thresholds, names: Sequence[str]) -> Detections:
     """The candidates that pass the threshold and survive NMS, given the name of each class."""
     found, shapes = select_unfinished(candidates, limits, names)
-    return replace(found, shapes=shapes.finished() if isinstance(shapes, RawShapes) else shapes)
+    return replace(found, shapes=None if shapes is None else shapes.finished())
 
 
 def select_unfinished(
     candidates: Candidates, limits: Thresholds, names: Sequence[str]
-) -> tuple[Detections, Shapes | RawShapes | None]:
+) -> tuple[Detections, NetShapes | None]:
     """As `select`, but gives the shapes apart, for a caller that needs only some of them."""
     kept = candidates[candidates.scores > limits.score]
     if kept.needs_nms:
         boxes = kept.tightest_boxes
         kept = kept[non_max_suppression(boxes, kept.scores, kept.class_ids, limits.nms, kept.nms_exponent)]
-    kept = kept[np.argsort(-kept.scores, kind="stable")[: limits.most_kept]]
+    best_first = np.argsort(-kept.scores, kind="stable")
+    if limits.most_faint:
+        best_first = best_first[: np.count_nonzero(kept.scores > SCORE_THRESHOLD) + limits.most_faint]
+    kept = kept[best_first]
     xyxy = (kept.xyxy * np.tile(kept.image_size, 2).astype(np.float32)).astype(np.float32, copy=False)
     row_names = tuple(names[class_id] for class_id in kept.class_ids.tolist())
     return Detections(xyxy, kept.scores, kept.class_ids, row_names, kept.image_size), kept.shapes

@@ -17,6 +17,7 @@ from jaxnet.detection.detector import Detector, Wrapper
 from jaxnet.detection.nms import non_max_suppression
 from jaxnet.detection.selection import Candidates, Thresholds
 from jaxnet.errors import JaxnetError
+from jaxnet.formats.instances import CORNERS_OF_XYXY
 from jaxnet.image.boxes import pairwise_iou
 from jaxnet.image.decoding import ImageReader, Item, read_image
 from jaxnet.image.tiling import LEFT_TO_FINER_LEVEL, level_sizes, tile_starts
@@ -27,8 +28,7 @@ _SEAM_MARGIN = 0.02  # a box that ends within this share of a tile's size from a
 _SAME_OBJECT_IOU = 0.5  # of two fragments, within the region that their tiles share
 _COVERED_SHARE = 0.6  # of a fragment's area, above which a complete box can replace it
 _MOST_FRAGMENTS = 3000  # of one class; joining them takes quadratic time
-_MOST_SCORED_MASKS = 100  # of a tile. Faint ones by the thousand would take gigabytes for a large image
-_CORNERS = np.array([(0, 1), (2, 1), (2, 3), (0, 3)])  # of an xyxy box, by its columns
+_MOST_FAINT_MASKS = 100  # of a tile, in scoring. By the thousand they would take gigabytes for a large image
 _INWARDS = (1, 1, -1, -1)  # the direction from each of a tile's xyxy edges to its inside
 
 
@@ -74,7 +74,7 @@ class Tiled(Wrapper):
         height, width, channels = self.input_shape
         under_way = deque[Tile]()
         if self.shape_kind and shape_type(self.shape_kind) is Masks:
-            limits = [each._replace(most_kept=_MOST_SCORED_MASKS) if each.most else each for each in limits]
+            limits = [each._replace(most_faint=_MOST_FAINT_MASKS) if each.most else each for each in limits]
 
         def tile_pixels() -> Iterator[np.ndarray]:
             for item in items:
@@ -188,7 +188,7 @@ def _shapes_in_image(tiles: Sequence[Tile], found: Sequence[Detections]) -> Shap
     for tile, detections in zip(tiles, found, strict=True):
         if detections.shapes is not None:
             low, high = tile.xyxy.reshape(2, 2)
-            parts.append(detections.shapes.in_image((high - low) / detections.image_size, low))
+            parts.append(detections.shapes.moved((high - low) / detections.image_size, low))
     return Shapes.concatenate(parts) if parts else None
 
 
@@ -242,8 +242,8 @@ def _fragments_of_same_object(
         our_area, their_area = _area(ours), _area(theirs)
         shared_area = _area(_intersection(ours, theirs))
     else:
-        (our_area,) = rotated_intersection(corners[fragment, None], tile_xyxy[others][:, _CORNERS])
-        (their_area,) = rotated_intersection(tile_xyxy[fragment, None][:, _CORNERS], corners[others])
+        (our_area,) = rotated_intersection(corners[fragment, None], tile_xyxy[others][:, CORNERS_OF_XYXY])
+        (their_area,) = rotated_intersection(tile_xyxy[fragment, None][:, CORNERS_OF_XYXY], corners[others])
         (shared_area,) = rotated_intersection(corners[fragment, None], corners[others])
     union_area = our_area + their_area - shared_area
     return others[shared_area > _SAME_OBJECT_IOU * union_area]

@@ -23,7 +23,7 @@ from jaxnet.detection.detect import AnyModel, DetectOptions, FrameResult, Pipeli
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.sources import in_frame_order
 from jaxnet.detection.tracking.counters import Counts, Event, Occupancy
-from jaxnet.detection.tracking.places import Shapes
+from jaxnet.detection.tracking.places import GivenPlaces
 from jaxnet.detection.tracking.tally import Tally
 from jaxnet.errors import JaxnetError, StrPath
 from jaxnet.formats.outputs import require_replaceable
@@ -119,8 +119,8 @@ def detect_frames(
     threshold: float | None = None,
     *,
     track: bool = False,
-    line: Shapes | None = None,
-    zone: Shapes | None = None,
+    line: GivenPlaces | None = None,
+    zone: GivenPlaces | None = None,
     out: StrPath | None = None,
     stride: int = 1,
     reconnect: float = RECONNECT_SECONDS,

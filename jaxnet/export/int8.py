@@ -24,9 +24,9 @@ from jaxnet.export.int8_calibration import (
 )
 from jaxnet.formats.files import writing
 from jaxnet.formats.shape_kind import ShapeKind
-from jaxnet.image.boxes import cxcywh_to_xyxy
+from jaxnet.interop.onnx_model import exported_shapes
 from jaxnet.interop.onnx_session import channels_first, import_runtime, open_session, run_session
-from jaxnet.shapes import Keypoints, Masks, NetShapes, OrientedBoxes, Shapes, shape_type
+from jaxnet.shapes import Keypoints, Masks, OrientedBoxes, Shapes
 from jaxnet.shapes.quadrangles import rotated_iou
 
 _log = logging.getLogger("jaxnet")
@@ -195,11 +195,8 @@ def _shape_shifts(found: Outputs, expected: Outputs, kind: ShapeKind) -> np.ndar
     """`[images, slots]`: how far the shapes of the best slots have changed, from 0 to 1."""
 
     def finished(outputs: Outputs, image: int, slots: np.ndarray) -> Shapes:
-        boxes, _, values, *maps = (output[image] for output in outputs)
-        prototypes = maps[0].transpose(1, 2, 0) if maps else None
-        return shape_type(kind).of_net(
-            kind, NetShapes(values[slots], cxcywh_to_xyxy(boxes[slots]), prototypes)
-        )
+        boxes, _, *rest = (output[image] for output in outputs)
+        return exported_shapes(kind, boxes, *rest)[slots].finished()
 
     boxes, scores, *_ = expected
     shifts = np.zeros(scores.shape[:2])

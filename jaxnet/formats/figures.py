@@ -66,7 +66,7 @@ class Figure(NamedTuple):
         for ring, parent in zip(rings, hierarchy[0, :, 3].tolist(), strict=True):
             holes[parent].append(ring)
         outer = np.flatnonzero(hierarchy[0, :, 3] < 0).tolist()
-        return cls(tuple(_with_holes(rings[index], holes[index]).astype(float) for index in outer))
+        return cls(tuple(with_holes(rings[index], holes[index]).astype(float) for index in outer))
 
     @classmethod
     def of_union(cls, figures: Iterable["Figure"]) -> "Figure":
@@ -202,7 +202,7 @@ def without_repeats(ring: np.ndarray) -> np.ndarray:
     return ring[(ring != np.roll(ring, -1, axis=0)).any(axis=1)]
 
 
-def _with_holes(ring: np.ndarray, holes: Sequence[np.ndarray]) -> np.ndarray:
+def with_holes(ring: np.ndarray, holes: Sequence[np.ndarray]) -> np.ndarray:
     """From the nearest point of the ring, the outline goes to each hole, around it, and back."""
     anchors = [int(np.abs(ring - hole[:1]).sum(axis=1).argmin()) for hole in holes]
     pieces = []

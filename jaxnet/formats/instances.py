@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
+CORNERS_OF_XYXY = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])  # its columns, clockwise from the top left
 ANY_CLASS = -1  # the class id of an `Ignore.REGION`
 
 Polygon = tuple[np.ndarray, ...]  # the parts of one object's outline, each `[points, 2]`
@@ -145,7 +146,7 @@ class Instances:
     @property
     def box_corners(self) -> np.ndarray:
         """`[n, 4, 2]`: the corners of each upright box, clockwise from the top left."""
-        return self.xyxy[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+        return self.xyxy[:, CORNERS_OF_XYXY]
 
     def xyxy_px(self, image_size: tuple[int, int]) -> np.ndarray:
         """`xyxy` in the pixels of an image of this `(width, height)`."""

@@ -15,6 +15,11 @@ def xyxy_to_cxcywh(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([(top_left + bottom_right) / 2, bottom_right - top_left], axis=-1)
 
 
+def points_to_xyxy(points: np.ndarray) -> np.ndarray:
+    """The box around each set of points `[..., points, 2]`."""
+    return np.concatenate([points.min(axis=-2), points.max(axis=-2)], axis=-1)
+
+
 def areas(xyxy: np.ndarray) -> np.ndarray:
     left, top, right, bottom = xyxy.T
     return (right - left) * (bottom - top)

@@ -12,17 +12,18 @@ import numpy as np
 from jaxnet.data.loader import prefetch
 from jaxnet.detection.detect import LoadedDetector
 from jaxnet.detection.detector import Detector
-from jaxnet.detection.selection import Candidates, RawShapes, Thresholds, has_usable_size
+from jaxnet.detection.selection import Candidates, Thresholds, has_usable_size
 from jaxnet.errors import JaxnetError, NotFiniteError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.formats.files import read_bytes
 from jaxnet.formats.onnx_metadata import ExportMetadata
-from jaxnet.image.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
+from jaxnet.formats.shape_kind import ShapeKind
+from jaxnet.image.boxes import xyxy_to_cxcywh
 from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.image.deep_pixels import PixelRange
 from jaxnet.image.resize import centre_crop, letterbox, stretch
 from jaxnet.interop.onnx_session import in_batches, open_file, require_one_device, run_session
-from jaxnet.shapes import Masks, Shapes
+from jaxnet.shapes import NetShapes, shapes_of_net
 
 Tag = TypeVar("Tag")
 
@@ -105,7 +106,7 @@ class ExportedModel(LoadedDetector):
                     raise NotFiniteError(f"its output is not finite; export it {cure}", self.file)
                 if metadata.has_nms:
                     self._require_room(outputs[0], limits[0])
-                shapes = self._shapes(cxcywh, *rest) if rest else None
+                shapes = exported_shapes(self.shape_kind, cxcywh, *rest) if self.shape_kind else None
                 offers = (
                     Candidates.of_net(
                         cxcywh, scores, limit, image_size, letterbox_size, metadata.nms_exponent, shapes
@@ -120,16 +121,6 @@ class ExportedModel(LoadedDetector):
             return outputs
         names = [head.name for head in self._session.get_outputs()]
         return self._decoder.run(None, dict(zip(names, outputs, strict=True)))
-
-    def _shapes(
-        self, cxcywh: np.ndarray, values: np.ndarray, prototypes: np.ndarray | None = None
-    ) -> Shapes | RawShapes:
-        """Those of the outputs that follow the boxes and scores."""
-        assert self.shape_kind
-        if "masks" in self._metadata.detector_outputs:
-            return Masks(self.shape_kind, cxcywh_to_xyxy(cxcywh), values)
-        channels_last = None if prototypes is None else prototypes.transpose(1, 2, 0)
-        return RawShapes(self.shape_kind, values, cxcywh, channels_last)
 
     def _require_room(self, rows: np.ndarray, limits: Thresholds) -> None:
         """Raises or warns if the rows of `detections` are full of boxes that count, so that more may be lost.
@@ -192,6 +183,13 @@ def fit_to_net(pixels: np.ndarray, metadata: ExportMetadata) -> np.ndarray:
     """A uint8 image as the net's input, float32 `[height, width, channels]`."""
     resize = _RESIZES.get(metadata.resize, stretch)
     return resize(pixels, metadata.width, metadata.height).interpolate(channels=pixels.shape[2])
+
+
+def exported_shapes(
+    kind: ShapeKind, cxcywh: np.ndarray, values: np.ndarray, prototypes: np.ndarray | None = None
+) -> NetShapes:
+    """`shapes_of_net` for one image's outputs in ONNX, where the prototypes have their channels first."""
+    return shapes_of_net(kind, cxcywh, values, None if prototypes is None else prototypes.transpose(1, 2, 0))
 
 
 def _as_plain(outputs: list[np.ndarray], classes: int) -> list[np.ndarray]:

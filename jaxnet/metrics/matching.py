@@ -27,8 +27,15 @@ def box_similarity(found: Detections, labels: Instances) -> np.ndarray:
     found_xyxy = found.xyxy.astype(float)
     label_xyxy = labels.xyxy_px(found.image_size)
     shared = pairwise_intersection(found_xyxy, label_xyxy)
-    found_areas = areas(found_xyxy)[:, None]
-    wholes = np.where(is_one_object(labels), found_areas + areas(label_xyxy) - shared, found_areas)
+    return similarity_of_areas(shared, areas(found_xyxy), areas(label_xyxy), is_one_object(labels))
+
+
+def similarity_of_areas(
+    shared: np.ndarray, found_areas: np.ndarray, label_areas: np.ndarray, is_object: np.ndarray
+) -> np.ndarray:
+    """`box_similarity` for any shapes, from the areas `[detections, labels]` that they share."""
+    own_areas = found_areas[:, None]
+    wholes = np.where(is_object, own_areas + label_areas - shared, own_areas)
     return shared / np.maximum(wholes, 1e-30)
 
 

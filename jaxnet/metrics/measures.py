@@ -13,28 +13,28 @@ from pycocotools import mask as rle
 
 from jaxnet.choices import OBB, POSE, SEGMENT
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.selection import RawShapes
 from jaxnet.formats.figures import NO_FIGURE, Figure
 from jaxnet.formats.instances import Ignore, Instances, Polygon
 from jaxnet.formats.shape_kind import ShapeKind
-from jaxnet.image.boxes import areas, pairwise_intersection
+from jaxnet.image.boxes import areas, pairwise_intersection, points_to_xyxy
 from jaxnet.metrics.matching import (
     MIN_IOU,
     Matching,
     Pairs,
-    box_similarity,
     find_pairs,
     gather,
     is_one_object,
+    similarity_of_areas,
 )
-from jaxnet.shapes import Keypoints, Masks, OrientedBoxes, Shapes
-from jaxnet.shapes.quadrangles import quadrangle_areas, rotated_iou
+from jaxnet.shapes import Keypoints, Masks, NetShapes, OrientedBoxes
+from jaxnet.shapes.masks import MASKS_AT_ONCE
+from jaxnet.shapes.quadrangles import quadrangle_areas, rotated_intersection
 
 _JUST_UNDER_MIN_IOU = float(np.nextafter(MIN_IOU, 0))
 # Labels are float32 fractions. Rounding gives back the pixels of their file, which pycocotools often has
 # exactly on the limit between two of its steps.
 _PIXEL_DECIMALS = 4
-_MASKS_AT_ONCE = 1024
+_ONE_PIXEL_OUTWARDS = np.array([[-1, -1, 1, 1]])  # for xyxy boxes
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Measure:
 
     found: Detections
     given_labels: Instances
-    shapes: Shapes | RawShapes | None = None
+    shapes: NetShapes | None = None
 
     name: ClassVar[str] = "box"
     most_per_class: ClassVar[int] = 100
@@ -116,6 +116,7 @@ class Measure:
         """`[rows, keypoints]`: each one's distance from its label over the root of the box's area, or NaN."""
         return np.empty((len(rows), 0))
 
+    @cached_property
     def matching(self) -> Matching:
         count = len(self.found)
         return Matching.of(self.pairs(np.arange(count)), self.labels, count)
@@ -134,19 +135,18 @@ class _ShapeMeasure(Measure, ABC):
         def of_shapes(block_places: np.ndarray, block_columns: np.ndarray) -> np.ndarray:
             return self._similarity(compared[block_places], columns[block_columns])
 
-        bounds = self._bounds(shapes), self._label_bounds()[columns]
-        first, second, similarities = gather(*bounds, _JUST_UNDER_MIN_IOU, of_shapes)
-        parts = [(places[first], columns[second], similarities)]
+        bounds = self._bounds(shapes), self._label_bounds[columns]
+        paired_places, paired_columns, similarities = gather(*bounds, _JUST_UNDER_MIN_IOU, of_shapes)
+        parts = [(places[paired_places], columns[paired_columns], similarities)]
         if len(others := np.flatnonzero(~self._is_compared)):
-            boxed = find_pairs(found, self.labels[others], _JUST_UNDER_MIN_IOU, box_similarity)
+            boxed = find_pairs(found, self.labels[others], _JUST_UNDER_MIN_IOU)
             parts.append((boxed.detections, others[boxed.labels], boxed.similarities))
         pairs = Pairs.of(found, self.labels, *map(np.concatenate, zip(*parts, strict=True)))
         return pairs.take(pairs.is_same_class)
 
     def finished(self, rows: np.ndarray) -> Any:
         assert self.shapes is not None
-        shapes = self.shapes[rows]
-        return shapes.finished() if isinstance(shapes, RawShapes) else shapes
+        return self.shapes[rows].finished()
 
     @property
     def _kind(self) -> ShapeKind:
@@ -174,6 +174,7 @@ class _ShapeMeasure(Measure, ABC):
     def _bounds(self, shapes: Any) -> np.ndarray:
         """An xyxy box for each, which overlaps the `_label_bounds` of any label that it may match."""
 
+    @cached_property
     @abstractmethod
     def _label_bounds(self) -> np.ndarray:
         """An xyxy box for each label."""
@@ -196,7 +197,7 @@ class KeypointMeasure(_ShapeMeasure):
         return ~is_one_object(self.labels)
 
     def areas(self, rows: np.ndarray) -> np.ndarray:
-        return areas(_hulls(self._to_compare(self.finished(rows))))
+        return areas(points_to_xyxy(self._to_compare(self.finished(rows))))
 
     def point_errors(self, rows: np.ndarray, label_rows: np.ndarray) -> np.ndarray:
         labelled, _, weights = (each[label_rows] for each in self._targets)
@@ -237,12 +238,14 @@ class KeypointMeasure(_ShapeMeasure):
         return (weights * np.exp(-(offsets**2).sum(axis=3) / self._spreads[None, columns])).sum(axis=2)
 
     def _bounds(self, shapes: Keypoints) -> np.ndarray:
-        return _hulls(self._to_compare(shapes), margin=1)
+        """With a margin, since points in a line have no area."""
+        return points_to_xyxy(self._to_compare(shapes)) + _ONE_PIXEL_OUTWARDS
 
+    @cached_property
     def _label_bounds(self) -> np.ndarray:
         low, high, _ = self._targets
         reach = np.sqrt(self._spreads)[..., None]
-        return _hulls(np.concatenate([low - reach, high + reach], axis=1))
+        return points_to_xyxy(np.concatenate([low - reach, high + reach], axis=1))
 
 
 class OrientedMeasure(_ShapeMeasure):
@@ -270,16 +273,16 @@ class OrientedMeasure(_ShapeMeasure):
         return shapes.corners
 
     def _similarity(self, compared: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        ious = rotated_iou(compared, self._label_corners[columns])
-        own_areas = quadrangle_areas(compared)[:, None]
-        shared = ious * (own_areas + self.label_areas[None, columns]) / (1 + ious)
-        return np.where(is_one_object(self.labels)[columns], ious, shared / np.maximum(own_areas, 1e-30))
+        shared = rotated_intersection(compared, self._label_corners[columns])
+        is_object = is_one_object(self.labels)[columns]
+        return similarity_of_areas(shared, quadrangle_areas(compared), self.label_areas[columns], is_object)
 
     def _bounds(self, shapes: OrientedBoxes) -> np.ndarray:
-        return _hulls(shapes.corners)
+        return points_to_xyxy(shapes.corners)
 
+    @cached_property
     def _label_bounds(self) -> np.ndarray:
-        return _hulls(self._label_corners)
+        return points_to_xyxy(self._label_corners)
 
 
 class MaskMeasure(_ShapeMeasure):
@@ -302,8 +305,8 @@ class MaskMeasure(_ShapeMeasure):
 
     def areas(self, rows: np.ndarray) -> np.ndarray:
         counts: list[int] = []
-        for start in range(0, len(rows), _MASKS_AT_ONCE):
-            masks = self.finished(rows[start : start + _MASKS_AT_ONCE])
+        for start in range(0, len(rows), MASKS_AT_ONCE):
+            masks = self.finished(rows[start : start + MASKS_AT_ONCE])
             crops = (masks.crop(row, self.found.image_size) for row in range(len(masks)))
             counts += (int(np.count_nonzero(crop)) for _, _, crop in crops)
         return np.array(counts)
@@ -317,8 +320,8 @@ class MaskMeasure(_ShapeMeasure):
 
     def _may_match(self, found: Detections) -> np.ndarray:
         """A mask lies within its box, which must so be able to hold half of an object's pixels."""
-        xyxy = found.xyxy + np.array([[-1, -1, 1, 1]])
-        label_xyxy = self._label_bounds()
+        xyxy = found.xyxy + _ONE_PIXEL_OUTWARDS
+        label_xyxy = self._label_bounds
         least = np.where(is_one_object(self.labels), MIN_IOU * self.label_areas, 0)
         is_region = self.labels.ignore == Ignore.REGION
 
@@ -343,17 +346,13 @@ class MaskMeasure(_ShapeMeasure):
     def _bounds(self, shapes: Masks) -> np.ndarray:
         return shapes.frames
 
+    @cached_property
     def _label_bounds(self) -> np.ndarray:
         bounds = self.label_xyxy.copy()
         for row, runs in self._label_runs.items():
             left, top, width, height = rle.toBbox(runs)
             bounds[row] = left, top, left + width, top + height
         return bounds
-
-
-def _hulls(points: np.ndarray, margin: float = 0) -> np.ndarray:
-    """The xyxy box around each row of `[n, points, 2]`."""
-    return np.concatenate([points.min(axis=1) - margin, points.max(axis=1) + margin], axis=1)
 
 
 def _runs_of_polygon(polygon: Polygon, image_size: tuple[int, int]) -> Any:

@@ -118,7 +118,7 @@ class JudgedImage(NamedTuple):
 
     @classmethod
     def of(cls, image: int, measure: Measure) -> "JudgedImage":
-        matched, is_excused = measure.matching()
+        matched, is_excused = measure.matching
         found, labels = measure.found[~is_excused], measure.labels.counted
         verdicts = judge(found, labels, matched[~is_excused])
         rows = np.flatnonzero(~is_excused)

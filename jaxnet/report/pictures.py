@@ -66,7 +66,7 @@ class Mark(NamedTuple):
     figure: Figure = NO_FIGURE
 
 
-class Shape(NamedTuple):
+class Rectangle(NamedTuple):
     """A rectangle of the overlay. `lines` and `dots` are SVG paths: its object's outline and keypoints."""
 
     left: int
@@ -79,7 +79,7 @@ class Shape(NamedTuple):
     dots: str
 
     @classmethod
-    def of(cls, xyxy: Sequence[int], style: str, text: str, lines: str = "", dots: str = "") -> "Shape":
+    def of(cls, xyxy: Sequence[int], style: str, text: str, lines: str = "", dots: str = "") -> "Rectangle":
         left, top, right, bottom = xyxy
         return cls(left, top, max(right - left, 1), max(bottom - top, 1), style, text, lines, dots)
 
@@ -90,8 +90,8 @@ class Picture(NamedTuple):
     jpeg: str
     width: int
     height: int
-    boxes: list[Shape]
-    tags: list[Shape]
+    boxes: list[Rectangle]
+    tags: list[Rectangle]
 
 
 def truth_and_prediction(
@@ -213,13 +213,15 @@ def _picture(
     boxes = []
     for row in np.flatnonzero(is_visible):
         figure = marks[row].figure.moved(lambda points: (points * pixels.shape[1::-1] - (left, top)) * scale)
-        boxes.append(Shape.of(xyxy[row].tolist(), marks[row].style, marks[row].note, *_paths(figure, links)))
+        boxes.append(
+            Rectangle.of(xyxy[row].tolist(), marks[row].style, marks[row].note, *_paths(figure, links))
+        )
 
     texts = [mark.tag for mark in marks[:_MOST_TAGS] if mark.tag is not None]
     sizes = np.array([(_tag_width(text), _TAG_HEIGHT) for text in texts])
     places = place_labels(xyxy[: len(texts)], sizes, (width, height))
     tags = [
-        Shape.of(place, marks[row].style + _anchor(place, xyxy[row]), texts[row])
+        Rectangle.of(place, marks[row].style + _anchor(place, xyxy[row]), texts[row])
         for row, place in places.items()
         if _touches(place, xyxy[row])  # one that was pushed off would seem to name another box
     ]

@@ -78,7 +78,7 @@ def search_split(
                 suspect = suspect._replace(seen=seen._replace(figure=figure))
             suspects.append(SuspectImage(image, faintest.found.image_size, suspect))
         if labels.drafted_by is None:
-            is_hit = usual.matching().hits
+            is_hit = usual.matching.hits
             hits += int(is_hit.sum())
             detection_count += len(is_hit)
             label_count += len(usual.labels.counted)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,20 +14,6 @@ from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.shapes.outlines import Colour
 
 COCO_DECIMALS = 3
-
-
-class NetShapes(NamedTuple):
-    """What a net gives for the shapes of `n` slots of one image. Positions are in fractions of its input.
-
-    Attributes:
-        values: Keypoints `[n, points, 3]`, corners `[n, 4, 2]`, or the `entries` of `mask_logits`.
-        xyxy: `[n, 4]`: the slots' boxes.
-        prototypes: Those of `mask_logits`, if there are masks.
-    """
-
-    values: np.ndarray
-    xyxy: np.ndarray
-    prototypes: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +31,6 @@ class Shapes(ABC):
     row_fields: ClassVar[tuple[str, ...]]
     json_key: ClassVar[str]
     replaces_box: ClassVar[bool] = False
-
-    @classmethod
-    @abstractmethod
-    def of_net(cls, kind: ShapeKind, outputs: NetShapes) -> Self:
-        """Their positions stay in fractions of the net's input until they are `moved`.
-
-        A mask takes some work, so this is for the slots that NMS has kept.
-        """
 
     @classmethod
     @abstractmethod
@@ -91,9 +69,9 @@ class Shapes(ABC):
     def for_supervision(self, image_size: tuple[int, int]) -> dict[str, np.ndarray]:
         """New arrays for supervision's `Detections`: its `mask`, or else entries of its `data`."""
 
-    def in_image(self, scale: ArrayLike, shift: ArrayLike) -> Self:
-        """Moves predictions from the net's input into the image's pixels."""
-        return self.moved(scale, shift)
+    def finished(self) -> Self:
+        """The last step for a net's shapes, once they are in the image's pixels and NMS has chosen."""
+        return self
 
     def __len__(self) -> int:
         return len(getattr(self, self.row_fields[0]))

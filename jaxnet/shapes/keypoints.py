@@ -11,7 +11,7 @@ from jaxnet.formats.figures import VISIBLE, Figure
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.drawing import class_colour
-from jaxnet.shapes.base import COCO_DECIMALS, NetShapes, Shapes
+from jaxnet.shapes.base import COCO_DECIMALS, Shapes
 from jaxnet.shapes.outlines import Colour, draw_dot, draw_rings
 
 _VISIBLE_SCORE = 0.5
@@ -31,10 +31,6 @@ class Keypoints(Shapes):
 
     row_fields = ("points",)
     json_key = "keypoints"
-
-    @classmethod
-    def of_net(cls, kind: ShapeKind, outputs: NetShapes) -> Self:
-        return cls(kind, outputs.values)
 
     @classmethod
     def of_labels(cls, kind: ShapeKind, labels: Instances, image_size: tuple[int, int]) -> Self:

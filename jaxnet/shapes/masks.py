@@ -11,19 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pycocotools import mask as rle
 
-from jaxnet.formats.figures import Figure
+from jaxnet.formats.figures import Figure, with_holes
 from jaxnet.formats.instances import Instances, Polygon
 from jaxnet.formats.shape_kind import ShapeKind
 from jaxnet.image.boxes import areas
-from jaxnet.shapes.base import NetShapes, Shapes
-from jaxnet.shapes.outlines import Colour, bridged, draw_rings, edges_of, fill_rings, trace
+from jaxnet.shapes.base import Shapes
+from jaxnet.shapes.outlines import Colour, coverage, draw_rings, fill_rings, trace
 
 PATCH_SIDE = 64
-PROTOTYPES = 16
-TEMPLATE_SIDE = 6
+MASKS_AT_ONCE = 128
 
-_LINES_IN_CELL = 4  # of a patch, along which its share of a polygon is measured
-_MASKS_AT_ONCE = 128
 _TRACED_SIDE = 256  # of the grid on which an outline is traced, whatever the object's size
 _OPACITY = 0.4
 
@@ -44,16 +41,6 @@ class Masks(Shapes):
     json_key = "polygons"
 
     @classmethod
-    def of_net(cls, kind: ShapeKind, outputs: NetShapes) -> Self:
-        assert outputs.prototypes is not None
-        patches = np.empty((len(outputs.values), PATCH_SIDE, PATCH_SIDE), np.float32)
-        for start in range(0, len(patches), _MASKS_AT_ONCE):
-            rows = slice(start, start + _MASKS_AT_ONCE)
-            logits = mask_logits(outputs.values[rows], outputs.xyxy[rows], outputs.prototypes, PATCH_SIDE)
-            patches[rows] = (1 + np.tanh(logits / 2)) / 2  # the sigmoid, without an overflow
-        return cls(kind, outputs.xyxy, patches)
-
-    @classmethod
     def of_labels(
         cls, kind: ShapeKind, labels: Instances, image_size: tuple[int, int], side: int = PATCH_SIDE
     ) -> Self:
@@ -61,9 +48,9 @@ class Masks(Shapes):
         xyxy = labels.xyxy
         patches = np.zeros((len(labels), side, side), np.float32)
         if labels.polygons is not None:
-            for start in range(0, len(patches), _MASKS_AT_ONCE):
-                rows = slice(start, start + _MASKS_AT_ONCE)
-                patches[rows] = _coverage(labels.polygons[rows].tolist(), xyxy[rows], side)
+            for start in range(0, len(patches), MASKS_AT_ONCE):
+                rows = slice(start, start + MASKS_AT_ONCE)
+                patches[rows] = coverage(labels.polygons[rows].tolist(), xyxy[rows], side)
         return cls(kind, labels.xyxy_px(image_size).astype(np.float32), patches)
 
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
@@ -76,11 +63,8 @@ class Masks(Shapes):
         left, top, right, bottom = (min(max(math.ceil(edge - 0.5), 0), side) for edge, side in edges)
         if right <= left or bottom <= top:
             return left, top, np.zeros((0, 0), bool)
-        return (
-            left,
-            top,
-            self._sampled(row, np.array([left, top]) + 0.5, 1, (right - left, bottom - top)) > 0.5,
-        )
+        first_centre = np.array([left, top]) + 0.5
+        return left, top, self._sampled(row, first_centre, 1, (right - left, bottom - top)) > 0.5
 
     def pixels(self, image_size: tuple[int, int]) -> np.ndarray:
         """bool `[n, height, width]`, of which only the rows within each frame take up memory."""
@@ -95,17 +79,22 @@ class Masks(Shapes):
 
     def polygons(self, image_size: tuple[int, int]) -> list[Polygon]:
         """Each one's simplified outline within the image. Cuts of no width tie a part's holes to it."""
-        return [tuple(map(bridged, self._outlines(row, image_size))) for row in range(len(self))]
+        return [
+            tuple(with_holes(ring, holes) for ring, *holes in self._outlines(row, image_size))
+            for row in range(len(self))
+        ]
 
     def run_lengths(self, row: int, image_size: tuple[int, int]) -> dict[str, Any]:
         """One mask as COCO's compressed runs, which go down the image's columns."""
         width, height = image_size
         left, top, crop = self.crop(row, image_size)
-        framed = np.zeros((crop.shape[1], len(crop) + 2), bool)
-        framed[:, 1:-1] = crop.T
-        columns, rows = np.divmod(np.flatnonzero(framed[:, 1:] != framed[:, :-1]), len(crop) + 1)
-        changes = (left + columns) * height + top + rows
-        if len(crop) == height:  # a run may go on from the foot of one column at the head of the next
+        crop_height, crop_width = crop.shape
+        by_column = np.zeros((crop_width, crop_height + 2), bool)  # with a blank pixel at either end
+        by_column[:, 1:-1] = crop.T
+        is_change = by_column[:, 1:] != by_column[:, :-1]
+        columns, rows = np.divmod(np.flatnonzero(is_change), crop_height + 1)
+        changes = (left + columns) * height + top + rows  # counted through all the image's columns
+        if crop_height == height:  # a run may go on from the foot of one column at the head of the next
             changes = np.setxor1d(changes[::2], changes[1::2], assume_unique=True)
         runs = np.diff(np.concatenate([[0], changes[changes < width * height], [width * height]]))
         plain: Any = {"size": [height, width], "counts": runs.tolist()}
@@ -113,6 +102,7 @@ class Masks(Shapes):
         return {"size": [height, width], "counts": encoded["counts"].decode()}
 
     def united(self) -> Self:
+        """One patch over all the frames, with the highest probability that any piece gives a cell."""
         side = self.patches.shape[1]
         low = self.frames[:, :2].min(axis=0)
         high = self.frames[:, 2:].max(axis=0)
@@ -168,74 +158,3 @@ class Masks(Shapes):
             return []
         parts = trace(self._sampled(row, low, step, (_TRACED_SIDE, _TRACED_SIDE)) > 0.5)
         return [[ring * step[None] + low[None] for ring in part] for part in parts]
-
-
-def mask_logits(entries: Any, xyxy: Any, prototypes: Any, side: int) -> Any:
-    """`[n, side, side]`: the logits at the centres of a grid over each box. It takes numpy's or JAX's arrays.
-
-    They are the sum of two parts. The object's own mix of the prototypes follows the edges in the image. Its
-    template, a coarse grid over the box, tells it from a neighbour that looks the same.
-
-    Args:
-        entries: `[n, PROTOTYPES + TEMPLATE_SIDE²]`: the weight of each prototype, and the template by rows.
-        xyxy: `[n, 4]`, in fractions of the net's input.
-        prototypes: `[height, width, PROTOTYPES]`, which cover that input.
-    """
-    height, width, count = prototypes.shape
-    # A product for each object. For one large one, BLAS would wake threads that then spin on the cores.
-    mixes = (entries[:, None, :count] @ prototypes.reshape(-1, count).T).reshape(-1, height, width)
-    across = sampling_weights(xyxy[:, 0], xyxy[:, 2], side, width)
-    down = sampling_weights(xyxy[:, 1], xyxy[:, 3], side, height)
-    templates = entries[:, count:].reshape(-1, TEMPLATE_SIDE, TEMPLATE_SIDE)
-    stretch = sampling_weights(np.zeros(1, np.float32), np.ones(1, np.float32), side, TEMPLATE_SIDE)
-    return down @ mixes @ across.swapaxes(1, 2) + stretch @ templates @ stretch.swapaxes(1, 2)
-
-
-def sampling_weights(starts: Any, ends: Any, samples: int, cells: int) -> Any:
-    """`[n, samples, cells]`: interpolates a row of cells evenly between two fractions of its length."""
-    shares = (np.arange(samples, dtype=np.float32)[None] + 0.5) / samples
-    positions = (starts[:, None] + (ends - starts)[:, None] * shares) * cells - 0.5
-    distances = abs(positions.clip(0, cells - 1)[:, :, None] - np.arange(cells, dtype=np.float32)[None, None])
-    return (1 - distances).clip(0, None)
-
-
-def _coverage(polygons: Sequence[Polygon], xyxy: np.ndarray, side: int) -> np.ndarray:
-    """`[n, side, side]`: the share of each cell of a grid over each box that lies within its polygon.
-
-    It is measured along level lines. OpenCV would fill each pixel that the outline touches, which makes thin
-    objects too thick.
-    """
-    lines = side * _LINES_IN_CELL
-    parts = [part for polygon in polygons for part in polygon]
-    if not parts:
-        return np.zeros((len(polygons), side, side))
-    object_of_part = np.repeat(np.arange(len(polygons)), list(map(len, polygons)))
-    starts, ends, part_of_edge = edges_of(parts)
-    boxes = xyxy[object_of_part[part_of_edge]]
-    scales = np.array([[side, lines]]) / np.maximum(boxes[:, 2:] - boxes[:, :2], 1e-9)
-    edge, line, x = _crossings((starts - boxes[:, :2]) * scales, (ends - boxes[:, :2]) * scales, lines)
-
-    # Along each line, the crossings lead into a part and out of it in turn.
-    x = x.clip(0, side)
-    order = np.argsort((part_of_edge[edge] * lines + line) * (side + 1) + x)
-    signs = np.tile([1, -1], len(order) // 2)
-    cell, beyond = np.divmod(x[order], 1)
-    places = (object_of_part[part_of_edge[edge]] * lines + line)[order] * (side + 2) + cell.astype(int)
-    steps = np.bincount(
-        np.concatenate([places, places + 1]),
-        np.concatenate([signs * (1 - beyond), signs * beyond]),
-        minlength=len(polygons) * lines * (side + 2),
-    )
-    covered = steps.reshape(-1, side, _LINES_IN_CELL, side + 2).cumsum(axis=3)[..., :side]
-    return covered.clip(0, 1).mean(axis=2)  # parts may overlap
-
-
-def _crossings(starts: np.ndarray, ends: np.ndarray, lines: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each edge, line and x at which edges `[n, 2]` cross so many level lines, at y = 0.5, 1.5 and so on."""
-    first, beyond_last = np.ceil(np.sort([starts[:, 1], ends[:, 1]], axis=0) - 0.5).clip(0, lines).astype(int)
-    counts = beyond_last - first
-    edge = np.repeat(np.arange(len(starts)), counts)
-    line = np.arange(len(edge)) + np.repeat(beyond_last - counts.cumsum(), counts)
-    x, y = starts[edge].T
-    run, rise = (ends - starts)[edge].T
-    return edge, line, x + (line + 0.5 - y) / rise * run

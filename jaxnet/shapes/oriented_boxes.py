@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxnet.formats.figures import NO_FIGURE, Figure, is_near_image
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.shape_kind import ShapeKind
-from jaxnet.shapes.base import COCO_DECIMALS, NetShapes, Shapes
+from jaxnet.shapes.base import COCO_DECIMALS, Shapes
 from jaxnet.shapes.outlines import Colour, draw_rings
 from jaxnet.shapes.quadrangles import nearest_rectangles
 
@@ -31,10 +31,6 @@ class OrientedBoxes(Shapes):
     replaces_box = True
 
     @classmethod
-    def of_net(cls, kind: ShapeKind, outputs: NetShapes) -> Self:
-        return cls(kind, outputs.values)
-
-    @classmethod
     def of_labels(cls, kind: ShapeKind, labels: Instances, image_size: tuple[int, int]) -> Self:
         corners = labels.box_corners if labels.corners is None else labels.corners
         return cls(kind, (corners * image_size).astype(np.float32))
@@ -42,9 +38,9 @@ class OrientedBoxes(Shapes):
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
         return replace(self, corners=(self.corners * scale + shift).astype(np.float32))
 
-    def in_image(self, scale: ArrayLike, shift: ArrayLike) -> Self:
-        """A rectangle of a stretched input would be a parallelogram in the image."""
-        return replace(self, corners=nearest_rectangles(self.moved(scale, shift).corners))
+    def finished(self) -> Self:
+        """A rectangle of a stretched input is a parallelogram in the image."""
+        return replace(self, corners=nearest_rectangles(self.corners))
 
     def united(self) -> Self:
         """The smallest rectangle around all, which starts at its top left as a net's does."""
@@ -83,7 +79,8 @@ class OrientedBoxes(Shapes):
             sides = np.column_stack([second - first, fourth - first])
             size = np.rint(np.linalg.norm(sides, axis=0).clip(1, np.hypot(*pixels.shape[:2]))).astype(int)
             steps = sides / size
-            to_image = np.column_stack([steps, first + steps.sum(axis=1) / 2 - 0.5])
+            first_centre = first + steps.sum(axis=1) / 2 - 0.5  # to OpenCV, whole numbers are centres
+            to_image = np.column_stack([steps, first_centre])
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             crops.append(cv2.warpAffine(pixels, to_image, size.tolist(), None, flags))
         return crops

@@ -2,14 +2,9 @@
 
 import numpy as np
 
-from jaxnet.image.boxes import pairwise_intersection
+from jaxnet.image.boxes import pairwise_intersection, points_to_xyxy
 
 _PAIRS_AT_ONCE = 1024  # whose arrays stay in the cache
-
-
-def quadrangle_bounds(corners: np.ndarray) -> np.ndarray:
-    """`[n, 4]`: the upright xyxy box around each."""
-    return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
 
 
 def quadrangle_areas(corners: np.ndarray) -> np.ndarray:
@@ -28,7 +23,7 @@ def rotated_iou(first: np.ndarray, second: np.ndarray, above: float = 0) -> np.n
     """
     first_areas = quadrangle_areas(first)
     second_areas = quadrangle_areas(second)
-    shared_by_bounds = pairwise_intersection(quadrangle_bounds(first), quadrangle_bounds(second))
+    shared_by_bounds = pairwise_intersection(points_to_xyxy(first), points_to_xyxy(second))
     rows, columns = np.nonzero(shared_by_bounds)
     both_areas = first_areas[rows] + second_areas[columns]
     most_shared = np.minimum(shared_by_bounds[rows, columns], first_areas[rows])
@@ -49,17 +44,26 @@ def rotated_intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return iou / (1 + iou) * np.add.outer(quadrangle_areas(first), quadrangle_areas(second))
 
 
+def turned_corners(cxcywh: np.ndarray, radians: np.ndarray) -> np.ndarray:
+    """The corners of boxes `[n, 4]` that are turned clockwise about their centres, from the top left on."""
+    centres, sizes = np.hsplit(cxcywh, 2)
+    cosines, sines = np.cos(radians), np.sin(radians)
+    along = sizes[:, :1] / 2 * np.column_stack([cosines, sines])
+    across = sizes[:, 1:] / 2 * np.column_stack([-sines, cosines])
+    return centres[:, None] + np.stack([-along - across, along - across, along + across, across - along], 1)
+
+
 def nearest_rectangles(corners: np.ndarray) -> np.ndarray:
     """The rectangles whose corners lie nearest to these, by least squares."""
+    # Points are complex numbers. Squared, the two sides of a rectangle point in opposite directions.
     first, second, third, fourth = (corners[..., 0] + 1j * corners[..., 1].astype(float)).T
     centres = (first + second + third + fourth) / 4
-    along = (second + third - first - fourth) / 4  # from the centre to the middle of a side
-    across = (third + fourth - first - second) / 4
-    axes = np.exp(0.5j * np.angle(along**2 - across**2))
-    along = (along / axes).real * axes
-    across = (across / axes).imag * axes * 1j
-    points = centres[:, None] + np.stack([-along - across, along - across, along + across, across - along], 1)
-    return np.stack([points.real, points.imag], axis=2).astype(corners.dtype)
+    along = (second + third - first - fourth) / 2  # the mean of two opposite sides
+    across = (third + fourth - first - second) / 2
+    radians = np.angle(along**2 - across**2) / 2
+    upright = np.exp(-1j * radians)
+    cxcywh = np.column_stack([centres.real, centres.imag, (along * upright).real, (across * upright).imag])
+    return turned_corners(cxcywh, radians).astype(corners.dtype)
 
 
 def _shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -308,7 +308,7 @@ def score(
     for_darknet, matchings, for_coco, matches = [], [], [], []
     for usual, *faintest in measure_set(detector, dataset, limits, devices):
         for_darknet.append(usual.found)
-        matchings.append(usual.matching())
+        matchings.append(usual.matching)
         for measure in faintest:
             for_coco.append(measure.found)
             matches.append(match_by(measure, by_size))

@@ -15,10 +15,13 @@ from jaxnet.compat.measuring import write_results
 from jaxnet.data.reading.folder import read_folder
 from jaxnet.data.reading.options import Choices
 from jaxnet.detection.detector import ClassMap
-from jaxnet.detection.selection import Candidates, RawShapes, Thresholds, select, suppress_across_classes
+from jaxnet.detection.selection import Candidates, Thresholds, select, suppress_across_classes
+from jaxnet.detection.tiles import Tiled
+from jaxnet.image.decoding import read_image
 from jaxnet.image.drawing import class_colour
 from jaxnet.shapes import Keypoints, Masks, OrientedBoxes, Shapes
 from jaxnet.shapes.quadrangles import rotated_iou
+from jaxnet.tasks.scoring import COCO
 from tests.detection.blobs import BlobDetector, detections, paint, path
 from tests.support import SHAPE_KINDS, shape_model
 
@@ -80,7 +83,7 @@ def test_shapes_follow_their_boxes_into_the_image(letterbox_size, expected):
     scores = np.array([[0.6, 0], [0.7, 0.9], [0.5, 0.1]], np.float32)
     at_centres = np.repeat(cxcywh[:, None, :3], 3, axis=1)
     limits = Thresholds(0.25, 0.45)
-    shapes = RawShapes(SHAPE_KINDS["pose"], at_centres, cxcywh)
+    shapes = Keypoints(SHAPE_KINDS["pose"], at_centres)
     offer = Candidates.of_net(cxcywh, scores, limits, (200, 100), letterbox_size, None, shapes)
     found = select(offer, limits, "ab")
     assert found.class_ids.tolist() == [1, 0, 0]
@@ -93,7 +96,7 @@ def test_oriented_boxes_that_cross_both_stay_and_are_rectangles():
     cxcywh = np.full((3, 4), 0.5, np.float32)
     scores = np.array([[0.9], [0.8], [0.7]], np.float32)
     limits = Thresholds(0.25, 0.45)
-    shapes = RawShapes(SHAPE_KINDS["obb"], np.array(turned), cxcywh)
+    shapes = OrientedBoxes(SHAPE_KINDS["obb"], np.array(turned))
     found = select(Candidates.of_net(cxcywh, scores, limits, (200, 100), None, None, shapes), limits, "a")
     assert found.scores.tolist() == scores[:2, 0].tolist()
     assert len(suppress_across_classes(found, 0.45)) == 2
@@ -219,6 +222,14 @@ def test_tiles_join_the_shapes_of_fragments(task):
         assert rotated_iou(found.corners, whole.corners).diagonal().min() > 0.85
     else:
         assert min(map(iou, found.masks, whole.masks)) > 0.9
+
+
+def test_scoring_on_tiles_keeps_every_confident_mask():
+    image = np.zeros((64, 64, 3), np.uint8)
+    image[::4, ::4] = RED
+    tiled = Tiled(ShapeDetector("segment", (64, 64, 3)))
+    ((found,),) = tiled.detections([image], read_image, [COCO], None)
+    assert len(found.shapes) == 16 * 16
 
 
 def test_tracked_objects_keep_their_shapes_from_the_first_frame_on():

@@ -13,10 +13,9 @@ import jaxnet
 from jaxnet.export.int8 import distortion, quantize
 from jaxnet.export.int8_calibration import FloatNet
 from jaxnet.export.nms import append_nms
-from jaxnet.image.boxes import cxcywh_to_xyxy
 from jaxnet.interop.onnx_session import open_session
 from jaxnet.layers.heads.shapes import OrientedBoxHead
-from jaxnet.shapes import Masks, NetShapes
+from jaxnet.shapes import shapes_of_net
 from tests.support import ROOT, SHAPE_KINDS, run_onnx, shape_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxnet.JaxnetWarning")
@@ -138,10 +137,10 @@ def test_the_manuals_code_gives_jaxnets_shapes(net, unchecked, tmp_path):
 def test_the_manuals_code_makes_patches_of_the_plain_export(net):
     images = np.random.default_rng(0).random((1, 64, 64, 3))
     (boxes,), _, (entries,), (prototypes,) = run_onnx(net.folder / "plain.onnx", images)
-    outputs = NetShapes(entries, cxcywh_to_xyxy(boxes), prototypes.transpose(1, 2, 0))
+    masks = shapes_of_net(SHAPE_KINDS["segment"], boxes, entries, prototypes.transpose(1, 2, 0))
     make_patch = snippets().make_patch
     patches = [make_patch(*slot, prototypes) for slot in zip(boxes, entries, strict=True)]
-    np.testing.assert_allclose(patches, Masks.of_net(SHAPE_KINDS["segment"], outputs).patches, atol=5e-3)
+    np.testing.assert_allclose(patches, masks.finished().patches, atol=5e-3)
 
 
 def test_half_keeps_the_shapes_near(net, unchecked, tmp_path):

@@ -14,7 +14,7 @@ SHIFTED = (20, 0, 120, 100)
 
 
 def is_excused(found, labels):
-    return Measure(found, labels).matching().is_excused
+    return Measure(found, labels).matching.is_excused
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -49,7 +49,7 @@ def test_an_object_in_a_crowd_is_still_found():
 
 def test_finding_a_difficult_object_does_not_take_the_label_of_its_neighbour():
     labels = labelled((0, *WHOLE), (0, *SHIFTED), ignore=[Ignore.OBJECT, Ignore.NO])
-    matched, excused = Measure(detected((0, *WHOLE, 0.9), (0, *SHIFTED, 0.8)), labels).matching()
+    matched, excused = Measure(detected((0, *WHOLE, 0.9), (0, *SHIFTED, 0.8)), labels).matching
     assert (matched.tolist(), excused.tolist()) == ([matching.NO_LABEL, 0], [True, False])
 
 

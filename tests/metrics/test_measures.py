@@ -118,7 +118,7 @@ def test_oriented_boxes_match_by_their_own_overlap_and_a_poor_one_is_a_cause_of_
         return OrientedMeasure(found, labels, OrientedBoxes(ShapeKind("obb"), np.stack(corners)))
 
     def causes(*corners):
-        return judge(found, labels, measure(*corners).matching().labels).causes.tolist()
+        return judge(found, labels, measure(*corners).matching.labels).causes.tolist()
 
     pairs = measure(turned(135), turned(50)).pairs(np.arange(2))
     shared, _ = cv2.intersectConvexConvex(turned(45), turned(50))
@@ -127,7 +127,7 @@ def test_oriented_boxes_match_by_their_own_overlap_and_a_poor_one_is_a_cause_of_
     assert causes(turned(45), turned(135)) == [Cause.CORRECT, Cause.DUPLICATE]
     assert causes(turned(135), turned(90)) == [Cause.POOR_SHAPE, Cause.DUPLICATE]
     crowd = replace(labels, ignore=np.int8([Ignore.CROWD]))
-    assert measure(turned(135), turned(0, (9, 9)), labels=crowd).matching().is_excused.tolist() == [
+    assert measure(turned(135), turned(0, (9, 9)), labels=crowd).matching.is_excused.tolist() == [
         False,
         True,
     ]
@@ -141,7 +141,7 @@ def test_an_object_without_an_outline_is_ignored_and_a_set_without_any_goes_by_b
     measure = choose_measure(kind, labels)(
         found, labels, Masks(kind, found.xyxy, np.ones((2, 4, 4), np.float32))
     )
-    assert measure.matching().is_excused.tolist() == [True, False]
+    assert measure.matching.is_excused.tolist() == [True, False]
     assert coco.coco_scores([coco.match_by(measure)], 1)["coco_ap"] == 1
     assert choose_measure(kind, labels[1]) is Measure
     assert choose_measure(ShapeKind("obb"), replace(boxes, corners=boxes.box_corners)) is Measure

@@ -8,7 +8,7 @@ import pytest
 
 from jaxnet.recipes.modern.assignment import Assignment
 from jaxnet.recipes.modern.shape_loss import Positives, choose_positives, rectangles_of, shape_losses
-from jaxnet.shapes.masks import PROTOTYPES, TEMPLATE_SIDE, mask_logits
+from jaxnet.shapes.net_masks import PROTOTYPES, TEMPLATE_SIDE, mask_logits
 from tests.support import shape_model
 
 SIZE = (96, 64)

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxnet.formats.instances import Instances
+from jaxnet.formats.instances import CORNERS_OF_XYXY, Instances
 from jaxnet.shapes.outlines import edges_of, next_in_ring
 
 _TOLERANCE = 1e-9  # in fractions of the sample, for a point on a tile's edge
 _AXES_OF_XYXY = [0, 1, 0, 1]
-_CORNERS_OF_XYXY = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
 def move_into_regions(
@@ -126,13 +125,13 @@ def _cut(parts: Sequence[np.ndarray], regions: np.ndarray) -> _Remains:
     crossings = starts[crossed] + along[:, None] * steps
 
     # A corner of a region is covered if a ray from it to the right crosses an odd number of edges.
-    is_on_ray = (side[:, None] == _CORNERS_OF_XYXY[None, :, 1]) & (
-        crossings[:, :1] > region_of_edge[crossed][:, _CORNERS_OF_XYXY[:, 0]]
+    is_on_ray = (side[:, None] == CORNERS_OF_XYXY[None, :, 1]) & (
+        crossings[:, :1] > region_of_edge[crossed][:, CORNERS_OF_XYXY[:, 0]]
     )
     crossing_counts = np.zeros((len(parts), 4), int)
     np.add.at(crossing_counts, part_of_edge[crossed], is_on_ray)
     covering_parts, covered = np.nonzero(crossing_counts % 2)
-    covered_corners = regions[covering_parts[:, None], _CORNERS_OF_XYXY[covered]]
+    covered_corners = regions[covering_parts[:, None], CORNERS_OF_XYXY[covered]]
 
     # Each edge gets a point wherever it crosses the line of a side. Pressed onto the sides, what lies outside
     # then has no area.
@@ -171,4 +170,4 @@ def _shrunk(corners: np.ndarray, points: np.ndarray) -> np.ndarray:
     axes = np.array([second - first + third - fourth, fourth - first + third - second])
     along_axes = points @ np.linalg.pinv(axes)
     extent = np.concatenate([along_axes.min(axis=0), along_axes.max(axis=0)])
-    return extent[_CORNERS_OF_XYXY] @ axes
+    return extent[CORNERS_OF_XYXY] @ axes

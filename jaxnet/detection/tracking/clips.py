@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxnet.detection.detections import Detections
 from jaxnet.detection.tracking.counters import LineCounter, ZoneCounter
-from jaxnet.detection.tracking.places import Line, Shapes, Zone, read_places
+from jaxnet.detection.tracking.places import GivenPlaces, Line, Zone, read_places
 from jaxnet.detection.tracking.tally import Tally
 from jaxnet.detection.tracking.tracker import MIN_FRAMES, TrackedDetections, Tracker
 from jaxnet.errors import JaxnetError
@@ -31,7 +31,9 @@ class ClipTracker:
         faint_score: The threshold to detect with.
     """
 
-    def __init__(self, threshold: float, line: Shapes | None = None, zone: Shapes | None = None) -> None:
+    def __init__(
+        self, threshold: float, line: GivenPlaces | None = None, zone: GivenPlaces | None = None
+    ) -> None:
         self.places = read_places(line, zone)
         self.faint_score = Tracker(threshold).faint_score
         self._threshold = threshold

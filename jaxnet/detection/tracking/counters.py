@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from jaxnet.detection.detections import Detections
-from jaxnet.detection.tracking.places import Line, Shape, Zone
+from jaxnet.detection.tracking.places import GivenPlace, Line, Zone
 from jaxnet.detection.tracking.tracker import TrackedDetections
 from jaxnet.errors import JaxnetError
 
@@ -150,7 +150,7 @@ class LineCounter:
         name: For its events.
     """
 
-    def __init__(self, line: Shape, name: str | None = None) -> None:
+    def __init__(self, line: GivenPlace, name: str | None = None) -> None:
         self.place = Line.of(line, name)
         self._approaches: dict[int, _Approach] = {}
         self._crossings = Counter[tuple[str, str]]()  # by class name and direction
@@ -205,7 +205,7 @@ class ZoneCounter:
         name: For its events.
     """
 
-    def __init__(self, zone: Shape, name: str | None = None) -> None:
+    def __init__(self, zone: GivenPlace, name: str | None = None) -> None:
         self.place = Zone.of(zone, name)
         self._last_seen: dict[int, tuple[_Position, float]] = {}  # with its depth in the zone
         self._stays: dict[int, _Stay] = {}

@@ -12,8 +12,8 @@ import numpy as np
 from jaxnet.errors import JaxnetError
 
 # Flat numbers, pairs of them, or text as on the command line: "0.5,0,0.5,1" or "door=0.5,0,0.5,1".
-Shape: TypeAlias = str | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
-Shapes: TypeAlias = Shape | Sequence[Shape] | Mapping[str, Shape]
+GivenPlace: TypeAlias = str | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
+GivenPlaces: TypeAlias = GivenPlace | Sequence[GivenPlace] | Mapping[str, GivenPlace]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Place:
     points: tuple[tuple[float, float], ...]
 
     @classmethod
-    def of(cls, shape: Shape, name: str | None = None, number: int = 1) -> Self:
+    def of(cls, shape: GivenPlace, name: str | None = None, number: int = 1) -> Self:
         """Without a name here or in the text, it goes by its kind and number, such as `line 1`."""
         values: Any = shape
         if isinstance(shape, str):
@@ -47,7 +47,7 @@ class Place:
         return cls(name or f"{cls.kind} {number}", tuple((x, y) for x, y in points.tolist()))
 
     @classmethod
-    def each_of(cls, shapes: Shapes | None) -> list[Self]:
+    def each_of(cls, shapes: GivenPlaces | None) -> list[Self]:
         """From none, one, a list, or a dict by name."""
         if shapes is None:
             return []
@@ -111,7 +111,7 @@ class Zone(Place):
                 raise JaxnetError("two edges of the zone cross; give its corners in their order around it")
 
 
-def read_places(lines: Shapes | None, zones: Shapes | None) -> list[Place]:
+def read_places(lines: GivenPlaces | None, zones: GivenPlaces | None) -> list[Place]:
     """The lines and then the zones, each with a name of its own."""
     places = [*Line.each_of(lines), *Zone.each_of(zones)]
     for name, count in Counter(place.name for place in places).items():

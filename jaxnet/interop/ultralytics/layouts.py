@@ -12,14 +12,14 @@ from typing import Any, Self
 import numpy as np
 
 from jaxnet.choices import OBB, POSE, SEGMENT, SHAPE_TASKS
-from jaxnet.detection.selection import RawShapes
 from jaxnet.errors import JaxnetError
 from jaxnet.formats import limits
 from jaxnet.formats.onnx_outline import anchor_counts, cell_counts
 from jaxnet.formats.shape_kind import ShapeKind
-from jaxnet.image.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
-from jaxnet.shapes.masks import TEMPLATE_SIDE
-from jaxnet.shapes.quadrangles import quadrangle_bounds
+from jaxnet.image.boxes import cxcywh_to_xyxy, points_to_xyxy, xyxy_to_cxcywh
+from jaxnet.shapes import NetShapes, shapes_of_net
+from jaxnet.shapes.net_masks import TEMPLATE_SIDE
+from jaxnet.shapes.quadrangles import turned_corners
 
 EXPORT_AGAIN = "export it again with `yolo export model=best.pt format=onnx`, or with YOLOv5's export.py"
 
@@ -170,7 +170,7 @@ class Decoder:
 
     def decode(
         self, output: np.ndarray, prototypes: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, RawShapes | None]:
+    ) -> tuple[np.ndarray, np.ndarray, NetShapes | None]:
         """One image's cxcywh `[boxes, 4]` in pixels of the input, scores `[boxes, classes]`, and any shapes.
 
         Raises if the values cannot be such, as where a file only has the shape of a YOLO.
@@ -205,22 +205,13 @@ class Decoder:
             values[..., : points.shape[2]] = points
             values[..., :2] /= size
         elif self.shapes.task == OBB:
-            corners = _corners(boxes, extras[:, 0])
-            boxes = xyxy_to_cxcywh(quadrangle_bounds(corners))
+            corners = turned_corners(boxes, extras[:, 0])
+            boxes = xyxy_to_cxcywh(points_to_xyxy(corners))
             values = corners / size
         else:
             values = np.pad(extras, [(0, 0), (0, TEMPLATE_SIDE**2)])  # their masks have no template
         frames = cxcywh_to_xyxy(boxes / np.tile(size, 2)).clip(0, 1)  # so that a patch wastes no cells
-        return boxes, scores, RawShapes(self.shapes, values, xyxy_to_cxcywh(frames), prototypes)
-
-
-def _corners(cxcywh: np.ndarray, angles: np.ndarray) -> np.ndarray:
-    """`[n, 4, 2]` for boxes that are turned clockwise about their centres, by radians."""
-    centres, sizes = np.hsplit(cxcywh, 2)
-    cosines, sines = np.cos(angles), np.sin(angles)
-    along = sizes[:, :1] / 2 * np.column_stack([cosines, sines])
-    across = sizes[:, 1:] / 2 * np.column_stack([-sines, cosines])
-    return centres[:, None] + np.stack([-along - across, along - across, along + across, across - along], 1)
+        return boxes, scores, shapes_of_net(self.shapes, xyxy_to_cxcywh(frames), values, prototypes)
 
 
 def _is_final(output: np.ndarray, input_size: tuple[int, int], metadata: Metadata) -> bool:

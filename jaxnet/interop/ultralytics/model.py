@@ -11,12 +11,13 @@ import numpy as np
 
 from jaxnet.data.loader import prefetch
 from jaxnet.detection.detect import LoadedDetector
-from jaxnet.detection.selection import Candidates, RawShapes, Thresholds, select_unfinished
+from jaxnet.detection.selection import Candidates, Thresholds, select_unfinished
 from jaxnet.errors import JaxnetError, NotFiniteError, StrPath, warn
 from jaxnet.formats import limits
 from jaxnet.image.decoding import ImageReader, Item
 from jaxnet.interop.onnx_session import in_batches, open_file, require_one_device, run_session
 from jaxnet.interop.ultralytics.layouts import EXPORT_AGAIN, Decoder, Layout, Metadata
+from jaxnet.shapes import NetShapes
 
 _IMAGES_AHEAD = 4
 _GREY = 114
@@ -57,10 +58,11 @@ class Letterboxed(NamedTuple):
         """Turns boxes `[n, 4]` from pixels of the input into fractions of the image."""
         return ((cxcywh - (*self.corner, 0, 0)) / np.tile(self.inner_size, 2)).astype(np.float32)
 
-    def input_to_image(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scale, and then the shift, from fractions of the input to the image's pixels."""
-        enlargement = np.divide(self.image_size, self.inner_size)
-        return enlargement * self.pixels.shape[1::-1], -enlargement * self.corner
+    def shapes_in_fractions(self, shapes: NetShapes) -> NetShapes:
+        """Turns shapes from fractions of the input into fractions of the image."""
+        height, width, _ = self.pixels.shape
+        scale = np.divide((width, height), self.inner_size)
+        return shapes.moved(scale, shift=-np.divide(self.corner, self.inner_size))
 
 
 class UltralyticsModel(LoadedDetector):
@@ -177,20 +179,18 @@ class UltralyticsModel(LoadedDetector):
         image: Letterboxed,
         cxcywh: np.ndarray,
         scores: np.ndarray,
-        shapes: RawShapes | None,
+        shapes: NetShapes | None,
         limits: Thresholds,
     ) -> Candidates:
         """Its makers cut boxes to the image, but only after NMS. So NMS cannot be left to the caller."""
-        in_fractions = image.in_fractions(cxcywh)
-        whole = Candidates.of_net(in_fractions, scores, limits, image.image_size, None, None, shapes)
-        found, kept = select_unfinished(
-            replace(whole, needs_nms=not self._is_final), limits, self.class_names
-        )
+        cxcywh = image.in_fractions(cxcywh)
+        shapes = None if shapes is None else image.shapes_in_fractions(shapes)
+        whole = Candidates.of_net(cxcywh, scores, limits, image.image_size, None, None, shapes)
+        whole = replace(whole, needs_nms=not self._is_final)
+        found, shapes = select_unfinished(whole, limits, self.class_names)
         found = found.clipped()
-        in_image = np.flatnonzero((found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1))
-        if kept is not None:  # still raw, so this replaces the stretch that `of_net` has assumed
-            kept = kept.in_image(*image.input_to_image())
-        return replace(Candidates.without_overlaps(found), shapes=kept)[in_image]
+        is_in_image = (found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1)
+        return replace(Candidates.without_overlaps(found), shapes=shapes)[is_in_image]
 
     def _warn_if_full(self, scores: np.ndarray, limits: Thresholds) -> None:
         rows = len(scores)

@@ -40,7 +40,7 @@ class SlotShapes(NamedTuple):
     """The keypoints, oriented boxes or masks of all `Candidates`.
 
     Attributes:
-        values, prototypes: Those of `NetShapes`, for each image of a batch.
+        values, prototypes: Those of `shapes_of_net`, for each image of a batch.
     """
 
     values: jax.Array

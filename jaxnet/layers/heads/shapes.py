@@ -21,7 +21,8 @@ from jaxnet.layers.heads.detector import DetectionHead
 from jaxnet.layers.heads.iou import box_centre, box_size
 from jaxnet.layers.heads.yolo import Yolo
 from jaxnet.layers.onnx_graph import Node, Output, arctan2, concatenate
-from jaxnet.shapes.masks import PATCH_SIDE, PROTOTYPES, TEMPLATE_SIDE, sampling_weights
+from jaxnet.shapes.masks import PATCH_SIDE
+from jaxnet.shapes.net_masks import PROTOTYPES, TEMPLATE_SIDE, sampling_weights
 
 OUTPUT_KEY = "shape_output"
 SLOTS_OUTPUT = "slots"
@@ -56,7 +57,7 @@ class ShapeHead(ABC):
 
     @abstractmethod
     def decode(self, entries: jax.Array, boxes: jax.Array) -> jax.Array:
-        """`NetShapes.values` for slots' entries `[n, entries]` and their boxes `[n, 4]` as (cx, cy, w, h)."""
+        """The `values` of `shapes_of_net`, for slots' entries `[n, entries]` and cxcywh boxes `[n, 4]`."""
 
     @abstractmethod
     def export_decode(self, entries: Node, boxes: Node) -> Output:
@@ -207,7 +208,7 @@ class MaskHead(ShapeHead):
         return Output(entries, (self.slots, self.entries_for(self.kind)))
 
     def export_kept(self, values: Output, xyxy: Node, prototypes: Node) -> Output:
-        """The patches of `Masks.of_net`. In a `Reshape`, 0 keeps the length of an axis."""
+        """The patches of `NetMasks.finished`. In a `Reshape`, 0 keeps the length of an axis."""
         height, width = self.outputs[-1].out_shape.spatial
         weights = values.node.slice(2, 0, PROTOTYPES)
         flat_mixes = weights @ prototypes.op("Reshape", [0, 0, height * width])

@@ -15,7 +15,7 @@ from jax import lax
 from jaxnet.layers.heads.iou import box_centre, box_size
 from jaxnet.layers.heads.shapes import KeypointHead, MaskHead, OrientedBoxHead, Rectangles, ShapeHead
 from jaxnet.recipes.modern.assignment import Assignment
-from jaxnet.shapes.masks import mask_logits
+from jaxnet.shapes.net_masks import mask_logits
 
 # Where an image has more positives, so many stand for all. Each mask takes a pass over the prototypes.
 _MOST_POSITIVES = 128
