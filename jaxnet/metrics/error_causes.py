@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxnet.detection.detections import Detections
 from jaxnet.formats.instances import Instances
-from jaxnet.metrics.matching import MIN_IOU, NO_LABEL, find_pairs, is_first_claim, match
+from jaxnet.metrics.matching import MIN_IOU, NO_LABEL, find_pairs, is_first_claim
 
 _BACKGROUND_IOU = 0.1  # a detection that overlaps no label by more than this lies on the background
 
@@ -50,23 +50,21 @@ class Verdicts(NamedTuple):
         return int((self.is_missed if cause == Cause.MISSED else self.causes == cause).sum())
 
 
-def judge(found: Detections, labels: Instances, matched: np.ndarray | None = None) -> Verdicts:
+def judge(found: Detections, labels: Instances, matched: np.ndarray) -> Verdicts:
     """Gives each detection of an image its cause. The detections and labels are those that count.
 
     Args:
-        matched: Each detection's label or `NO_LABEL`, if they were matched by their shapes. The causes of the
-            errors go by the boxes all the same.
+        matched: Each detection's label or `NO_LABEL`. Even where that goes by shapes, the causes of the
+            errors go by the boxes.
     """
-    if matched is None:
-        matched, _ = match(found, labels)
     pairs = find_pairs(found, labels, _BACKGROUND_IOU)
     own_label, own_iou = pairs.take(pairs.is_same_class).closest(len(found))
     other_label, other_iou = pairs.take(~pairs.is_same_class).closest(len(found))
-    is_open = (own_iou > MIN_IOU) & (matched == NO_LABEL) & ~np.isin(own_label, matched)
+    fits_free_label = (own_iou > MIN_IOU) & (matched == NO_LABEL) & ~np.isin(own_label, matched)
     rules = {  # the first that holds decides
         Cause.CORRECT: matched != NO_LABEL,
         Cause.BADLY_PLACED: (own_label != NO_LABEL) & (own_iou <= MIN_IOU),
-        Cause.POOR_SHAPE: is_first_claim(np.where(is_open, own_label, NO_LABEL)),
+        Cause.POOR_SHAPE: is_first_claim(np.where(fits_free_label, own_label, NO_LABEL)),
         Cause.WRONG_CLASS: other_iou > MIN_IOU,
         Cause.DUPLICATE: own_iou > MIN_IOU,
         Cause.CLASS_AND_PLACE: other_label != NO_LABEL,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxnet.detection.detections import Detections
 from jaxnet.formats.instances import Instances
 from jaxnet.metrics.average_precision import CONFIDENT
-from jaxnet.metrics.matching import MIN_IOU, find_pairs, is_hit
+from jaxnet.metrics.matching import MIN_IOU, find_pairs
 
 THRESHOLDS = tuple(percent / 100 for percent in range(1, 100))
 BACKGROUND = -1
@@ -34,13 +34,10 @@ class OperatingPoint(NamedTuple):
 def operating_points(
     found: Sequence[Detections],
     ground_truth: Sequence[Instances],
+    hits: np.ndarray,
     thresholds: Sequence[float] = THRESHOLDS,
-    hits: np.ndarray | None = None,
 ) -> list[OperatingPoint]:
     """One for each threshold. The other arguments are as for `score_classes`."""
-    if hits is None:
-        images = zip(found, ground_truth, strict=True)
-        hits = np.concatenate([is_hit(detections, labels) for detections, labels in images])
     scores = np.concatenate([detections.scores for detections in found])
     label_count = sum(map(len, ground_truth))
     points = []

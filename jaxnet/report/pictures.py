@@ -210,12 +210,15 @@ def _picture(
     xyxy = (np.reshape([mark.xyxy for mark in marks], (-1, 4)) - (left, top, left, top)) * scale
     xyxy = xyxy.clip(0, (width, height, width, height)).round().astype(int)
     is_visible = (xyxy[:, 2:] > 0).all(axis=1) & (xyxy[:, :2] < (width, height)).all(axis=1)
+    image_height, image_width, _ = pixels.shape
+
+    def in_overlay(fractions: np.ndarray) -> np.ndarray:
+        return (fractions * (image_width, image_height) - (left, top)) * scale
+
     boxes = []
     for row in np.flatnonzero(is_visible):
-        figure = marks[row].figure.moved(lambda points: (points * pixels.shape[1::-1] - (left, top)) * scale)
-        boxes.append(
-            Rectangle.of(xyxy[row].tolist(), marks[row].style, marks[row].note, *_paths(figure, links))
-        )
+        lines, dots = _paths(marks[row].figure.moved(in_overlay), links)
+        boxes.append(Rectangle.of(xyxy[row].tolist(), marks[row].style, marks[row].note, lines, dots))
 
     texts = [mark.tag for mark in marks[:_MOST_TAGS] if mark.tag is not None]
     sizes = np.array([(_tag_width(text), _TAG_HEIGHT) for text in texts])

@@ -245,7 +245,7 @@ class ScoredSet:
         return score_classes(*self.counted, len(self.names), hits=self._hits)
 
     def points(self, thresholds: Sequence[float] = THRESHOLDS) -> list[OperatingPoint]:
-        return operating_points(*self.counted, thresholds, self._hits)
+        return operating_points(*self.counted, self._hits, thresholds)
 
     @property
     def map50(self) -> float:

@@ -189,8 +189,8 @@ class UltralyticsModel(LoadedDetector):
         whole = replace(whole, needs_nms=not self._is_final)
         found, shapes = select_unfinished(whole, limits, self.class_names)
         found = found.clipped()
-        is_in_image = (found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1)
-        return replace(Candidates.without_overlaps(found), shapes=shapes)[is_in_image]
+        in_image = np.flatnonzero((found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1))
+        return replace(Candidates.without_overlaps(found), shapes=shapes)[in_image]
 
     def _warn_if_full(self, scores: np.ndarray, limits: Thresholds) -> None:
         rows = len(scores)
