@@ -143,16 +143,16 @@ def with_any_shapes(read: Callable[[ShapeKind | None], _Read], kind: ShapeKind |
 
 def read_for_detector(detector: Detector, data: DataFile, split: str, with_shapes: bool = True) -> Dataset:
     """Reads a split to score the detector on. With a `map` in the cfg, the data names the net's classes."""
-    if not detector.label_map:
-        return with_any_shapes(
-            lambda kind: read_to_score(
-                data, split, detector.classes, detector.names, boxes=True, shapes=kind
-            ),
-            detector.shape_kind if with_shapes else None,
-        )
-    dataset = read_split(data, split, LabelRequirements(len(detector.label_map), None, boxes=True))
-    names = data.class_names(detector.classes) or detector.class_names
-    return replace(dataset, names=tuple(names[class_id] for class_id in detector.label_map))
+
+    def read(kind: ShapeKind | None) -> Dataset:
+        if not detector.label_map:
+            return read_to_score(data, split, detector.classes, detector.names, boxes=True, shapes=kind)
+        wanted = LabelRequirements(len(detector.label_map), None, boxes=True, shapes=kind)
+        dataset = read_split(data, split, wanted)
+        names = data.class_names(detector.classes) or detector.class_names
+        return replace(dataset, names=tuple(names[class_id] for class_id in detector.label_map))
+
+    return with_any_shapes(read, detector.shape_kind if with_shapes else None)
 
 
 def with_classes_of(dataset: Dataset, detector: Detector, data: StrPath) -> Detector:
