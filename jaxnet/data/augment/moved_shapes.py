@@ -53,7 +53,8 @@ def move_into_regions(
     low, high = _extents(remains.points, object_of_point, len(moved))
     clipped.cxcywh[has_area] = np.concatenate([(low + high) / 2, high - low], axis=1)[has_area]
     if clipped.corners is not None:
-        for row in np.flatnonzero(has_area & (shares > _TOLERANCE) & (shares < 1 - _TOLERANCE)):
+        has_remains = (high > low).all(axis=1)  # rounding can give a share above 0 where nothing remains
+        for row in np.flatnonzero(has_area & has_remains & (shares < 1 - _TOLERANCE)):
             clipped.corners[row] = _shrunk(clipped.corners[row], remains.points[object_of_point == row])
     return clipped, shares
 
