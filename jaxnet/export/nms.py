@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 
-from jaxnet.export.editing import set_constants
+from jaxnet.export.editing import set_constants, set_nodes
 from jaxnet.export.graph import convert_nodes, declare
 from jaxnet.formats.onnx_metadata import KEPT_SHAPE_OUTPUT
 from jaxnet.layers.heads.shapes import ShapeHead
@@ -152,83 +152,6 @@ _CORNER_COLUMNS = """
     ys = Gather (corner_columns, one)
 """
 
-# An affine map keeps the IoU, so all corners go into the coordinates (u, v) in which the best box is the unit
-# square. The area of a polygon within that square is the sum of the signed strips under its edges, clipped to
-# 0..1. That takes no list of crossings, and edges that coincide are no special case. The paragraphs find: the
-# coordinates; the part of each edge with u in 0..1; the mean of clip(v) along it, and so the shared area; and
-# each parallelogram's own area.
-_ROTATED = """
-        corner_places = Expand (best, four_rows)
-        best_xs = GatherElements <axis = 2> (xs, corner_places)
-        best_ys = GatherElements <axis = 2> (ys, corner_places)
-        origin_x = Gather <axis = 1> (best_xs, just_0)
-        origin_y = Gather <axis = 1> (best_ys, just_0)
-        reach_xs = Sub (best_xs, origin_x)
-        reach_ys = Sub (best_ys, origin_y)
-        no_x, right_x, diagonal_x, down_x = Split <axis = 1> (reach_xs)
-        no_y, right_y, diagonal_y, down_y = Split <axis = 1> (reach_ys)
-        rising = Mul (right_x, down_y)
-        falling = Mul (right_y, down_x)
-        determinant = Sub (rising, falling)
-        x = Sub (xs, origin_x)
-        y = Sub (ys, origin_y)
-        u_of_x = Mul (x, down_y)
-        u_of_y = Mul (y, down_x)
-        v_of_x = Mul (x, right_y)
-        v_of_y = Mul (y, right_x)
-        scaled_u = Sub (u_of_x, u_of_y)
-        scaled_v = Sub (v_of_y, v_of_x)
-        u = Div (scaled_u, determinant)
-        v = Div (scaled_v, determinant)
-
-        next_u = Gather <axis = 1> (u, next_corners)
-        next_v = Gather <axis = 1> (v, next_corners)
-        run = Sub (next_u, u)
-        rise = Sub (next_v, v)
-        first_u = Clip (u, nothing, unit)
-        last_u = Clip (next_u, nothing, unit)
-        width = Sub (last_u, first_u)
-        slope = Div (rise, run)
-        run_before = Sub (first_u, u)
-        rise_before = Mul (slope, run_before)
-        rise_within = Mul (slope, width)
-        first_v = Add (v, rise_before)
-        last_v = Add (first_v, rise_within)
-
-        low_v = Min (first_v, last_v)
-        high_v = Max (first_v, last_v)
-        span = Sub (high_v, low_v)
-        low_inside = Clip (low_v, nothing, unit)
-        high_inside = Clip (high_v, nothing, unit)
-        span_inside = Sub (high_inside, low_inside)
-        mean_inside = Mean (high_inside, low_inside)
-        integral_inside = Mul (span_inside, mean_inside)
-        low_beyond = Max (low_v, unit)
-        high_beyond = Max (high_v, unit)
-        integral_beyond = Sub (high_beyond, low_beyond)
-        integral = Add (integral_inside, integral_beyond)
-        mean_if_sloping = Div (integral, span)
-        is_sloping = Greater (span, nothing)
-        mean_v = Where (is_sloping, mean_if_sloping, low_inside)
-        strips = Mul (mean_v, width)
-        has_no_width = Equal (width, nothing)
-        sound_strips = Where (has_no_width, nothing, strips)
-        signed_shared = ReduceSum (sound_strips, just_1)
-        shared = Abs (signed_shared)
-
-        previous_run = Gather <axis = 1> (run, just_3)
-        first_rise = Gather <axis = 1> (rise, just_0)
-        previous_rise = Gather <axis = 1> (rise, just_3)
-        first_run = Gather <axis = 1> (run, just_0)
-        area_rising = Mul (previous_run, first_rise)
-        area_falling = Mul (previous_rise, first_run)
-        signed_area = Sub (area_rising, area_falling)
-        area = Abs (signed_area)
-        both_areas = Add (area, unit)
-        union = Sub (both_areas, shared)
-        overlap = Div (shared, union)
-"""
-
 # A NaN passes no threshold, and so would read as an image without objects. It fills that image's rows
 # instead. Only a sum that is NaN fails the comparison.
 _SHOW_NAN = """
@@ -261,11 +184,9 @@ _INTEGERS = {
     "just_0": [0],
     "just_1": [1],
     "just_2": [2],
-    "just_3": [3],
     "just_4": [4],
     "axes_1_2": [1, 2],
     "axes_2_3": [2, 3],
-    "next_corners": [1, 2, 3, 0],
     "columns_0_2": [0, 2],
     "four_rows": [1, 4, 1],
     "eight_rows": [1, 8, 1],
@@ -294,7 +215,7 @@ def append_nms(
     is_rotated = shape_head is not None and shape_type(shape_head.kind).replaces_box
     batch, _, classes = (side.dim_value for side in scores.type.tensor_type.shape.dim)  # 0 if it is not fixed
     if is_rotated:
-        body, slots = _COLUMNS + _CORNER_COLUMNS + _LOOP.replace("OVERLAP", _ROTATED), _LOOP_SLOTS
+        body, slots = _COLUMNS + _CORNER_COLUMNS + _LOOP.replace("OVERLAP", ""), _LOOP_SLOTS
     elif exponent is not None:
         body, slots = _COLUMNS + _LOOP.replace("OVERLAP", _DIOU), _LOOP_SLOTS
     else:
@@ -317,7 +238,7 @@ def append_nms(
     elif "all_images" in body:
         body = _NUMBER_IMAGES + body
     floats = {"least_score": [least_score], "iou_limit": [iou_limit], "exponent": exponent or 0}
-    floats |= {"half": 0.5, "nothing": 0, "unit": 1, "last_rank": -1, "lowest": -1e30, "not_a_number": np.nan}
+    floats |= {"half": 0.5, "nothing": 0, "last_rank": -1, "lowest": -1e30, "not_a_number": np.nan}
     constants: dict[str, np.ndarray] = {"always": np.array(True)}
     constants |= {name: np.array(value, np.float32) for name, value in floats.items()}
     constants |= {name: np.array(value, np.int64) for name, value in integers.items()}
@@ -325,6 +246,8 @@ def append_nms(
     set_constants(proto.graph, {name: value for name, value in constants.items() if name in used_names})
 
     nms = onnx.parser.parse_graph(_SIGNATURE.format(batch=batch or "batch", rows=rows) + "{" + body + "}")
+    if is_rotated:
+        _insert_rotated_overlap(nms, proto.graph)
     proto.graph.node.extend(nms.node)
     outputs = list(nms.output)
     if shape_head:
@@ -334,6 +257,62 @@ def append_nms(
         outputs.append(declare(name, shape, batch or "batch"))
     del proto.graph.output[:]
     proto.graph.output.extend(outputs)
+
+
+def _insert_rotated_overlap(nms: onnx.GraphProto, outer: onnx.GraphProto) -> None:
+    """Gives the loop its `overlap`, whose constants go to the outer graph."""
+    given = {Node("input"): tensor for tensor in ("xs", "ys", "best")}
+    overlap = _rotated_iou(*given)
+    operations, constants = convert_nodes([overlap], given | {overlap: "overlap"}, prefix="rotated_")
+    (turn,) = (node.attribute[0].g for node in nms.node if node.op_type == "Loop")
+    find_best, *rest = turn.node
+    set_nodes(turn, [find_best, *operations, *rest])
+    outer.initializer.extend(constants)
+
+
+def _rotated_iou(xs: Node, ys: Node, best: Node) -> Node:
+    """`[batch, 1, k]`: the IoU of each parallelogram with the one in the column `best`.
+
+    An affine map keeps the IoU, so all corners go into the coordinates (u, v) in which the best is the unit
+    square.
+    """
+
+    def corner(values: Node, number: int) -> Node:
+        return values.take(1, [number])
+
+    best_places = best.op("Expand", [1, 4, 1])
+    best_xs, best_ys = (each.op("GatherElements", best_places, axis=2) for each in (xs, ys))
+    origin_x, origin_y = corner(best_xs, 0), corner(best_ys, 0)
+    right_x, right_y = corner(best_xs, 1) - origin_x, corner(best_ys, 1) - origin_y
+    down_x, down_y = corner(best_xs, 3) - origin_x, corner(best_ys, 3) - origin_y
+    determinant = right_x * down_y - right_y * down_x
+    x, y = xs - origin_x, ys - origin_y
+    u = (x * down_y - y * down_x) / determinant
+    v = (y * right_x - x * right_y) / determinant
+
+    # The area within the square is the sum of the signed strips under the edges, clipped to 0..1. That takes
+    # no list of crossings, and edges that coincide are no special case.
+    next_u, next_v = u.take(1, [1, 2, 3, 0]), v.take(1, [1, 2, 3, 0])
+    run, rise = next_u - u, next_v - v
+    slope = rise / run
+    first_u = u.clip(0, 1)
+    width = next_u.clip(0, 1) - first_u
+    first_v = v + slope * (first_u - u)
+    strips = width * _clipped_mean(first_v, first_v + slope * width)
+    shared = width.op("Equal", 0.0).op("Where", 0.0, strips).sum(1).op("Abs")
+
+    area = (corner(run, 3) * corner(rise, 0) - corner(rise, 3) * corner(run, 0)).op("Abs")
+    return shared / (area + 1 - shared)
+
+
+def _clipped_mean(first: Node, last: Node) -> Node:
+    """The mean of a value that goes evenly from `first` to `last`, once it is clipped to 0..1."""
+    low, high = first.op("Min", last), first.op("Max", last)
+    low_inside, high_inside = low.clip(0, 1), high.clip(0, 1)
+    integral_inside = (high_inside - low_inside) * high_inside.op("Mean", low_inside)
+    integral_beyond = high.op("Max", 1.0) - low.op("Max", 1.0)
+    span = high - low
+    return span.op("Greater", 0.0).op("Where", (integral_inside + integral_beyond) / span, low_inside)
 
 
 def _append_kept_shapes(
