@@ -105,7 +105,7 @@ def calc_anchors(data: StrPath, clusters: int, width: int, height: int, seed: in
     data_file = read_darknet_data(data)
     if width < 1 or height < 1:
         raise JaxnetError("give the net's size, as in -width 416 -height 416")
-    requirements = replace(requirements_without_a_net(data_file), boxes=True)
+    requirements = replace(requirements_without_a_net(data_file), boxes=True, shapes=None)
     require_replaceable(_ANCHORS_FILE, _ANCHORS)
     require_replaceable(_COUNTERS_FILE, _COUNTERS)
     labels = read_split(data_file, "train", requirements).labels.all.counted

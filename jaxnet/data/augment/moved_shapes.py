@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxnet.formats.figures import figures_of
 from jaxnet.formats.instances import CORNERS_OF_XYXY, Instances
 from jaxnet.shapes.outlines import edges_of, next_in_ring
 
@@ -36,8 +37,7 @@ def move_into_regions(
         keypoints = _keypoints_within(moved.keypoints, maps, regions, flips)
         return replace(clipped, keypoints=keypoints), shares
 
-    outlines = moved.polygons if moved.corners is None else [(corners,) for corners in moved.corners]
-    assert outlines is not None
+    outlines = [figure.outline for figure in figures_of(moved)]
     parts = [part for outline in outlines for part in outline]
     if not parts:
         return clipped, shares
@@ -45,9 +45,8 @@ def move_into_regions(
     remains = _cut(parts, regions[object_of_part])
     whole_areas = np.bincount(object_of_part, remains.whole_areas, len(moved))
     has_area = whole_areas > 0
-    shares[has_area] = (
-        np.bincount(object_of_part, remains.areas, len(moved))[has_area] / whole_areas[has_area]
-    )
+    areas = np.bincount(object_of_part, remains.areas, len(moved))
+    shares[has_area] = areas[has_area] / whole_areas[has_area]
 
     object_of_point = object_of_part[remains.part_of_point]
     low, high = _extents(remains.points, object_of_point, len(moved))
@@ -73,12 +72,13 @@ def _estimated_boxes(labels: Instances, maps: np.ndarray) -> np.ndarray:
         points = labels.keypoints[..., :2].clip(xyxy[..., :2], xyxy[..., 2:])
         first_known = np.take_along_axis(points, has_position.argmax(axis=1, keepdims=True), axis=1)
         points = np.where(has_position, points, first_known)
-    points = points + centres - (points.min(axis=1, keepdims=True) + points.max(axis=1, keepdims=True)) / 2
-    ellipses = labels.sides - np.ptp(points, axis=1)
+    middles = (points.min(axis=1, keepdims=True) + points.max(axis=1, keepdims=True)) / 2
+    points = points + centres - middles  # so the margins to the box are equal on both sides
+    ellipse_sides = labels.sides - np.ptp(points, axis=1)
 
     linear = maps[:, :, :2]
     moved = np.einsum("nij,npj->npi", linear, points) + maps[:, None, :, 2]
-    sides = np.ptp(moved, axis=1) + np.linalg.norm(linear * ellipses[:, None], axis=2)
+    sides = np.ptp(moved, axis=1) + np.linalg.norm(linear * ellipse_sides[:, None], axis=2)
     return np.concatenate([(moved.min(axis=1) + moved.max(axis=1)) / 2, sides], axis=1)
 
 
@@ -111,42 +111,64 @@ class _Remains(NamedTuple):
     part_of_point: np.ndarray
 
 
+class _Crossings(NamedTuple):
+    """Where edges cross the lines through the sides of their regions.
+
+    Attributes:
+        edges, sides: `[n]`: the edge, and the side as its place in xyxy.
+        along, points: `[n]` and `[n, 2]`: how far along the edge it is, from 0 to 1, and where that is.
+    """
+
+    edges: np.ndarray
+    sides: np.ndarray
+    along: np.ndarray
+    points: np.ndarray
+
+
 def _cut(parts: Sequence[np.ndarray], regions: np.ndarray) -> _Remains:
     """Cuts each polygon, which may be concave, to its region. All go at once, since there are hundreds."""
     starts, ends, part_of_edge = edges_of(parts)
-    region_of_edge = regions[part_of_edge]
     whole_areas = _areas(starts, ends, part_of_edge)
+    crossings = _find_crossings(starts, ends, regions[part_of_edge])
 
-    crossed, side = np.nonzero(
-        (starts[:, _AXES_OF_XYXY] > region_of_edge) != (ends[:, _AXES_OF_XYXY] > region_of_edge)
-    )
-    steps = (ends - starts)[crossed]
-    axis = side % 2
-    along = (region_of_edge[crossed, side] - starts[crossed, axis]) / steps[np.arange(len(side)), axis]
-    crossings = starts[crossed] + along[:, None] * steps
-
-    # A corner of a region is covered if a ray from it to the right crosses an odd number of edges.
-    is_on_ray = (side[:, None] == CORNERS_OF_XYXY[None, :, 1]) & (
-        crossings[:, :1] > region_of_edge[crossed][:, CORNERS_OF_XYXY[:, 0]]
-    )
-    crossing_counts = np.zeros((len(parts), 4), int)
-    np.add.at(crossing_counts, part_of_edge[crossed], is_on_ray)
-    covering_parts, covered = np.nonzero(crossing_counts % 2)
-    covered_corners = regions[covering_parts[:, None], CORNERS_OF_XYXY[covered]]
-
-    # Each edge gets a point wherever it crosses the line of a side. Pressed onto the sides, what lies outside
-    # then has no area.
-    edge_of_point = np.concatenate([np.arange(len(starts)), crossed])
-    order = np.lexsort((np.concatenate([np.zeros(len(starts)), along]), edge_of_point))
-    points = np.concatenate([starts, crossings])[order]
+    # Each edge gets a point at each crossing. Pressed onto the sides, what lies outside then has no area.
+    edge_of_point = np.concatenate([np.arange(len(starts)), crossings.edges])
+    order = np.lexsort((np.concatenate([np.zeros(len(starts)), crossings.along]), edge_of_point))
+    points = np.concatenate([starts, crossings.points])[order]
     part_of_point = part_of_edge[edge_of_point[order]]
     bounds = regions[part_of_point]
     pressed = points.clip(bounds[:, :2], bounds[:, 2:])
     areas = _areas(pressed, pressed[next_in_ring(part_of_point)], part_of_point)
 
     is_within = _is_within(points, bounds)
-    kept = np.concatenate([points[is_within], covered_corners])
-    return _Remains(whole_areas, areas, kept, np.concatenate([part_of_point[is_within], covering_parts]))
+    corners, part_of_corner = _covered_corners(regions, crossings, part_of_edge[crossings.edges])
+    kept = np.concatenate([points[is_within], corners])
+    return _Remains(whole_areas, areas, kept, np.concatenate([part_of_point[is_within], part_of_corner]))
+
+
+def _find_crossings(starts: np.ndarray, ends: np.ndarray, regions: np.ndarray) -> _Crossings:
+    """For edges that each have their own region."""
+    edges, sides = np.nonzero((starts[:, _AXES_OF_XYXY] > regions) != (ends[:, _AXES_OF_XYXY] > regions))
+    axes = sides % 2
+    steps = ends - starts
+    along = (regions[edges, sides] - starts[edges, axes]) / steps[edges, axes]
+    return _Crossings(edges, sides, along, starts[edges] + along[:, None] * steps[edges])
+
+
+def _covered_corners(
+    regions: np.ndarray, crossings: _Crossings, part_of_crossing: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The corners `[n, 2]` of the parts' regions that lie in those parts, and the part of each.
+
+    A corner does if a ray from it to the right crosses an odd number of edges.
+    """
+    corners = regions[:, CORNERS_OF_XYXY]
+    is_level = crossings.sides[:, None] == CORNERS_OF_XYXY[None, :, 1]
+    is_to_the_right = crossings.points[:, :1] > corners[part_of_crossing, :, 0]
+    counts = np.zeros((len(regions), 4), int)
+    np.add.at(counts, part_of_crossing, is_level & is_to_the_right)
+    parts, covered = np.nonzero(counts % 2)
+    return corners[parts, covered], parts
 
 
 def _areas(starts: np.ndarray, ends: np.ndarray, part_of_edge: np.ndarray) -> np.ndarray:
