@@ -62,7 +62,7 @@ def test_the_loss_of_an_oriented_box_has_no_jump_and_feels_the_angle_of_a_square
     assert losses[360] == pytest.approx(losses.min(), abs=1e-3)  # upright, as predicted
 
 
-def test_a_keypoint_without_a_position_is_not_pulled_and_an_object_without_any_costs_nothing(heads):
+def test_a_keypoint_without_a_position_is_not_pulled_and_learns_to_be_unseen(heads):
     true = np.float32(
         [[(0.5, 0.5, 1), (0.5, 0.5, 1), (x, 0.1, flag)] for x, flag in ((0, 0), (0.9, 0), (0.9, 1), (0, 0))]
     )
@@ -71,7 +71,9 @@ def test_a_keypoint_without_a_position_is_not_pulled_and_an_object_without_any_c
         heads["pose"], np.zeros((1, 9), np.float32), true
     )
     assert hidden == hidden_elsewhere < labelled - 1
-    assert unlabelled == 0
+    (unseen,) = losses_of(heads["pose"], np.float32([[3, 3, -20] * 3]), true[3:])
+    assert unseen == pytest.approx(0, abs=1e-6)
+    assert unlabelled > 0.1
 
 
 def test_mask_logits_are_the_prototypes_and_the_template_as_opencv_stretches_them():

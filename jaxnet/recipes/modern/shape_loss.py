@@ -26,6 +26,8 @@ _EPSILON = 1e-6
 _KEYPOINT_WEIGHT = 5
 _DISTANCE_WEIGHT = 5
 _VISIBILITY_WEIGHT = 1
+# Of an object without any keypoint. It may have none, as a ball among players, or be yet to be labelled.
+_DOUBTFUL_WEIGHT = 0.2
 _GAUSSIAN_WEIGHT = 5
 _AXES_WEIGHT = 1
 _MASK_WEIGHT = 3
@@ -62,10 +64,11 @@ def choose_positives(head: ShapeHead, assignment: Assignment) -> tuple[jax.Array
 
 
 def shape_losses(head: ShapeHead, positives: Positives) -> jax.Array:
-    """`[n]`, which is 0 for an object without a shape."""
+    """`[n]`, which is 0 for an object without an outline."""
     true_shapes = positives.true_shapes
     has_shape = (true_shapes != 0).reshape(len(true_shapes), -1).any(axis=1)
-    return jnp.where(has_shape, _LOSSES[type(head)](head, positives), 0)
+    losses = _LOSSES[type(head)](head, positives)
+    return jnp.where(has_shape, losses, _DOUBTFUL_WEIGHT * losses if isinstance(head, KeypointHead) else 0)
 
 
 def _keypoint_losses(head: KeypointHead, positives: Positives) -> jax.Array:
