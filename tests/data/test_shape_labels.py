@@ -246,6 +246,13 @@ def test_each_format_gives_the_same_keypoints(tmp_path, name):
     np.testing.assert_allclose(labels.xyxy_px(SIZE), [[10, 10, 60, 50]], atol=1e-4)
 
 
+@pytest.mark.parametrize("task", [None, "segment"])
+def test_a_box_before_a_polygon_is_no_part_of_it(tmp_path, task):
+    lines = "0 0.7 0.7 0.2 0.2 0.6 0.6 0.8 0.6 0.7 0.8\n0 0.7 0.3 0.2 0.2 0.6 0.2 0.8 0.2 0.8 0.4 0.6 0.3"
+    labels = read(tmp_path, task, {"a.txt": lines}).labels.all
+    np.testing.assert_allclose(labels.cxcywh, [[0.7, 0.7, 0.2, 0.2], [0.7, 0.3, 0.2, 0.2]], atol=1e-6)
+
+
 def test_keypoints_on_an_object_in_parts_have_the_box_around_all_parts(tmp_path):
     shapes = (
         '<polygon label="cat" group_id="1" points="10,10;30,10;30,30"/>'

@@ -45,6 +45,8 @@ def parse_yolo(
     annotation = Annotation(FORMAT, file, in_fractions=True, is_numbered=not names)
     annotation.conventions = (Convention.CENTRE,)
     classes = len(names) if names else None
+    if layout.kind.task != POSE:
+        lines = [(number, _without_leading_box(line)) for number, line in lines]
     kind = _kind_to_read(lines, layout.kind, task)
     if kind is None:
         as_boxes = [(number, *_as_box(line, layout.kind.task == POSE)) for number, line in lines]
@@ -122,6 +124,18 @@ def _long_values(line: str) -> list[float]:
         return list(map(float, fields))[1:] if len(fields) >= 7 else []
     except ValueError:
         return []
+
+
+def _without_leading_box(line: str) -> str:
+    """Some converters write a polygon's bounding box before its points, where it would pass for two more."""
+    values = _long_values(line)
+    if len(values) < 10 or len(values) % 2:
+        return line
+    box = Convention.CENTRE.numbers(*corners_around(values[4:]))
+    if any(abs(written - own) >= _ROUNDING for written, own in zip(values[:4], box, strict=True)):
+        return line
+    class_id, *fields = split_fields(line)
+    return " ".join([class_id, *fields[4:]])
 
 
 def _as_box(line: str, has_keypoints: bool) -> tuple[str, Drawn | None]:
