@@ -57,16 +57,18 @@ _CHANCE_OF_A_FALSE_ALARM = 1e-3
 
 def keep_labels_true(changes: CfgChanges, train: Dataset, names: Sequence[str]) -> None:
     """Turns flipping off, and says why, if the class names or the pictures show that it changes a class."""
-    if not changes.spec.options.augmentation.flip or changes.is_overridden("flip"):
+    if not changes.spec.net_section.flag("flip", True) or changes.is_overridden("flip"):
         return
     reason = reason_in_names(names) if train.names else None
-    if train.shapes and not train.shapes.may_flip:
-        reason = "the set does not say which keypoints swap sides; --set keypoint_flips= would"
     if not reason and (pair := mirrored_pair(train, len(names))):
         first, second = pair
         reason = f"the pictures of {names[first]!r} are mirror images of those of {names[second]!r}"
     if reason:
         changes.set_net({"flip": 0})
+    elif train.shapes and not train.shapes.may_flip:
+        changes.set_net({"flip": None})  # a 0 would still hold once the cfg has keypoint_flips
+        reason = "the set does not say which keypoints swap sides; --set keypoint_flips= would"
+    if reason:
         _log.info("Flipping: off, since %s", reason)
 
 

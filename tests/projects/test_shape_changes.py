@@ -53,6 +53,14 @@ def test_new_takes_what_the_labels_do_not_say_of_their_keypoints_from_set():
     assert options.augmentation.flip
 
 
+def test_flipping_is_off_only_until_the_cfg_says_which_keypoints_swap():
+    project_of("pose")
+    cfg = Path("made/made.cfg")
+    assert not jaxnet.read_cfg(cfg).options.augmentation.flip
+    cfg.write_text(cfg.read_text().replace("keypoints=1", "keypoints=1\nkeypoint_flips=0"))
+    assert jaxnet.read_cfg(cfg).options.augmentation.flip
+
+
 def with_shape(decided, shape):
     return decided | {"becomes": decided["becomes"] | {"shape": shape}}
 
