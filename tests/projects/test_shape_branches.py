@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxnet
 from jaxnet.errors import JaxnetError
@@ -68,3 +69,27 @@ def test_darknets_recipe_refuses_shapes(tmp_path):
     spec = shape_model("obb", tmp_path).spec
     (fault,) = training_faults(replace(spec, options=replace(spec.options, recipe="darknet")))
     assert "no loss for oriented boxes" in str(fault)
+
+
+@pytest.mark.parametrize(
+    ("task", "spread", "angle", "letter_box"),
+    [("pose", 30, 20, False), ("pose", 180, 180, False), ("obb", 180, 20, True), ("segment", 180, 0, False)],
+)
+def test_new_turns_images_as_far_as_the_objects_allow(task, spread, angle, letter_box, tmp_path):
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    rng = np.random.default_rng(0)
+    for number, radians in enumerate(np.radians(np.linspace(-spread, spread, 20))):
+        Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(photos / f"{number}.png")
+        turns = radians + np.arange(4) * np.pi / 2
+        points = 0.5 + 0.2 * np.column_stack([np.cos(turns), np.sin(turns)])
+        box = [0.5] * 4 if task == "pose" else []
+        (photos / f"{number}.txt").write_text(" ".join(map(str, [0, *box, *points.ravel()])))
+    keypoints = "kpt_shape: [4, 2]" if task == "pose" else ""
+    (photos / "data.yaml").write_text(f"train: .\nnames: [thing]\n{keypoints}")
+    Image.new("RGB", (32, 32)).save(photos / "empty.png")
+    (photos / "empty.txt").touch()
+
+    spec = jaxnet.read_cfg(jaxnet.Project.create(photos, tmp_path / "project", size=64, task=task).cfg)
+    assert spec.options.shapes.task == task
+    assert (spec.options.augmentation.angle, spec.letter_box) == (angle, letter_box)
