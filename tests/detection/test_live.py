@@ -204,7 +204,8 @@ def send_signal(request):
 def test_a_signal_leaves_the_files_of_darknets_demo(camera, monkeypatch, send_signal):
     frames = itertools.count()
     demo = "jaxnet.cli.darknet.detector"
-    monkeypatch.setattr(f"{demo}.DarknetArguments.load_model", lambda arguments: BlobDetector())
+    monkeypatch.setattr(f"{demo}.DarknetArguments.load_model", lambda arguments: None)
+    monkeypatch.setattr("jaxnet.compat.detecting.NetDetector", lambda model, boxes_only: BlobDetector())
     monkeypatch.setattr(f"{demo}._print_demo_objects", lambda *_: next(frames) == 3 and send_signal())
     camera(CROSSING)
     words = "detector demo obj.data net.cfg net.weights -c 0 -out_filename a.mp4 -json_file_output a.json"
