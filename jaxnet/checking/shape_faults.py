@@ -1,6 +1,6 @@
 """The faults of keypoints, oriented boxes and masks that only the whole set shows, each with its count."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from jaxnet.data.dataset import TRAIN, Dataset
 from jaxnet.errors import JaxnetError, StrPath, warn
 from jaxnet.formats.class_names import list_names
 from jaxnet.formats.datafile import DataFile
-from jaxnet.formats.figures import HIDDEN, figures_of
+from jaxnet.formats.figures import HIDDEN, Figure, figures_of
 from jaxnet.formats.instances import Instances
 from jaxnet.formats.shape_kind import ShapeKind
 
@@ -35,14 +35,15 @@ def _check_split(split: str, dataset: Dataset, file: StrPath) -> list[JaxnetErro
     objects = labels.all
     if not len(objects):
         return []
-    has_shape = np.array([figure.serves(kind.task) for figure in figures_of(objects)])
+    figures = figures_of(objects)
+    has_shape = np.array([figure.serves(kind.task) for figure in figures])
     if not has_shape.any():
         cause = (
             f"the net is for {kind}, but none of the {len(objects)} objects of {split} has more than a box"
         )
         return [JaxnetError(f"{cause}; label those, or train a detector of boxes", file, kind="no shapes")]
 
-    for is_doubtful, cause, cure in _doubts(objects, has_shape):
+    for is_doubtful, cause, cure in _doubts(objects, figures, has_shape):
         if is_doubtful.any():
             first = dataset.images.name(int(labels.image_indices[is_doubtful.argmax()]))
             count = f"{is_doubtful.sum()} of the {len(objects)} objects of {split}"
@@ -55,7 +56,9 @@ def _check_split(split: str, dataset: Dataset, file: StrPath) -> list[JaxnetErro
     return []
 
 
-def _doubts(objects: Instances, has_shape: np.ndarray) -> Iterator[tuple[np.ndarray, str, str]]:
+def _doubts(
+    objects: Instances, figures: Sequence[Figure], has_shape: np.ndarray
+) -> Iterator[tuple[np.ndarray, str, str]]:
     """For each fault: which objects have it, what it is, and its cure."""
     lacking = "no keypoint" if objects.keypoints is not None else "no mask"
     yield ~has_shape, f"have {lacking}", "they train only the boxes, until they are labelled"
@@ -67,7 +70,7 @@ def _doubts(objects: Instances, has_shape: np.ndarray) -> Iterator[tuple[np.ndar
         cure = "move it, or give it the flag 0 if it has no position"
         yield is_astray, "have a keypoint far outside their box", cure
         return
-    areas = np.array([figure.area for figure in figures_of(objects)])
+    areas = np.array([figure.area for figure in figures])
     is_flat = has_shape & (areas <= _LEAST_AREA * objects.sides.prod(axis=1))
     yield is_flat, "have an outline without an area", "draw them again, or delete them"
 

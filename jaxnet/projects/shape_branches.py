@@ -44,20 +44,24 @@ def fit_branches(spec: NetSpec, kind: ShapeKind | None) -> NetSpec:
     """Rewrites the cfg so that it has the branches for this kind and no others. Returns it as read back."""
     if kind == spec.options.shapes:
         return spec
-    lines = read_bytes(spec.file, "cfg file", limits.CFG_BYTES).splitlines(keepends=True)
     if not _has_branches_for(spec, kind):
-        kept = _box_layers(spec)
-        newline = "\r\n" if lines[0].endswith(b"\r\n") else "\n"
-        text = _describe_branches(spec, kept, kind) if kind else ""
-        start, end = (_first_row(spec, layer) for layer in (spec.layers[kept], spec.layers[-1]))
-        lines[start:end] = [text.replace("\n", newline).encode()]
-    with atomic_write(spec.file) as file:
-        file.write(b"".join(lines))
+        _replace_branches(spec, kind)
     keys = {**dict.fromkeys(shape_kind.KEYS), **(kind.as_options() if kind else {})}
     edited = edit_cfg(spec.file, read_sections(spec.file), {0: keys})
     with atomic_write(spec.file) as file:
         file.write(edited)
     return read_cfg(spec.file, spec.dialect)
+
+
+def _replace_branches(spec: NetSpec, kind: ShapeKind | None) -> None:
+    lines = read_bytes(spec.file, "cfg file", limits.CFG_BYTES).splitlines(keepends=True)
+    newline = "\r\n" if lines[0].endswith(b"\r\n") else "\n"
+    kept = _box_layers(spec)
+    text = _describe_branches(spec, kept, kind) if kind else ""
+    start, end = (_first_row(spec, layer) for layer in (spec.layers[kept], spec.layers[-1]))
+    lines[start:end] = [text.replace("\n", newline).encode()]
+    with atomic_write(spec.file) as file:
+        file.write(b"".join(lines))
 
 
 def with_branches(model: Model, spec: NetSpec) -> Model:

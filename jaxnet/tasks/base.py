@@ -71,7 +71,7 @@ class FileTask(Task, ABC, Generic[Split]):
         faults = self.faults(spec)
         if faults:
             raise faults[0]
-        self.warn_of_unused_options(spec, self.unused_options)
+        self._warn_of_unused_options(spec)
         self.spec = spec
         self.recipe = choose_recipe(spec)
         self.loader_options = loader_options
@@ -91,9 +91,14 @@ class FileTask(Task, ABC, Generic[Split]):
         # A score on the training set would pick the weights that overfit most.
         self.score_names = (self.recipe.score_names or self.score_names) if "valid" in data else ()
 
-    def warn_of_unused_options(self, spec: NetSpec, unused: Mapping[str, float]) -> None:
+    @classmethod
+    def options_unused_by(cls, spec: NetSpec) -> Mapping[str, float]:
+        """Those of `unused_options` that this net has no use for either."""
+        return cls.unused_options
+
+    def _warn_of_unused_options(self, spec: NetSpec) -> None:
         net = spec.net_section
-        for key, neutral in unused.items():
+        for key, neutral in self.options_unused_by(spec).items():
             if key in net.options and net.departs(key, neutral):
                 net.problem("has no effect on training this kind of net, as in Darknet", key).warn()
 

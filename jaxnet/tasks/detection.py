@@ -85,10 +85,11 @@ class DetectionTask(ImageTask):
     def shown_names(cls, spec: NetSpec, data: DataFile, split: Dataset) -> tuple[str, ...] | None:
         return data.class_names(spec.classes) or (split.names if spec.label_classes == spec.classes else None)
 
-    def warn_of_unused_options(self, spec: NetSpec, unused: Mapping[str, float]) -> None:
-        if spec.options.shapes:
-            unused = {key: neutral for key, neutral in unused.items() if key != "angle"}
-        super().warn_of_unused_options(spec, unused)
+    @classmethod
+    def options_unused_by(cls, spec: NetSpec) -> Mapping[str, float]:
+        if not spec.options.shapes:
+            return cls.unused_options
+        return {key: neutral for key, neutral in cls.unused_options.items() if key != "angle"}
 
     def set_up(self) -> None:
         super().set_up()
